@@ -1,0 +1,123 @@
+//go:build linux
+
+// Command gnet is the benchmarks' server on gnet.
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync/atomic"
+
+	"github.com/panjf2000/gnet/v2"
+
+	"github.com/gyre/gyre/bench/internal/micro"
+	"github.com/gyre/gyre/internal/served"
+)
+
+type server struct {
+	gnet.BuiltinEventEngine
+	program served.Program
+	booted  chan gnet.Engine
+	loop    atomic.Pointer[gnet.EventLoop] // only a connection reveals one
+	batch   []byte
+}
+
+func main() {
+	s := &server{booted: make(chan gnet.Engine, 1)}
+	served.Main(s.listen, micro.Handoff.Handle(s.handoff))
+}
+
+func (s *server) listen(spec served.Spec) (served.Server, error) {
+	switch s.program = spec.Program; s.program {
+	case served.Echo, served.Panic, served.Dump, served.Spill:
+	case served.Lines:
+		if spec.Loops > 1 {
+			return served.Server{}, errors.New("the batch of lines serves one loop")
+		}
+	default:
+		return served.Server{}, spec.Unsupported()
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- gnet.Run(s, "tcp4://"+spec.Addr, gnet.WithNumEventLoop(spec.Loops)) }()
+	select {
+	case err := <-ended:
+		return served.Server{}, fmt.Errorf("gnet did not start: %w", err)
+	case engine := <-s.booted:
+		addr, err := boundAddr(engine)
+		return served.Server{Addr: addr, Stop: func() error { return engine.Stop(context.Background()) }}, err
+	}
+}
+
+func boundAddr(engine gnet.Engine) (string, error) {
+	fd, err := engine.Dup()
+	if err != nil {
+		return "", err
+	}
+	file := os.NewFile(uintptr(fd), "listener")
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return "", errors.Join(err, file.Close())
+	}
+	return listener.Addr().String(), errors.Join(listener.Close(), file.Close())
+}
+
+func (s *server) OnBoot(engine gnet.Engine) gnet.Action {
+	s.booted <- engine
+	return gnet.None
+}
+
+func (s *server) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
+	if s.loop.Load() == nil {
+		s.loop.Store(new(c.EventLoop()))
+	}
+	return nil, gnet.None
+}
+
+func (s *server) OnTraffic(c gnet.Conn) gnet.Action {
+	if s.program == served.Lines {
+		return s.answerLines(c)
+	}
+	data, _ := c.Next(-1)
+	switch s.program {
+	case served.Panic:
+		served.PanicIfAsked(data)
+	case served.Dump, served.Spill:
+		data = served.DumpBytes()
+	}
+	if _, err := c.Write(data); err != nil || s.program == served.Dump {
+		return gnet.Close
+	}
+	return gnet.None
+}
+
+// answerLines batches by hand, since each Write of gnet's is a system call.
+func (s *server) answerLines(c gnet.Conn) gnet.Action {
+	data, _ := c.Peek(-1)
+	batch := s.batch[:0]
+	for end := bytes.IndexByte(data, '\n'); end >= 0; end = bytes.IndexByte(data, '\n') {
+		batch, data = append(batch, data[:end+1]...), data[end+1:]
+	}
+	if s.batch = batch; len(batch) == 0 {
+		return gnet.None
+	}
+	_, _ = c.Discard(len(batch))
+	if _, err := c.Write(batch); err != nil {
+		return gnet.Close
+	}
+	return gnet.None
+}
+
+func (s *server) handoff(h micro.Handoffs) (micro.Quantiles, error) {
+	loop := s.loop.Load()
+	if loop == nil {
+		return micro.Quantiles{}, errors.New("gnet shows no loop before a connection")
+	}
+	return h.Time(func(task func()) func() error {
+		runnable := gnet.RunnableFunc(func(context.Context) error { task(); return nil })
+		return func() error { return (*loop).Execute(context.Background(), runnable) }
+	})
+}

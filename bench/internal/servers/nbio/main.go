@@ -1,0 +1,41 @@
+//go:build linux
+
+// Command nbio is the benchmarks' server on nbio.
+package main
+
+import (
+	"context"
+
+	"github.com/lesismal/nbio"
+
+	"github.com/gyre/gyre/internal/served"
+)
+
+func main() { served.Main(listen) }
+
+func listen(spec served.Spec) (served.Server, error) {
+	engine := nbio.NewEngine(nbio.Config{Network: "tcp4", Addrs: []string{spec.Addr}, NPoller: spec.Loops})
+	// A failed Write closes the connection, so its error needs no handling.
+	switch spec.Program {
+	case served.Echo:
+		engine.OnData(func(c *nbio.Conn, data []byte) { _, _ = c.Write(data) })
+	case served.Panic:
+		engine.OnData(func(c *nbio.Conn, data []byte) {
+			served.PanicIfAsked(data)
+			_, _ = c.Write(data)
+		})
+	case served.Dump, served.Spill:
+		engine.OnData(func(c *nbio.Conn, _ []byte) {
+			_, _ = c.Write(served.DumpBytes())
+			if spec.Program == served.Dump {
+				_ = c.Close()
+			}
+		})
+	default:
+		return served.Server{}, spec.Unsupported()
+	}
+	if err := engine.Start(); err != nil {
+		return served.Server{}, err
+	}
+	return served.Server{Addr: engine.Addrs[0], Stop: func() error { return engine.Shutdown(context.Background()) }}, nil
+}

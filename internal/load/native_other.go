@@ -1,0 +1,5 @@
+//go:build !linux
+
+package load
+
+func newNativeEngine(cfg Config, s *script) engine { return newGoroutineEngine(cfg, s) }
