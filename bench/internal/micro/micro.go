@@ -1,4 +1,4 @@
-// Package micro holds the measurements that run inside a server process.
+// Package micro holds the work that the benchmarks run inside a server process.
 package micro
 
 import (
@@ -13,6 +13,8 @@ const (
 	Handoff child.Op[Handoffs, Quantiles] = "handoff"
 	// Timers schedules that many timers, cancels them all, and returns how long it took.
 	Timers child.Op[int, time.Duration] = "timers"
+	// Rebuild rebuilds every loop's selector, or returns false if the transport has none to rebuild.
+	Rebuild child.Op[child.None, bool] = "rebuild"
 )
 
 // Handoffs says how many tasks to give, and how long to sleep before each.

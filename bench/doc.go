@@ -1,0 +1,21 @@
+// Command bench measures Gyre beside gnet, nbio, netpoll and package net, on
+// Linux and on loopback only, and prints Markdown.
+//
+//	go run ./bench                          every row of the speed table
+//	go run ./bench -rows echo,churn         some rows; -h lists them
+//	go run ./bench -rows echo -servers gyre,gnet -cpuprofile cpu.prof
+//	go run ./bench -rows echo -servers gnet,gnet    the noise of the method
+//	go run ./bench faults                   what each server does with a bad peer
+//	go run ./bench soak -duration 10m -transport uring
+//	go run ./bench hold                     100,000 idle connections
+//
+// Each server is a program of its own in internal/servers, built when it is
+// first needed, so none carries another's goroutines or memory.
+//
+// Long runs on a shared machine differ by tens of percent. So all the servers of
+// a row stay up, each takes a short turn in every round, in alternating order,
+// and a ratio is the median of the ratios within rounds, shown with its
+// quartiles. The server is pinned to one core and the load to another. The load
+// costs about as much as the server, so servers are compared in round trips per
+// second of their own CPU time.
+package main

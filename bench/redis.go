@@ -1,0 +1,102 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/gyre/gyre/internal/child"
+	"github.com/gyre/gyre/internal/rig"
+)
+
+// redis is a row that runs redis-benchmark against examples/redis and against redcon.
+type redis struct {
+	pipeline int
+	requests int // of each kind in a turn
+}
+
+// redisRate matches the line of one kind of request in redis-benchmark's CSV.
+var redisRate = regexp.MustCompile(`(?m)^"(?:PING_\w+|SET|GET|INCR)","([\d.]+)"`)
+
+const redisKinds = 5 // PING is sent both inline and as an array
+
+func (w redis) measure(ctx context.Context, t *trial) error {
+	tool, err := exec.LookPath("redis-benchmark")
+	if err != nil {
+		return err
+	}
+	place := rig.Split(1)
+	var rigs fleet
+	defer func() { rigs.close() }()
+	for _, server := range t.servers {
+		p := exampleProgram("redis", server)
+		if server == "redcon" {
+			p = serverProgram(server)
+		} else if transportOf(server) == "" {
+			return fmt.Errorf("there is no Redis server on %s", server)
+		}
+		binary, err := t.build(ctx, p)
+		if err != nil {
+			return err
+		}
+		r, err := startPlain(ctx, child.Command{Path: binary, CPUs: place.Server, Procs: place.Cores})
+		if err != nil {
+			return fmt.Errorf("%s: %w", server, err)
+		}
+		rigs = append(rigs, r)
+	}
+	samples := make([][]rig.Sample, len(rigs))
+	for round, i := range rig.Alternate(1+t.rounds, len(rigs)) {
+		sample, err := w.turn(ctx, rigs[i], child.Command{Path: tool, CPUs: place.Load})
+		if err != nil {
+			return fmt.Errorf("%s: %w", t.servers[i], err)
+		}
+		if round > 0 { // the first is the warm-up
+			samples[i] = append(samples[i], sample)
+		}
+	}
+	_, err = t.report(rigs, samples, 1, false)
+	return err
+}
+
+func (w redis) turn(ctx context.Context, r *rig.Rig, tool child.Command) (sample rig.Sample, err error) {
+	tool.Args = []string{"-h", r.Addr.Addr().String(), "-p", strconv.Itoa(int(r.Addr.Port())), "--csv",
+		"-t", "ping,set,get,incr", "-c", "50", "-n", strconv.Itoa(w.requests), "-P", strconv.Itoa(w.pipeline)}
+	before, err := r.Server.CPU()
+	if err != nil {
+		return sample, err
+	}
+	process, err := child.Start(tool)
+	if err != nil {
+		return sample, err
+	}
+	defer process.Kill()
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	select {
+	case <-process.Exited():
+	case <-ctx.Done():
+		return sample, ctx.Err()
+	}
+	output, _ := process.Output()
+	rates := redisRate.FindAllStringSubmatch(output, -1)
+	if len(rates) != redisKinds {
+		return sample, fmt.Errorf("redis-benchmark printed %q", output)
+	}
+	for _, match := range rates {
+		rate, err := strconv.ParseFloat(match[1], 64)
+		if err != nil {
+			return sample, err
+		}
+		sample.Requests += int64(w.requests)
+		sample.Elapsed += time.Duration(float64(w.requests) / rate * float64(time.Second))
+	}
+	after, err := r.Server.CPU()
+	sample.CPU = after - before
+	return sample, err
+}

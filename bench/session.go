@@ -1,0 +1,134 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/gyre/gyre/internal/child"
+	"github.com/gyre/gyre/internal/load"
+	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/served"
+)
+
+const module = "github.com/gyre/gyre"
+
+var (
+	transports = []string{"epoll", "uring", "gnet", "oio"}
+	gyres      = []string{"gyre", "gyre-uring", "gyre-gnet", "gyre-oio"} // in the order of transports
+	peers      = []string{"gnet", "nbio", "netpoll", "net"}
+)
+
+// A program is a package to build, and its build tag.
+type program struct{ pkg, tag string }
+
+// transportOf returns the transport of a Gyre server, or "" for a peer.
+func transportOf(server string) string {
+	if server == "gyre" {
+		return "epoll"
+	}
+	_, transport, _ := strings.Cut(server, "gyre-")
+	return transport
+}
+
+func serverProgram(server string) program {
+	if transport := transportOf(server); transport != "" {
+		return program{"bench/internal/servers/gyre", "gyre_" + transport}
+	}
+	return program{pkg: "bench/internal/servers/" + server}
+}
+
+func exampleProgram(example, server string) program {
+	return program{"examples/" + example, "gyre_" + transportOf(server)}
+}
+
+// A session builds and starts servers, and prints.
+type session struct {
+	out   io.Writer
+	bin   string
+	built map[program]string
+}
+
+func (s *session) build(ctx context.Context, p program) (string, error) {
+	if binary, ok := s.built[p]; ok {
+		return binary, nil
+	}
+	binary, err := filepath.Abs(filepath.Join(s.bin, path.Base(p.pkg)+strings.Replace(p.tag, "gyre_", "-", 1)))
+	if err != nil {
+		return "", err
+	}
+	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", p.pkg, err, output)
+	}
+	s.built[p] = binary
+	return binary, nil
+}
+
+func (s *session) start(ctx context.Context, server string, spec served.Spec, place rig.Placement) (*rig.Rig, error) {
+	binary, err := s.build(ctx, serverProgram(server))
+	if err != nil {
+		return nil, err
+	}
+	r, err := rig.Start(ctx, child.Command{Path: binary}, spec, place)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", server, err)
+	}
+	return r, nil
+}
+
+// A fleet is rigs that are up together.
+type fleet []*rig.Rig
+
+// startAll starts each of the servers, and connects it if cfg has any connections.
+func (s *session) startAll(ctx context.Context, servers []string, spec served.Spec, place rig.Placement, cfg load.Config) (f fleet, err error) {
+	for _, server := range servers {
+		r, err := s.start(ctx, server, spec, place)
+		if err != nil {
+			f.close()
+			return nil, err
+		}
+		if f = append(f, r); cfg.Busy == 0 {
+			continue
+		}
+		if err := r.Connect(ctx, cfg); err != nil {
+			f.close()
+			return nil, fmt.Errorf("%s: %w", server, err)
+		}
+	}
+	return f, nil
+}
+
+func (f fleet) close() {
+	for _, r := range f {
+		r.Close()
+	}
+}
+
+var printedAddr = regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`)
+
+// startPlain runs a program that takes -addr and prints where it listens.
+func startPlain(ctx context.Context, c child.Command) (*rig.Rig, error) {
+	c.Args = append(c.Args, "-addr", "127.0.0.1:0")
+	process, err := child.Start(c)
+	if err != nil {
+		return nil, err
+	}
+	r := &rig.Rig{Server: process}
+	addr, err := process.Await(ctx, printedAddr)
+	if err == nil {
+		r.Addr, err = netip.ParseAddrPort(addr)
+	}
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}

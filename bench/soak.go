@@ -1,0 +1,127 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/gyre/gyre/internal/choice"
+	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/served"
+)
+
+func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
+	conns, transport := 10_000, "epoll"
+	flags.Func("conns", "`number` of lasting connections (default 10k)", choice.CountInto(&conns))
+	flags.Func("transport", "`name` of the transport: epoll (the default), uring, gnet or oio", choice.OneInto(&transport, transports))
+	duration := flags.Duration("duration", time.Minute, "how long to run, after a warm-up")
+	seed := flags.Uint64("seed", 1, "seed of the streams' sizes and manners")
+
+	return func(ctx context.Context, s *session) error {
+		if *duration <= 0 {
+			return errors.New("-duration must be positive")
+		}
+		s.printf("%v. Soaking %s for %v, seed %d.\n\n", rig.ThisMachine(), transport, *duration, *seed)
+		r, err := s.start(ctx, "gyre-"+transport, served.Spec{Program: served.Echo}, rig.Placement{Cores: 2})
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		m, err := newMix(ctx, r, conns, *seed)
+		if err == nil {
+			err = s.soak(ctx, m, *duration)
+		}
+		if output, size := r.Server.Output(); size > 0 {
+			s.printf("The server printed %s bytes, starting %q\n\n", count(size), output[:min(len(output), 1000)])
+		}
+		return err
+	}
+}
+
+// newMix adds a TLS listener to the server's group.
+func newMix(ctx context.Context, r *rig.Rig, conns int, seed uint64) (*mix, error) {
+	spec, err := specOf(served.TLS)
+	if err != nil {
+		return nil, err
+	}
+	spec.Addr = "127.0.0.1:0"
+	addr, err := served.Listen.Call(ctx, r.Server, spec)
+	if err != nil {
+		return nil, err
+	}
+	secure, err := netip.ParseAddrPort(addr)
+	return &mix{Rig: r, secure: secure, trust: rig.Trusting(spec.Cert), conns: conns, seed: seed}, err
+}
+
+// holdings is what a server must give back.
+type holdings struct {
+	rig.Usage
+	descriptors int
+}
+
+// soak compares goroutines and descriptors with those of the fresh server. It
+// compares memory with that after a warm-up, which has grown the tables that the
+// server and the runtime keep for good.
+func (s *session) soak(ctx context.Context, m *mix, duration time.Duration) error {
+	fresh, err := holdingsOf(ctx, m.Rig)
+	if err != nil {
+		return err
+	}
+	table := [][]string{{"Server", "Goroutines", "Descriptors", "Heap and stacks", "Resident"}, fresh.row("Fresh")}
+	defer func() { s.table(m.tally()); s.table(table) }()
+	var after [2]holdings
+	for i, phase := range []struct {
+		name   string
+		length time.Duration
+	}{{"After the warm-up", min(duration, 5*time.Second)}, {"At the end", duration}} {
+		if err := m.run(ctx, phase.length); err != nil {
+			return err
+		}
+		after[i], err = returnTo(ctx, m.Rig, fresh)
+		if table = append(table, after[i].row(phase.name)); err != nil {
+			return err
+		}
+	}
+	if allowed := after[0].Live + after[0].Live/10 + 1<<20; after[1].Live > allowed {
+		return fmt.Errorf("the server keeps %s of heap and stacks, up from %s", mebibytes(after[1].Live), mebibytes(after[0].Live))
+	}
+	s.printf("Passed: no wrong byte, no hang, and the server is back at its baseline.\n\n")
+	return nil
+}
+
+// returnTo waits for the server to hold no more goroutines and descriptors than baseline.
+func returnTo(ctx context.Context, r *rig.Rig, baseline holdings) (holdings, error) {
+	const longest = 40 * time.Second // more than a lingering close may take
+	for start := time.Now(); ; {
+		now, err := holdingsOf(ctx, r)
+		if err != nil || now.Goroutines <= baseline.Goroutines && now.descriptors <= baseline.descriptors {
+			return now, err
+		}
+		if time.Since(start) > longest {
+			return now, fmt.Errorf("%v after its last client left, the server has %d goroutines and %d descriptors, up from %d and %d",
+				longest, now.Goroutines, now.descriptors, baseline.Goroutines, baseline.descriptors)
+		}
+		if err := pause(ctx, 200*time.Millisecond); err != nil {
+			return now, err
+		}
+	}
+}
+
+func holdingsOf(ctx context.Context, r *rig.Rig) (holdings, error) {
+	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.Server.Pid()))
+	if err != nil {
+		return holdings{}, err
+	}
+	usage, err := r.Usage(ctx, true)
+	return holdings{usage, len(descriptors)}, err
+}
+
+func (h holdings) row(name string) []string {
+	return []string{name, count(h.Goroutines), count(h.descriptors), mebibytes(h.Live), mebibytes(h.Resident)}
+}

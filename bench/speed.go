@@ -1,0 +1,150 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gyre/gyre/internal/choice"
+	"github.com/gyre/gyre/internal/load"
+	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/served"
+)
+
+// level is the ratio that counts as a draw: a server measured against itself is within 3%.
+const level = 0.97
+
+// A row is one experiment. Its first server is the one on trial, and ratios are to its second.
+type row struct {
+	name, title string
+	servers     []string
+	measure     func(context.Context, *trial) error
+}
+
+func rows() []row {
+	all := append([]string{"gyre"}, peers...)
+	versus := []string{"gyre", "gnet"}
+	uring := []string{"gyre-uring", "gnet", "gyre"}
+	small, large, many := load.Config{Busy: 256, Size: 512}, load.Config{Busy: 64, Size: 16 << 10}, load.Config{Busy: 10_000, Size: 512}
+	return []row{
+		{"echo", "256 connections, 512 B", all, throughput{load: small, target: 1.12, best: true}.measure},
+		{"large", "64 connections, 16 KiB", all, throughput{load: large, target: 1.10, best: true}.measure},
+		{"single", "1 connection, 64 B", all, throughput{load: load.Config{Busy: 1, Size: 64}, target: 1.05, best: true}.measure},
+		{"many", "10,000 connections, 512 B", all, throughput{load: many, target: 1.03, best: true, memory: true}.measure},
+		{"frames", "32 pipelined lines of 32 B, 64 connections", versus, throughput{program: served.Lines, load: load.Config{Busy: 64, Size: 32 * 32, Line: 32}, target: level}.measure},
+		{"churn", "Connect, echo 64 B, close; 32 at once", all, throughput{load: load.Config{Busy: 32, Size: 64, Churn: true}, target: level}.measure},
+		{"two-loops", "Two loops, unpinned, 256 connections, 512 B", versus, throughput{load: load.Config{Busy: 256, Size: 512, Loops: 1}, target: 1, unpinned: 2}.measure},
+		{"handoff", "Goroutine to loop and back", versus, measureHandoff},
+		{"timers", "A million timers scheduled and cancelled", []string{"gyre", "net"}, measureTimers},
+		{"idle", "10,000 idle connections", slices.Concat(all, gyres[1:]), idle{served.Echo, 10_000}.measure},
+		{"flat", "From 1,000 to 10,000 connections, 512 B", versus, measureFlatness},
+		{"adapter", "The gnet adapter, 256 connections, 512 B", []string{"gyre-gnet", "gnet"}, throughput{load: small, target: 0.90}.measure},
+		{"oio", "OIO, 256 connections, 512 B", []string{"gyre-oio", "net"}, throughput{load: small, target: 0.90}.measure},
+		{"uring", "io_uring, 256 connections, 512 B", uring, throughput{load: small, target: 1.18}.measure},
+		{"uring-large", "io_uring, 64 connections, 16 KiB", uring, throughput{load: large, target: level}.measure},
+		{"uring-many", "io_uring, 10,000 connections, 512 B", uring, throughput{load: many, target: 1.10}.measure},
+		{"tls", "TLS, 256 connections, 512 B", []string{"gyre", "net"}, throughput{program: served.TLS, load: small, target: 0.95}.measure},
+		{"tls-idle", "2,000 idle TLS connections", []string{"gyre", "net"}, idle{served.TLS, 2000}.measure},
+		{"redis", "redis-benchmark, 50 connections", []string{"gyre", "redcon"}, redis{pipeline: 1, requests: 3200}.measure},
+		{"redis-pipelined", "redis-benchmark, 50 connections, 16 pipelined", []string{"gyre", "redcon"}, redis{pipeline: 16, requests: 32_000}.measure},
+	}
+}
+
+// A trial is the run of one row.
+type trial struct {
+	*session
+	row
+	rounds   int
+	turn     time.Duration
+	profile  string
+	verdicts [][]string
+}
+
+// judge adds a line to the closing table.
+func (t *trial) judge(aspect, target, measured string, met bool) {
+	verdict := "**missed**"
+	if met {
+		verdict = "met"
+	}
+	t.verdicts = append(t.verdicts, []string{strings.TrimSuffix(t.title+": "+aspect, ": "), target, measured, verdict})
+}
+
+// judgeRatio judges a ratio to rival in which more is better.
+func (t *trial) judgeRatio(aspect string, r rig.Spread, target float64, rival string) {
+	t.judge(aspect, fmt.Sprintf("%.2f × %s", target, rival), ratio(r), r.Median >= target)
+}
+
+// reference returns the index of the server that ratios are to.
+func (t *trial) reference() int { return min(1, len(t.servers)-1) }
+
+// profiled runs f, under a CPU profile of the server on trial if one was asked for.
+func (t *trial) profiled(ctx context.Context, r *rig.Rig, f func() error) error {
+	if t.profile == "" {
+		return f()
+	}
+	if _, err := served.Profile.Call(ctx, r.Server, t.profile); err != nil {
+		return err
+	}
+	if err := f(); err != nil {
+		return err
+	}
+	_, err := served.Profile.Call(ctx, r.Server, "")
+	return err
+}
+
+func speedCommand(flags *flag.FlagSet) func(context.Context, *session) error {
+	var names []string
+	help := "`names` of the rows to run (default all):"
+	for _, r := range rows() {
+		names = append(names, r.name)
+		help += fmt.Sprintf("\n  %-16s %s", r.name, r.title)
+	}
+	chosen, servers := names, []string(nil)
+	known := slices.Concat(gyres, peers, []string{"redcon"})
+	flags.Func("rows", help, choice.Into(&chosen, names))
+	flags.Func("servers", "`names` in place of each row's own; the first is on trial, and ratios are to the second:\n"+strings.Join(known, ", "), choice.Into(&servers, known))
+	rounds := flags.Int("rounds", 20, "turns for each server")
+	turn := flags.Duration("turn", 200*time.Millisecond, "length of a turn")
+	profile := flags.String("cpuprofile", "", "write a CPU profile of the first server to this `file` (one row; not idle or redis)")
+
+	return func(ctx context.Context, s *session) error {
+		switch {
+		case *rounds < 1 || *turn <= 0:
+			return errors.New("-rounds and -turn must be positive")
+		case *profile != "" && len(chosen) > 1:
+			return errors.New("-cpuprofile needs one row: add, say, -rows echo")
+		}
+		s.printf("%v. %d rounds of %v; medians, with quartiles in brackets.\n\n", rig.ThisMachine(), *rounds, *turn)
+		var failures []error
+		verdicts := [][]string{{"Work", "Target", "Measured", "Verdict"}}
+		for _, name := range chosen {
+			t := &trial{session: s, row: rows()[slices.Index(names, name)], rounds: *rounds, turn: *turn, profile: *profile}
+			if servers != nil {
+				t.servers = servers
+			}
+			s.printf("### %s (`%s`)\n\n", t.title, name)
+			err := t.measure(ctx, t)
+			if ctx.Err() != nil {
+				failures = append(failures, ctx.Err())
+				break
+			}
+			if err != nil {
+				s.printf("Not measured: %q\n\n", err)
+				failures = append(failures, fmt.Errorf("row %s: %w", name, err))
+				t.verdicts = [][]string{{t.title, "", "", "**not measured**"}}
+			}
+			verdicts = append(verdicts, t.verdicts...)
+		}
+		if servers == nil { // the targets are for the rows' own servers
+			s.printf("### Targets\n\nA ratio of %.2f counts as level.\n\n", level)
+			s.table(verdicts)
+		}
+		return errors.Join(failures...)
+	}
+}

@@ -1,0 +1,106 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/gyre/gyre/internal/load"
+	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/served"
+)
+
+// throughput is a row that compares round trips per second of server CPU.
+type throughput struct {
+	program  served.Program // Echo if empty
+	load     load.Config
+	target   float64
+	best     bool // the target is relative to the best of the others, not to the second server
+	memory   bool // resident memory is to be no more than the second server's
+	unpinned int  // if not 0, this many loops on any CPU
+}
+
+func (w throughput) measure(ctx context.Context, t *trial) error {
+	place := rig.Split(1)
+	if w.unpinned > 0 {
+		place = rig.Placement{Cores: w.unpinned}
+	}
+	spec, err := specOf(cmp.Or(w.program, served.Echo))
+	if err != nil {
+		return err
+	}
+	rigs, err := t.startAll(ctx, t.servers, spec, place, w.load)
+	if err != nil {
+		return err
+	}
+	defer rigs.close()
+	samples, err := t.play(ctx, rigs)
+	if err != nil {
+		return err
+	}
+	resident, err := t.report(rigs, samples, w.target, w.best)
+	if err == nil && w.memory {
+		theirs := resident[t.reference()]
+		t.judge("resident memory", fmt.Sprintf("%s's %s", t.servers[t.reference()], mebibytes(theirs)), mebibytes(resident[0]), resident[0] <= theirs)
+	}
+	return err
+}
+
+// play warms the rigs up, and returns each one's sample of every round.
+func (t *trial) play(ctx context.Context, rigs fleet) ([][]rig.Sample, error) {
+	turn := load.Turn{Length: t.turn}
+	name := func(i int) string { return t.servers[i%len(t.servers)] }
+	for i, r := range rigs {
+		if err := r.WarmUp(ctx, turn); err != nil {
+			return nil, fmt.Errorf("%s: %w", name(i), err)
+		}
+	}
+	samples := make([][]rig.Sample, len(rigs))
+	err := t.profiled(ctx, rigs[0], func() error {
+		for _, i := range rig.Alternate(t.rounds, len(rigs)) {
+			sample, err := rigs[i].Turn(ctx, turn)
+			if err != nil {
+				return fmt.Errorf("%s: %w", name(i), err)
+			}
+			samples[i] = append(samples[i], sample)
+		}
+		return nil
+	})
+	return samples, err
+}
+
+// report prints and judges the samples, and returns each server's resident memory.
+func (t *trial) report(rigs fleet, samples [][]rig.Sample, target float64, best bool) (resident []uint64, err error) {
+	versus := func(i, j int, figure func(rig.Sample) float64) rig.Spread {
+		return rig.Ratio(rig.Each(samples[i], figure), rig.Each(samples[j], figure))
+	}
+	reference := t.reference()
+	rival, to := reference, "× "+t.servers[reference]
+	table := [][]string{{"Server", "Per CPU second", to, "Per second", to, "Cores busy", "Resident"}}
+	for i, server := range t.servers {
+		memory, err := rigs[i].Server.Resident()
+		if err != nil {
+			return nil, err
+		}
+		resident = append(resident, memory)
+		table = append(table, []string{
+			server,
+			count(median(rig.Each(samples[i], rig.Sample.PerCPUSecond))), ratio(versus(i, reference, rig.Sample.PerCPUSecond)),
+			count(median(rig.Each(samples[i], rig.Sample.PerSecond))), ratio(versus(i, reference, rig.Sample.PerSecond)),
+			fmt.Sprintf("%.2f", median(rig.Each(samples[i], rig.Sample.Busy))),
+			mebibytes(memory),
+		})
+		if best && i > 0 && versus(0, i, rig.Sample.PerCPUSecond).Median < versus(0, rival, rig.Sample.PerCPUSecond).Median {
+			rival = i
+		}
+	}
+	t.table(table)
+	name := t.servers[rival]
+	if best {
+		name = "the best peer (" + name + ")"
+	}
+	t.judgeRatio("", versus(0, rival, rig.Sample.PerCPUSecond), target, name)
+	return resident, nil
+}
