@@ -1,0 +1,254 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"syscall"
+	"time"
+)
+
+// A ChannelOption configures the channels of one Listen or Dial. Given to
+// [NewGroup], it is the default for the whole group.
+type ChannelOption func(*channelConfig) error
+
+func (o ChannelOption) applyToGroup(c *groupConfig) error {
+	if o == nil {
+		return errNilOption
+	}
+	return o(&c.channel)
+}
+
+const (
+	// byOrigin leaves the read limit to whether a channel was accepted or dialled.
+	byOrigin          = -1
+	acceptedReadLimit = 1 << 20
+)
+
+// channelConfig is shared by all the channels of a listener.
+type channelConfig struct {
+	lowWater, highWater int64
+	readLimit           int64
+	maxBacklog          int64
+	closeTimeout        time.Duration
+	stallTimeout        time.Duration
+	dialTimeout         time.Duration
+	halfClose           bool
+	datagrams           bool
+	network             string
+	socket              SocketOptions
+	loop                *Loop
+	servingGroup        *Group
+	needs               Capability
+}
+
+func defaultChannelConfig() channelConfig {
+	return channelConfig{
+		lowWater:     32 << 10,
+		highWater:    64 << 10,
+		readLimit:    byOrigin,
+		maxBacklog:   64 << 20,
+		closeTimeout: 30 * time.Second,
+		dialTimeout:  30 * time.Second,
+		socket:       SocketOptions{NoDelay: true, KeepAlive: net.KeepAliveConfig{Enable: true}},
+	}
+}
+
+// channelConfig applies options over the group's defaults.
+func (g *Group) channelConfig(network string, accepted bool, options []ChannelOption) (*channelConfig, error) {
+	config := g.config.channel
+	config.network = network
+	for _, option := range options {
+		if option == nil {
+			return nil, errNilOption
+		}
+		if err := option(&config); err != nil {
+			return nil, err
+		}
+	}
+	switch network {
+	case "unixgram":
+		config.needs |= CapUnixDatagrams
+		fallthrough
+	case "udp", "udp4", "udp6":
+		config.needs |= CapDatagrams
+		config.datagrams = true
+	case "unixpacket", "ip", "ip4", "ip6":
+		return nil, net.UnknownNetworkError(network)
+	}
+	if config.readLimit == byOrigin && accepted {
+		config.readLimit = acceptedReadLimit
+	} else if config.readLimit <= 0 {
+		config.readLimit = math.MaxInt64
+	}
+	if config.loop != nil && config.loop.group != g {
+		return nil, errors.New("gyre: OnLoop: the loop belongs to another group")
+	}
+	return &config, g.info.require(config.needs)
+}
+
+// OnLoop puts a dialled, bound or adopted channel, or a listener, on a given
+// loop of the group. Channels that share a loop share state without locks.
+func OnLoop(loop EventLoop) ChannelOption {
+	return func(c *channelConfig) error {
+		if loop != nil {
+			c.loop = loop.pick()
+		}
+		return notNil("OnLoop", loop == nil)
+	}
+}
+
+// ServeOn puts a listener's channels on another group of the same transport.
+// The listener closes when either group shuts down.
+func ServeOn(group *Group) ChannelOption {
+	return func(c *channelConfig) error {
+		c.servingGroup = group
+		return notNil("ServeOn", group == nil)
+	}
+}
+
+// WithWatermarks makes a channel unwritable above high unsent bytes, and
+// writable again below low or when nothing is unsent. The defaults are 32 KiB
+// and 64 KiB.
+func WithWatermarks(low, high int) ChannelOption {
+	return func(c *channelConfig) error {
+		if low < 0 || high < low {
+			return fmt.Errorf("gyre: WithWatermarks(%d, %d): need 0 <= low <= high", low, high)
+		}
+		c.lowWater, c.highWater = int64(max(low, 1)), int64(high)
+		return nil
+	}
+}
+
+// WithReadLimit stops a channel reading while more than that many bytes are
+// unsent; zero never stops it. The default is 1 MiB for accepted channels and
+// zero for others, since two ends that both stopped would deadlock.
+func WithReadLimit(unsent int) ChannelOption {
+	return func(c *channelConfig) error {
+		c.readLimit = int64(unsent)
+		return notNegative("WithReadLimit", unsent)
+	}
+}
+
+// WithMaxBacklog fails a write to a channel that already holds that many unsent
+// bytes, with [ErrBacklogFull]. A stream is then aborted, so that it never has a
+// hole. The default is 64 MiB.
+func WithMaxBacklog(bytes int) ChannelOption {
+	return func(c *channelConfig) error {
+		c.maxBacklog = int64(bytes)
+		return positive("WithMaxBacklog", bytes)
+	}
+}
+
+// WithCloseTimeout is how long a closing channel's output may make no progress
+// before it is given up with [ErrStalled]. The default is 30 s.
+func WithCloseTimeout(timeout time.Duration) ChannelOption {
+	return func(c *channelConfig) error {
+		c.closeTimeout = timeout
+		return positive("WithCloseTimeout", timeout)
+	}
+}
+
+// WithStallTimeout is [WithCloseTimeout] for a channel that is still open.
+// Zero, the default, is no limit.
+func WithStallTimeout(timeout time.Duration) ChannelOption {
+	return func(c *channelConfig) error {
+		c.stallTimeout = timeout
+		return notNegative("WithStallTimeout", timeout)
+	}
+}
+
+// WithDialTimeout limits resolving and connecting. The default is 30 s; zero
+// leaves it to the context.
+func WithDialTimeout(timeout time.Duration) ChannelOption {
+	return func(c *channelConfig) error {
+		c.dialTimeout = timeout
+		return notNegative("WithDialTimeout", timeout)
+	}
+}
+
+// WithHalfClose keeps a channel open for writing after the peer's FIN, until it
+// is closed or sends its own. By default the FIN closes it.
+func WithHalfClose(allowed bool) ChannelOption {
+	return func(c *channelConfig) error {
+		c.halfClose = allowed
+		return nil
+	}
+}
+
+// socketOption is an option that only an operating system's socket has.
+func socketOption(apply func(*SocketOptions) error) ChannelOption {
+	return func(c *channelConfig) error {
+		c.needs |= CapOSSockets
+		return apply(&c.socket)
+	}
+}
+
+// WithNoDelay sets TCP_NODELAY, which is on by default.
+func WithNoDelay(on bool) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.NoDelay = on
+		return nil
+	})
+}
+
+// WithKeepAlive configures TCP keep-alive. By default it is on, with package
+// net's timing.
+func WithKeepAlive(config net.KeepAliveConfig) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.KeepAlive = config
+		return nil
+	})
+}
+
+// WithReceiveBuffer sets SO_RCVBUF. Zero, the default, leaves it to the kernel.
+func WithReceiveBuffer(bytes int) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.ReceiveBuffer = bytes
+		return notNegative("WithReceiveBuffer", bytes)
+	})
+}
+
+// WithSendBuffer sets SO_SNDBUF. Zero, the default, leaves it to the kernel.
+func WithSendBuffer(bytes int) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.SendBuffer = bytes
+		return notNegative("WithSendBuffer", bytes)
+	})
+}
+
+// WithReusePort lets several sockets, in one process or many, bind one port.
+// Linux, FreeBSD and DragonFly share the traffic among them.
+func WithReusePort(on bool) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.ReusePort = on
+		return nil
+	})
+}
+
+// WithAcceptQueue sets how many connections may wait in the kernel for a
+// listener. Zero, the default, is the system's maximum.
+func WithAcceptQueue(length int) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.AcceptQueue = length
+		return notNegative("WithAcceptQueue", length)
+	})
+}
+
+// WithLocalAddr dials from an address, spelled as package net takes it.
+func WithLocalAddr(address string) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.LocalAddr = address
+		return nil
+	})
+}
+
+// WithControl calls control on each socket before it binds or connects, as
+// [net.Dialer] does, to set options that have no name here.
+func WithControl(control func(network, address string, raw syscall.RawConn) error) ChannelOption {
+	return socketOption(func(s *SocketOptions) error {
+		s.Control = control
+		return notNil("WithControl", control == nil)
+	})
+}

@@ -1,0 +1,176 @@
+package core
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"runtime/pprof"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/petermattis/goid"
+)
+
+// Executor runs tasks: an [EventLoop], or a [Group] through its next loop.
+type Executor interface {
+	// Execute queues task behind those already queued, also when called on the
+	// loop. The task is refused with an error or runs exactly once.
+	Execute(task func()) error
+
+	pick() *Loop
+}
+
+// An EventLoop is one goroutine that runs tasks, timers and the events of its
+// channels. Any goroutine may call its methods. Each transport has its own
+// type, which implements EventLoop by embedding [Loop].
+type EventLoop interface {
+	Executor
+	// InEventLoop reports whether the caller is running on this loop.
+	InEventLoop() bool
+	// Schedule runs task once, no sooner than delay from now.
+	Schedule(delay time.Duration, task func()) (*Timer, error)
+	// ScheduleAtFixedRate runs task after delay and then every period. Runs
+	// that were missed are made up.
+	ScheduleAtFixedRate(delay, period time.Duration, task func()) (*Timer, error)
+	// ScheduleWithFixedDelay runs task after delay, and again each time that
+	// gap has passed since it returned.
+	ScheduleWithFixedDelay(delay, gap time.Duration, task func()) (*Timer, error)
+	// AfterTurn runs task once as a tail task, after the tasks of the current
+	// or next turn. The timer cancels it.
+	AfterTurn(task func()) (*Timer, error)
+	// AddShutdownHook runs hook on the loop as it ends, after its channels
+	// have closed. Hooks run in the order added.
+	AddShutdownHook(hook func()) error
+	// Now is the time by the loop's clock, which is virtual in tests.
+	Now() time.Time
+	// State is how far the loop is through its life.
+	State() State
+	// Stats returns the loop's counters.
+	Stats() Stats
+	// Group returns the group that owns the loop.
+	Group() *Group
+}
+
+// State is a stage in the life of a loop. It only moves forward.
+type State int32
+
+const (
+	// NotStarted is a loop that has yet to take its first turn.
+	NotStarted State = iota
+	// Started is a loop at work.
+	Started
+	// ShuttingDown is a loop that is draining, and still takes tasks.
+	ShuttingDown
+	// ShutDown is a loop that refuses tasks.
+	ShutDown
+	// Terminated is a loop that has ended.
+	Terminated
+)
+
+// String names the state.
+func (s State) String() string {
+	names := [...]string{"not started", "started", "shutting down", "shut down", "terminated"}
+	if s < 0 || int(s) >= len(names) {
+		return "State(" + strconv.Itoa(int(s)) + ")"
+	}
+	return names[s]
+}
+
+// Loop is the part of an [EventLoop] that all transports share, for their loop
+// types to embed. Any goroutine may call its methods, except Step.
+type Loop struct {
+	// Fixed before the loop starts.
+	group     *Group
+	id        int64
+	driver    Driver
+	clock     Clock
+	epoch     time.Time
+	ephemeral bool // made for one channel, and retires after it
+
+	goroutine atomic.Int64
+	state     atomic.Int32
+	counters  counters
+
+	hasTasks  atomic.Bool
+	userTasks atomic.Int64 // accepted but not started
+	asleep    atomic.Bool
+	wakeMu    sync.Mutex // keeps Wake apart from Rebuild and Release
+
+	// mu also guards the channels' queued operations and lazily made parts.
+	mu        sync.Mutex
+	incoming  []runnable
+	hooks     []func()
+	occupants int  // channels, listeners and dials that keep the loop alive
+	ended     bool // not even the library's own tasks are taken
+
+	// The rest belongs to the loop's goroutine.
+	batch     []runnable
+	batchNext int
+	tail      []*Timer
+	timers    timerHeap
+	due       []*Channel // channels with output or events waiting
+	spareDue  []*Channel
+	scratch   scratch
+	pace      pace
+	ending    ending
+}
+
+// InEventLoop implements [EventLoop].
+func (l *Loop) InEventLoop() bool { return l.goroutine.Load() == goid.Get() }
+
+// Now implements [EventLoop].
+func (l *Loop) Now() time.Time { return l.epoch.Add(l.elapsed()) }
+
+// State implements [EventLoop].
+func (l *Loop) State() State { return State(l.state.Load()) }
+
+// Group implements [EventLoop].
+func (l *Loop) Group() *Group { return l.group }
+
+func (l *Loop) pick() *Loop { return l }
+
+func (l *Loop) log() *slog.Logger { return l.group.config.logger }
+
+func (l *Loop) elapsed() time.Duration {
+	if l.clock != nil {
+		return l.clock.Elapsed()
+	}
+	return time.Since(l.epoch)
+}
+
+// advance moves the state forward, never back.
+func (l *Loop) advance(to State) {
+	for from := l.state.Load(); from < int32(to); from = l.state.Load() {
+		l.state.CompareAndSwap(from, int32(to))
+	}
+}
+
+// bind makes the calling goroutine the loop.
+func (l *Loop) bind() {
+	g, id := l.group, goid.Get()
+	g.noteLoopGoroutine(l.goroutine.Swap(id), id)
+	if g.config.lockOSThread || g.info.LockOSThread {
+		runtime.LockOSThread()
+	}
+	labels := pprof.Labels("gyre.transport", g.info.Name, "gyre.loop", strconv.FormatInt(l.id, 10))
+	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), labels))
+	l.advance(Started)
+}
+
+// wake costs a syscall only if the loop is asleep and nobody else has woken it.
+func (l *Loop) wake() {
+	if l.asleep.Load() {
+		l.wakeSleeper()
+	}
+}
+
+func (l *Loop) wakeSleeper() {
+	l.wakeMu.Lock()
+	defer l.wakeMu.Unlock()
+	if l.asleep.CompareAndSwap(true, false) {
+		l.counters.wakeups.Add(1)
+		l.driver.Wake()
+	}
+}

@@ -1,0 +1,131 @@
+package core
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// A Future is the outcome of work that ends later. Any goroutine may call its
+// methods.
+type Future[T any] struct {
+	loop      *Loop
+	completed atomic.Bool
+	value     T
+	err       error
+
+	mu        sync.Mutex
+	done      chan struct{}
+	callbacks []func(T, error)
+}
+
+// NewPromise returns a future whose callbacks run on loop, and the function
+// that completes it. Any goroutine may call that; only the first call counts.
+func NewPromise[T any](loop EventLoop) (future *Future[T], complete func(value T, err error)) {
+	future = &Future[T]{loop: loop.pick()}
+	return future, future.complete
+}
+
+// Submit runs task on a loop, or on a group's next loop, and returns its
+// outcome. A refusal, or a panic as [*PanicError], fails the future. Any
+// goroutine may call it.
+func Submit[T any](on Executor, task func() (T, error)) *Future[T] {
+	loop := on.pick()
+	future := &Future[T]{loop: loop}
+	if task == nil {
+		future.fail(errNilFunc)
+		return future
+	}
+	err := loop.Execute(func() {
+		defer func() {
+			if value := recover(); value != nil {
+				err := newPanicError(value)
+				loop.reportPanic("task", err)
+				future.fail(err)
+			}
+		}()
+		future.complete(task())
+	})
+	if err != nil {
+		future.fail(err)
+	}
+	return future
+}
+
+// Done returns a channel that is closed once the future has completed.
+func (f *Future[T]) Done() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.done == nil {
+		f.done = make(chan struct{})
+		if f.completed.Load() {
+			close(f.done)
+		}
+	}
+	return f.done
+}
+
+// Wait returns the outcome, or ctx's error if that ends first; the work goes
+// on regardless. On a loop of the future's own group it does not wait: unless
+// the future has completed, it fails with [ErrOnLoop].
+func (f *Future[T]) Wait(ctx context.Context) (T, error) {
+	var zero T
+	if !f.completed.Load() {
+		if f.loop.group.onOwnLoop() {
+			return zero, ErrOnLoop
+		}
+		select {
+		case <-f.Done():
+		case <-ctx.Done():
+			if !f.completed.Load() {
+				return zero, ctx.Err()
+			}
+		}
+	}
+	return f.value, f.err
+}
+
+// OnComplete has callback run once with the outcome, as a task on the future's
+// loop, after the callbacks added before it. If that loop has ended, it runs
+// in the goroutine that completes the future or adds the callback.
+func (f *Future[T]) OnComplete(callback func(value T, err error)) {
+	f.mu.Lock()
+	f.callbacks = append(f.callbacks, callback)
+	f.notifyAndUnlock()
+}
+
+func (f *Future[T]) complete(value T, err error) {
+	f.mu.Lock()
+	if !f.completed.Load() {
+		f.value, f.err = value, err
+		f.completed.Store(true)
+		if f.done != nil {
+			close(f.done)
+		}
+	}
+	f.notifyAndUnlock()
+}
+
+func (f *Future[T]) fail(err error) {
+	var zero T
+	f.complete(zero, err)
+}
+
+// notifyAndUnlock queues the callbacks under the lock, to keep their order.
+// They are never run inline on the loop, so completing is safe at any point.
+func (f *Future[T]) notifyAndUnlock() {
+	var orphans []followUp
+	if f.completed.Load() {
+		for _, callback := range f.callbacks {
+			call := followUp(func() { callback(f.value, f.err) })
+			if !f.loop.post(call) {
+				orphans = append(orphans, call)
+			}
+		}
+		f.callbacks = nil
+	}
+	f.mu.Unlock()
+	for _, call := range orphans {
+		f.loop.runGuarded(call)
+	}
+}

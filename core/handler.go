@@ -1,0 +1,107 @@
+package core
+
+// A Handler is a value that implements at least one of the interfaces below.
+// Events that it does not implement pass it by. All run on the channel's loop,
+// where a panic closes that channel alone.
+//
+// Notices reach every handler that wants them, and need no passing on:
+//
+//	OnAdded  OnActive  OnReadComplete  OnWritability  OnResume  OnFlush
+//	OnShutdown  OnInactive  OnRemoved
+//
+// The rest stop at the first handler that takes them, which passes them on
+// through its [Context] if it likes:
+//
+//	from head to tail:  OnRead  OnEOF  OnEvent  OnError
+//	from tail to head:  OnWrite  OnCloseWrite  OnClose
+type Handler any
+
+// AddedHandler hears that it has joined a pipeline, before any other event.
+type AddedHandler interface{ OnAdded(c *Context) }
+
+// ActiveHandler hears that the channel is connected, before any inbound event.
+// One that is added later hears it straight after OnAdded.
+type ActiveHandler interface{ OnActive(c *Context) }
+
+// ReadHandler takes inbound messages. From the socket those are [*Buffer] or
+// [*Datagram], lent until OnRead returns. The tail drops what reaches it.
+type ReadHandler interface{ OnRead(c *Context, msg any) }
+
+// ReadCompleteHandler hears that a batch of reads has ended. What it writes
+// goes out with that batch's writes.
+type ReadCompleteHandler interface{ OnReadComplete(c *Context) }
+
+// EOFHandler takes the peer's FIN, which follows the last byte. The tail closes
+// the channel once no hold is left, unless [WithHalfClose] is on; so a handler
+// that does not call [Context.FireEOF] keeps the channel open.
+type EOFHandler interface{ OnEOF(c *Context) }
+
+// EventHandler takes user events, which are any values that handlers fire.
+type EventHandler interface{ OnEvent(c *Context, event any) }
+
+// ErrorHandler takes errors. One that reaches the tail is logged and closes the
+// channel, unless it concerns a single datagram. An I/O error on a stream has
+// closed the channel already, and comes just before OnInactive.
+type ErrorHandler interface{ OnError(c *Context, err error) }
+
+// WritabilityHandler hears that the backlog has crossed a watermark. The states
+// alternate, starting with false, and are never reported from inside a write.
+type WritabilityHandler interface {
+	OnWritability(c *Context, writable bool)
+}
+
+// ResumeHandler hears that [Channel.Paused] has ended, so that it can emit what
+// it held back. Handlers hear it from tail to head, as the oldest messages are
+// the furthest on.
+type ResumeHandler interface{ OnResume(c *Context) }
+
+// ShutdownHandler hears that the group is shutting down. The channel still
+// works, and is closed once no hold is left.
+type ShutdownHandler interface{ OnShutdown(c *Context) }
+
+// InactiveHandler hears, once, that the channel has closed. [Channel.Err] says
+// why.
+type InactiveHandler interface{ OnInactive(c *Context) }
+
+// RemovedHandler hears that it has left the pipeline, as its last event. All
+// handlers leave after OnInactive. Its context still passes messages on.
+type RemovedHandler interface{ OnRemoved(c *Context) }
+
+// WriteHandler takes outbound messages. Bytes come as a [*Buffer] that is lent
+// until OnWrite returns and must not be altered. Whatever the handler writes
+// meanwhile is covered by the message's future. An error fails that future, or
+// goes to OnError if there is none.
+type WriteHandler interface {
+	OnWrite(c *Context, msg any) error
+}
+
+// FlushHandler hears that output is about to be sent, and must write whatever
+// it has buffered. To keep writes for longer, use [Context.PauseWrites].
+type FlushHandler interface{ OnFlush(c *Context) }
+
+// CloseWriteHandler takes a request to send FIN, once. It calls
+// [Context.CloseWrite] at once or later.
+type CloseWriteHandler interface{ OnCloseWrite(c *Context) }
+
+// CloseHandler takes a request to close, once. It calls [Context.Close] at once
+// or later. Aborts and failures do not ask.
+type CloseHandler interface{ OnClose(c *Context) }
+
+// OnMessage returns a handler that gives messages of type T to handle and
+// passes the rest on. It keeps no state, so channels can share it.
+func OnMessage[T any](handle func(c *Context, msg T)) Handler {
+	if handle == nil {
+		return nil
+	}
+	return &messageHandler[T]{handle}
+}
+
+type messageHandler[T any] struct{ handle func(*Context, T) }
+
+func (h *messageHandler[T]) OnRead(c *Context, msg any) {
+	if typed, ok := msg.(T); ok {
+		h.handle(c, typed)
+	} else {
+		c.FireRead(msg)
+	}
+}

@@ -1,0 +1,175 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+)
+
+// An Initializer sets up a new channel's pipeline. It runs on the channel's
+// loop before any event, and an error closes the channel. It may be nil.
+type Initializer func(ch *Channel) error
+
+// Dial connects to an address, spelled as package net takes it, on "tcp",
+// "udp", "unix", "unixgram" or their variants. It returns once the channel is
+// active. ctx limits the dial, not the channel.
+func (g *Group) Dial(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Channel, error) {
+	if g.onOwnLoop() {
+		return nil, ErrOnLoop
+	}
+	return awaitChannel(ctx, "dial "+network+" "+address, g.DialAsync(ctx, network, address, initialize, options...))
+}
+
+// DialAsync is Dial for handlers: it returns at once, and resolves and connects
+// off the loop. Add [OnLoop] to put the channel, and the future's callbacks, on
+// the caller's loop.
+func (g *Group) DialAsync(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
+	o := g.beginOpening(network, initialize, options)
+	if o.loop == nil {
+		return o.future
+	}
+	started := g.startHelper(func() {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(g.dials, cancel)()
+		if timeout := o.config.dialTimeout; timeout > 0 {
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		conn, err := g.transport.Dial(ctx, network, address, o.config.socket)
+		if err != nil && g.dials.Err() != nil {
+			err = fmt.Errorf("%w: %w", ErrShutdown, err)
+		}
+		o.proceed(conn, err)
+	})
+	if !started {
+		o.proceed(nil, ErrShutdown)
+	}
+	return o.future
+}
+
+// ListenPacket binds a datagram channel on "udp", "udp4", "udp6" or "unixgram".
+// Its messages, in and out, are [*Datagram].
+func (g *Group) ListenPacket(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Channel, error) {
+	if g.onOwnLoop() {
+		return nil, ErrOnLoop
+	}
+	binder, ok := g.transport.(PacketTransport)
+	if !ok {
+		return nil, TransportInfo{Name: g.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
+	}
+	o := g.beginOpening(network, initialize, options)
+	switch {
+	case o.loop == nil:
+	case !o.config.datagrams:
+		o.proceed(nil, &net.OpError{Op: "listen", Net: network, Err: net.UnknownNetworkError(network)})
+	default:
+		o.proceed(binder.ListenPacket(ctx, network, address, o.config.socket))
+	}
+	return awaitChannel(ctx, "listen "+network+" "+address, o.future)
+}
+
+// Adopt makes a channel of an existing TCP, UDP or Unix socket of package net.
+// It takes conn over, and closes it on failure. The socket keeps the socket
+// options that it has. Adopt does not wait, so handlers may call it.
+func (g *Group) Adopt(conn net.Conn, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
+	if conn == nil {
+		future := &Future[*Channel]{loop: g.loops[0].pick()}
+		future.fail(errors.New("gyre: Adopt: the connection is nil"))
+		return future
+	}
+	o := g.beginOpening(networkOf(conn.LocalAddr()), initialize, options)
+	if o.loop == nil {
+		_ = conn.Close()
+	} else {
+		o.proceed(conn, nil)
+	}
+	return o.future
+}
+
+func networkOf(addr net.Addr) string {
+	if addr == nil {
+		return ""
+	}
+	return addr.Network()
+}
+
+func awaitChannel(ctx context.Context, operation string, future *Future[*Channel]) (*Channel, error) {
+	ch, err := future.Wait(ctx)
+	if err != nil && err == ctx.Err() {
+		// Nobody will be given the channel, should it open after all.
+		future.OnComplete(func(late *Channel, failure error) {
+			if failure == nil {
+				late.Abort(err)
+			}
+		})
+		return nil, fmt.Errorf("%s: %w", operation, err)
+	}
+	return ch, err
+}
+
+// opening is a channel on its way to the loop that it has occupied.
+type opening struct {
+	loop       *Loop // nil if the opening has already failed
+	config     *channelConfig
+	initialize Initializer
+	socket     io.Closer
+	future     *Future[*Channel] // nil for an accepted channel
+}
+
+func (g *Group) beginOpening(network string, initialize Initializer, options []ChannelOption) *opening {
+	o := &opening{initialize: initialize, future: &Future[*Channel]{loop: g.loops[0].pick()}}
+	var err error
+	if o.config, err = g.channelConfig(network, false, options); err == nil {
+		if o.config.loop != nil {
+			o.future.loop = o.config.loop
+		}
+		if o.config.servingGroup != nil {
+			err = errors.New("gyre: ServeOn applies only to a listener")
+		} else {
+			o.loop, err = g.occupyLoop(o.config.loop)
+		}
+	}
+	if err != nil {
+		o.future.fail(err)
+	} else {
+		o.future.loop = o.loop
+	}
+	return o
+}
+
+// proceed takes the socket to the loop, which is occupied and so cannot refuse.
+func (o *opening) proceed(socket io.Closer, err error) {
+	if err != nil {
+		o.future.fail(err)
+		o.loop.vacate()
+		return
+	}
+	o.socket = socket
+	o.loop.post(o)
+}
+
+func (o *opening) run(l *Loop) {
+	ch := &Channel{loop: l, config: o.config}
+	ch.pipeline.ch = ch
+	if err := ch.attach(o.socket); err != nil {
+		if o.future != nil {
+			o.future.fail(err)
+		} else if !errors.Is(err, ErrShutdown) {
+			l.log().Debug("gyre: an accepted connection could not be attached", "error", err)
+		}
+		l.vacate()
+		return
+	}
+	err := ch.activate(o.initialize)
+	switch {
+	case o.future == nil && err != nil:
+		ch.logFailure("gyre: a channel's initializer failed", err)
+	case err != nil:
+		o.future.fail(err)
+	case o.future != nil:
+		o.future.complete(ch, nil)
+	}
+}

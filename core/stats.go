@@ -1,0 +1,68 @@
+package core
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Stats is a snapshot of a loop's counters, or of their sum over a group.
+// The first two fields are current values, and the rest only grow.
+type Stats struct {
+	// Channels is how many channels are open, listeners apart.
+	Channels int64
+	// QueuedTasks is how many submitted tasks have yet to start.
+	QueuedTasks int64
+	// BytesRead is how much has arrived.
+	BytesRead int64
+	// BytesWritten is how much the kernel has taken.
+	BytesWritten int64
+	// Busy is the time spent on I/O and tasks rather than waiting.
+	Busy time.Duration
+	// Wakeups is how often a sleeping loop had to be woken for a task.
+	Wakeups int64
+	// Rebuilds is how often a poller was replaced.
+	Rebuilds int64
+	// AcceptErrors is how often accepting a connection failed.
+	AcceptErrors int64
+}
+
+type counters struct {
+	channels, bytesRead, bytesWritten, busy, wakeups, rebuilds, acceptErrors atomic.Int64
+}
+
+// Stats implements [EventLoop].
+func (l *Loop) Stats() Stats {
+	c := &l.counters
+	return Stats{
+		Channels:     c.channels.Load(),
+		QueuedTasks:  l.userTasks.Load(),
+		BytesRead:    c.bytesRead.Load(),
+		BytesWritten: c.bytesWritten.Load(),
+		Busy:         time.Duration(c.busy.Load()),
+		Wakeups:      c.wakeups.Load(),
+		Rebuilds:     c.rebuilds.Load(),
+		AcceptErrors: c.acceptErrors.Load(),
+	}
+}
+
+// Stats sums the counters of the group's loops, retired ones included.
+func (g *Group) Stats() Stats {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	sum := g.retired
+	for loop := range g.living {
+		sum.add(loop.Stats())
+	}
+	return sum
+}
+
+func (s *Stats) add(other Stats) {
+	s.Channels += other.Channels
+	s.QueuedTasks += other.QueuedTasks
+	s.BytesRead += other.BytesRead
+	s.BytesWritten += other.BytesWritten
+	s.Busy += other.Busy
+	s.Wakeups += other.Wakeups
+	s.Rebuilds += other.Rebuilds
+	s.AcceptErrors += other.AcceptErrors
+}

@@ -1,0 +1,252 @@
+package core
+
+import (
+	"runtime"
+	"time"
+)
+
+const (
+	// spinLimit is how many empty, early returns in a row condemn a poller.
+	spinLimit = 512
+	// brokenPollerRest keeps a poller that cannot be mended from burning a core.
+	brokenPollerRest = 100 * time.Millisecond
+	// yieldInterval is the longest that a busy loop keeps other goroutines off
+	// its processor. Left to the runtime it would be 10 ms.
+	yieldInterval = time.Millisecond
+	// forever is the timeout of a wait without a deadline.
+	forever time.Duration = -1
+)
+
+// pace is what the last turns say about how to wait.
+type pace struct {
+	ready     int  // what the last wait found
+	ranTasks  bool // whether the last turn ran any
+	spins     int
+	failures  int
+	yieldedAt time.Duration
+}
+
+// run is the life of a loop whose driver is a poller.
+func (l *Loop) run(p Poller) {
+	l.bind()
+	defer l.surviveGoexit(p)
+	for {
+		ready := l.awaitIO(p)
+		start := l.elapsed()
+		if ready > 0 {
+			p.Dispatch()
+			l.serveDue()
+		}
+		end := l.runTaskPhase(start)
+		if l.finished(end) {
+			break
+		}
+		if end-l.pace.yieldedAt > yieldInterval {
+			l.yieldIfBusy(end)
+		}
+	}
+	l.wrapUp()
+	l.release()
+}
+
+// Step is the part of a turn that follows I/O, for a [Host] to call from its
+// foreign loop: output, timers, tasks, tail tasks and the shutdown check. The
+// calling goroutine becomes the loop. ioTime is the time spent on I/O since
+// the last step, from which the tasks' budget follows.
+//
+// Step returns when it is needed next: at once if zero, after that long if
+// positive, and only after a Wake if negative.
+func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
+	if l.ending.wrapped {
+		return forever
+	}
+	if !l.InEventLoop() {
+		l.bind()
+	}
+	l.asleep.Store(false)
+	l.serveDue()
+	if end := l.runTaskPhase(l.elapsed() - ioTime); l.finished(end) {
+		l.wrapUp()
+		go l.release()
+		return forever
+	}
+	return l.fallAsleep()
+}
+
+// runTaskPhase follows I/O that began at ioStart, and returns the time.
+func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
+	now := l.elapsed()
+	l.queueDueTimers(now)
+	l.pace.ranTasks = l.hasWork()
+	if l.pace.ranTasks {
+		l.runTasks(now, now-ioStart)
+		l.serveDue()
+		l.runTailTasks()
+		l.serveDue()
+		now = l.elapsed()
+	}
+	l.counters.busy.Add(int64(now - ioStart))
+	return now
+}
+
+func (l *Loop) hasWork() bool {
+	return l.hasTasks.Load() || l.batchNext < len(l.batch) || len(l.tail) > 0 || len(l.due) > 0
+}
+
+// awaitIO waits as the select strategy says.
+func (l *Loop) awaitIO(p Poller) int {
+	action := SelectBlock
+	if strategy := l.group.config.strategy; strategy != nil {
+		action = l.askStrategy(strategy)
+	}
+	switch {
+	case action == SelectPoll || l.hasWork():
+		return l.poll(p, 0)
+	case action == SelectBusyWait:
+		return l.busyWait(p)
+	}
+	// Under load more has usually arrived, and a poll is cheaper than a sleep.
+	if l.pace.ready > 1 && l.poll(p, 0) > 0 {
+		return l.pace.ready
+	}
+	l.yieldBeforeSleep()
+	timeout := l.fallAsleep()
+	ready := l.poll(p, timeout)
+	l.asleep.Store(false)
+	return ready
+}
+
+func (l *Loop) askStrategy(strategy SelectStrategy) (action SelectAction) {
+	defer l.logPanic("select strategy")
+	return strategy(l.hasWork())
+}
+
+func (l *Loop) busyWait(p Poller) int {
+	for l.poll(p, 0) == 0 && !l.hasWork() && l.untilDeadline() != 0 {
+		runtime.Gosched()
+	}
+	return l.pace.ready
+}
+
+// yieldBeforeSleep runs the goroutines that the turn made ready, which would
+// otherwise be stranded behind a thread that sleeps in the kernel. They often
+// answer with a task, which then needs no wakeup.
+func (l *Loop) yieldBeforeSleep() {
+	if !l.group.sleepsInKernel {
+		return
+	}
+	runtime.Gosched()
+	// For fairness the scheduler sometimes hands the processor straight back.
+	if l.pace.ranTasks && !l.hasTasks.Load() {
+		runtime.Gosched()
+	}
+	l.pace.yieldedAt = forever
+}
+
+func (l *Loop) yieldIfBusy(now time.Duration) {
+	if l.pace.yieldedAt != forever && l.group.sleepsInKernel {
+		runtime.Gosched()
+	}
+	l.pace.yieldedAt = now
+}
+
+// fallAsleep announces the sleep before it looks for work once more, so that a
+// task is either seen here or wakes the loop. It returns how long to sleep.
+func (l *Loop) fallAsleep() time.Duration {
+	l.asleep.Store(true)
+	timeout := time.Duration(0)
+	if !l.hasWork() {
+		timeout = l.untilDeadline()
+	}
+	if timeout == 0 {
+		l.asleep.Store(false)
+	}
+	return timeout
+}
+
+func (l *Loop) untilDeadline() time.Duration {
+	deadline, ok := l.timers.earliest()
+	if quiet := l.ending.quietUntil; quiet != 0 && (!ok || quiet < deadline) {
+		deadline, ok = quiet, true
+	}
+	if !ok {
+		return forever
+	}
+	return max(deadline-l.elapsed(), 0)
+}
+
+// poll waits once, and mends a poller that fails or spins.
+func (l *Loop) poll(p Poller, timeout time.Duration) int {
+	ready, err := p.Wait(timeout)
+	l.pace.ready = ready
+	switch {
+	case err != nil:
+		l.pace.ready = 0
+		l.pace.failures++
+		l.mendPoller("it failed: " + err.Error())
+	case ready > 0:
+		l.pace.spins, l.pace.failures = 0, 0
+	case timeout == 0:
+	case l.hasWork() || l.untilDeadline() == 0:
+		l.pace.spins, l.pace.failures = 0, 0
+	default:
+		if l.pace.spins++; l.pace.spins >= spinLimit {
+			l.mendPoller("it keeps returning early with nothing")
+		}
+	}
+	return l.pace.ready
+}
+
+func (l *Loop) mendPoller(reason string) {
+	l.pace.spins = 0
+	l.asleep.Store(false)
+	err := l.rebuild()
+	if l.pace.failures <= 1 {
+		l.log().Warn("gyre: rebuilding the poller", "loop", l.id, "reason", reason, "error", err)
+	}
+	if err != nil || l.pace.failures > 1 {
+		time.Sleep(brokenPollerRest)
+	}
+}
+
+func (l *Loop) rebuild() error {
+	rebuilder, ok := l.driver.(Rebuilder)
+	if !ok {
+		return TransportInfo{Name: l.group.info.Name, Lacks: CapRebuild}.require(CapRebuild)
+	}
+	l.wakeMu.Lock()
+	defer l.wakeMu.Unlock()
+	if err := rebuilder.Rebuild(); err != nil {
+		return err
+	}
+	l.counters.rebuilds.Add(1)
+	return nil
+}
+
+// surviveGoexit carries on in a new goroutine after runtime.Goexit, which a
+// test's FailNow calls, so that the group can still shut down.
+func (l *Loop) surviveGoexit(p Poller) {
+	if value := recover(); value != nil {
+		panic(value) // a fault in the transport: user code is guarded elsewhere
+	}
+	if !l.ending.wrapped {
+		l.log().Error("gyre: runtime.Goexit ended a loop's goroutine", "loop", l.id)
+		go l.run(p)
+	}
+}
+
+// SelectAction is how a loop looks for I/O in one turn.
+type SelectAction int
+
+const (
+	// SelectBlock sleeps until there is I/O, a task or a due timer.
+	SelectBlock SelectAction = iota
+	// SelectPoll looks once without sleeping.
+	SelectPoll
+	// SelectBusyWait keeps looking until there is I/O, a task or a due timer.
+	SelectBusyWait
+)
+
+// A SelectStrategy chooses the action of each turn, on the loop. A loop with
+// tasks waiting does not sleep, whatever the answer.
+type SelectStrategy func(hasTasks bool) SelectAction
