@@ -47,7 +47,10 @@ type Config struct {
 	Churn bool           // each request has a connection of its own
 	Loops int            // threads that make the load; at least one is used
 	Stall time.Duration  // the longest wait for a reply; 10 s if 0
-	TLS   *tls.Config    `json:"-"`
+	// Spin polls for replies without sleeping, where the engine can. With a core to
+	// spare, that saves the server the cost of waking the load, which a real network would not charge it.
+	Spin bool
+	TLS  *tls.Config `json:"-"`
 }
 
 func (c Config) check() error {

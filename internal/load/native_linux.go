@@ -176,12 +176,14 @@ func (e *epollEngine) wait(ctx context.Context, sleep time.Duration, heard *time
 }
 
 func (e *epollEngine) poll(sleep time.Duration) (int, error) {
-	if sleep < longestSleep { // epoll_wait counts only milliseconds
+	switch {
+	case e.cfg.Spin:
+	case sleep < longestSleep: // epoll_wait counts only milliseconds
 		timeout := unix.NsecToTimespec(int64(sleep))
 		if n, err := unix.Ppoll([]unix.PollFd{{Fd: int32(e.epoll), Events: unix.POLLIN}}, &timeout, nil); n <= 0 {
 			return 0, err
 		}
-	} else if !e.crowded {
+	case !e.crowded:
 		return unix.EpollWait(e.epoll, e.events[:], int(sleep.Milliseconds()))
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e.epoll), uintptr(unsafe.Pointer(&e.events)), uintptr(len(e.events)), 0, 0, 0)

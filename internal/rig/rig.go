@@ -79,7 +79,7 @@ func (r *Rig) Connect(ctx context.Context, cfg load.Config) error {
 	if err != nil {
 		return err
 	}
-	cfg.Addr = r.Addr
+	cfg.Addr, cfg.Spin = r.Addr, r.place.Load != nil
 	if cfg.Loops == 0 {
 		cfg.Loops = r.place.Cores
 	}

@@ -33,6 +33,7 @@ const (
 // What the programs do.
 const (
 	BlockTime = time.Millisecond
+	Workers   = 128 // how many of Offload's handlers may block at once
 	PanicByte = 0
 	DumpSize  = 16 << 20
 )
