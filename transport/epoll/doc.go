@@ -1,0 +1,3 @@
+// Package epoll is the transport on Linux's epoll, and the default there. It
+// lacks no capability.
+package epoll

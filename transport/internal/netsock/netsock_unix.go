@@ -1,0 +1,48 @@
+//go:build unix
+
+package netsock
+
+import (
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+)
+
+// Bequeath sets options on a listening socket for its connections to inherit,
+// which spares each of them the syscalls.
+func Bequeath(fd uintptr, options core.SocketOptions) error {
+	if err := setBuffers(fd, options); err != nil {
+		return err
+	}
+	// Package net knows each system's keep-alive options, but offers them only
+	// on a connection. It will wrap any stream socket as one.
+	duplicate, err := Duplicate(fd)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(duplicate), "listener")
+	defer func() { _ = file.Close() }()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return err
+	}
+	Tune(conn, options)
+	return conn.Close()
+}
+
+// Duplicate returns a close-on-exec copy of a descriptor.
+func Duplicate(fd uintptr) (int, error) {
+	duplicate, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+	return duplicate, os.NewSyscallError("dup", err)
+}
+
+func setSocketOption(fd uintptr, option, value int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, option, value))
+}
+
+func setAcceptQueue(fd uintptr, length int) error {
+	return os.NewSyscallError("listen", unix.Listen(int(fd), length))
+}

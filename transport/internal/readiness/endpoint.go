@@ -1,0 +1,143 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package readiness
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+// readsPerTurn keeps one busy channel from starving its neighbours.
+const readsPerTurn = 4
+
+type endpoint struct {
+	watch
+	socket sock.Socket
+	link   core.Link
+}
+
+// Attach implements [core.Driver].
+func (l *Loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
+	taken, err := sock.Take(socket)
+	if err != nil {
+		return nil, err
+	}
+	e := &endpoint{watch: watch{fd: int32(taken.FD)}, socket: *taken, link: link}
+	l.add(&e.watch)
+	if link.Datagrams() {
+		if l.inbox == nil {
+			l.inbox = new(sock.Inbox)
+		}
+		e.owner = datagramEndpoint{e}
+		return datagramEndpoint{e}, nil
+	}
+	if l.buffer == nil {
+		l.buffer = make([]byte, readBufferSize)
+	}
+	e.owner = e
+	return e, nil
+}
+
+func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
+func (e *endpoint) RemoteAddr() net.Addr { return e.socket.Remote }
+
+func (e *endpoint) SetReading(on bool) {
+	if err := e.set(Readable, on); err != nil {
+		e.link.ReadFailed(err)
+	}
+}
+
+func (e *endpoint) reading() bool { return e.interest&Readable != 0 }
+
+func (e *endpoint) serve(ready Interest) {
+	if ready&Writable != 0 {
+		e.reportRoom()
+	}
+	if ready&Readable != 0 {
+		e.read()
+	}
+}
+
+func (e *endpoint) reportRoom() {
+	_ = e.set(Writable, false)
+	e.link.Sent(0, nil)
+}
+
+// read stops at a short read rather than spend a call on finding EAGAIN.
+func (e *endpoint) read() {
+	buffer := e.loop.buffer
+	for reads := 0; reads < readsPerTurn && e.reading(); reads++ {
+		n, err := e.loop.syscalls.Read(&e.socket, buffer)
+		switch {
+		case n > 0:
+			e.link.Received(buffer[:n])
+		case err == nil:
+			e.link.ReadFailed(io.EOF)
+		case !transient(err):
+			e.link.ReadFailed(os.NewSyscallError("read", err))
+		}
+		if n < len(buffer) {
+			break
+		}
+	}
+	e.link.BatchEnded()
+}
+
+// transient errors are met by waiting for readiness again.
+func transient(err error) bool {
+	return err == syscall.EAGAIN || err == syscall.EINTR || err == syscall.ENOBUFS
+}
+
+func (e *endpoint) TrySend(p []byte) (int, error) {
+	n, err := e.loop.syscalls.Write(&e.socket, p)
+	return n, writeError(err)
+}
+
+func (e *endpoint) Send(chunks [][]byte) (n int, err error) {
+	offered := len(chunks[0])
+	if len(chunks) == 1 {
+		n, err = e.loop.syscalls.Write(&e.socket, chunks[0])
+	} else {
+		n, err = e.loop.syscalls.WriteVector(&e.socket, chunks)
+		for _, chunk := range chunks[1:] {
+			offered += len(chunk)
+		}
+	}
+	return n, e.awaitRoom(n < offered, writeError(err))
+}
+
+func (e *endpoint) SendFile(file *os.File, offset int64, length int) (int, error) {
+	n, err := e.loop.syscalls.SendFile(&e.socket, file, offset, length)
+	return n, e.awaitRoom(n < length, writeError(err))
+}
+
+func (e *endpoint) awaitRoom(short bool, err error) error {
+	if short && err == nil {
+		return e.set(Writable, true)
+	}
+	return err
+}
+
+func writeError(err error) error {
+	switch {
+	case err == nil || transient(err):
+		return nil
+	case err == syscall.EPROTOTYPE: // macOS, when the write races the peer's close
+		err = syscall.ECONNRESET
+	}
+	return os.NewSyscallError("write", err)
+}
+
+func (e *endpoint) Unacked() (int, error) { return e.loop.syscalls.Unacked(&e.socket) }
+
+func (e *endpoint) CloseWrite() error { return e.loop.syscalls.CloseWrite(&e.socket) }
+
+func (e *endpoint) Close(reset bool) error {
+	e.remove()
+	return e.loop.syscalls.Close(&e.socket, reset)
+}

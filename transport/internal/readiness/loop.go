@@ -1,0 +1,159 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package readiness
+
+import (
+	"errors"
+	"time"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/netsock"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+const (
+	// MaxEvents is the most that one Wait is asked for.
+	MaxEvents      = 256
+	readBufferSize = 64 << 10
+)
+
+// Transport is a [core.Transport] on a kind of [Poller].
+type Transport struct {
+	netsock.Network
+	Name      string
+	NewPoller func() (Poller, error)
+	Syscalls  Syscalls
+}
+
+// Info implements [core.Transport].
+func (t Transport) Info() core.TransportInfo { return core.TransportInfo{Name: t.Name} }
+
+// NewLoop implements [core.Transport].
+func (t Transport) NewLoop(base *core.Loop) (core.Driver, error) {
+	poller, err := t.NewPoller()
+	if err != nil {
+		return nil, err
+	}
+	return &Loop{Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls}, nil
+}
+
+// Loop is the [core.Poller] of a [Transport].
+type Loop struct {
+	*core.Loop
+	poller    Poller
+	newPoller func() (Poller, error)
+	syscalls  Syscalls
+
+	watched []*watch // by token
+	free    []int32
+	events  [MaxEvents]Event
+	ready   []readyWatch
+	buffer  []byte // every channel reads into it
+	inbox   *sock.Inbox
+}
+
+// watch is a descriptor's entry in its loop.
+type watch struct {
+	loop     *Loop
+	owner    interface{ serve(ready Interest) }
+	fd       int32
+	token    int32
+	interest Interest
+}
+
+// readyWatch holds the entry rather than its token, so that an event for a
+// closed descriptor cannot reach the one that reuses its number.
+type readyWatch struct {
+	watch *watch
+	ready Interest
+}
+
+// Wait implements [core.Poller].
+func (l *Loop) Wait(timeout time.Duration) (int, error) {
+	n, err := l.poller.Wait(l.events[:], timeout)
+	if err != nil {
+		return 0, err
+	}
+	l.ready = l.ready[:0]
+	for _, event := range l.events[:n] {
+		if uint(event.Token) >= uint(len(l.watched)) {
+			continue
+		}
+		if w := l.watched[event.Token]; w != nil && w.interest&event.Ready != 0 {
+			l.ready = append(l.ready, readyWatch{w, event.Ready})
+		}
+	}
+	return len(l.ready), nil
+}
+
+// Dispatch implements [core.Poller].
+func (l *Loop) Dispatch() {
+	for _, event := range l.ready {
+		if ready := event.ready & event.watch.interest; ready != 0 {
+			event.watch.owner.serve(ready)
+		}
+	}
+	clear(l.ready)
+}
+
+// Wake implements [core.Driver].
+func (l *Loop) Wake() { l.poller.Wake() }
+
+// Release implements [core.Driver].
+func (l *Loop) Release() error { return l.poller.Close() }
+
+// Rebuild implements [core.Rebuilder].
+func (l *Loop) Rebuild() error {
+	poller, err := l.newPoller()
+	if err != nil {
+		return err
+	}
+	for _, w := range l.watched {
+		if w == nil || w.interest == 0 {
+			continue
+		}
+		if err := poller.Watch(int(w.fd), w.token, 0, w.interest); err != nil {
+			return errors.Join(err, poller.Close())
+		}
+	}
+	_ = l.poller.Close() // it may be broken, which is why it is being replaced
+	l.poller = poller
+	return nil
+}
+
+func (l *Loop) add(w *watch) {
+	w.loop = l
+	if last := len(l.free) - 1; last >= 0 {
+		w.token, l.free = l.free[last], l.free[:last]
+		l.watched[w.token] = w
+	} else {
+		w.token = int32(len(l.watched))
+		l.watched = append(l.watched, w)
+	}
+}
+
+// set turns one direction on or off. Turning off cannot fail: the direction is
+// then ignored, and a poller that goes on reporting it is rebuilt.
+func (w *watch) set(direction Interest, on bool) error {
+	to := w.interest &^ direction
+	if on {
+		to |= direction
+	}
+	if to == w.interest {
+		return nil
+	}
+	err := w.loop.poller.Watch(int(w.fd), w.token, w.interest, to)
+	if err != nil && on {
+		return err
+	}
+	w.interest = to
+	return nil
+}
+
+// remove comes before the close, which alone would leave the descriptor watched
+// for as long as a forked child holds a copy.
+func (w *watch) remove() {
+	_ = w.set(Readable|Writable, false)
+	w.loop.watched[w.token] = nil
+	w.loop.free = append(w.loop.free, w.token)
+}

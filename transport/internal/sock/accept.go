@@ -1,0 +1,9 @@
+//go:build linux || dragonfly || freebsd || netbsd || openbsd
+
+package sock
+
+import "syscall"
+
+func accept(listener int) (int, syscall.Sockaddr, error) {
+	return syscall.Accept4(listener, syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC)
+}

@@ -1,0 +1,86 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package sock
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"syscall"
+)
+
+// netAddr spells an address as package net does on a network.
+func netAddr(network string, address syscall.Sockaddr) net.Addr {
+	var ip net.IP
+	var port int
+	var zone string
+	switch a := address.(type) {
+	case *syscall.SockaddrInet4:
+		ip, port = a.Addr[:], a.Port
+	case *syscall.SockaddrInet6:
+		ip, port, zone = a.Addr[:], a.Port, zoneName(a.ZoneId)
+	case *syscall.SockaddrUnix:
+		return &net.UnixAddr{Name: a.Name, Net: network}
+	}
+	switch network {
+	case "tcp":
+		return &net.TCPAddr{IP: ip, Port: port, Zone: zone}
+	case "udp":
+		return &net.UDPAddr{IP: ip, Port: port, Zone: zone}
+	default:
+		return &net.UnixAddr{Net: network}
+	}
+}
+
+func zoneName(index uint32) string {
+	if index == 0 {
+		return ""
+	}
+	return strconv.FormatUint(uint64(index), 10)
+}
+
+func zoneIndex(zone string) uint32 {
+	if zone == "" {
+		return 0
+	}
+	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
+		return uint32(index)
+	}
+	if device, err := net.InterfaceByName(zone); err == nil {
+		return uint32(device.Index)
+	}
+	return 0
+}
+
+// receiver returns a datagram's address in the socket's own family, or nil for
+// none.
+func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
+	local, isUDP := s.Local.(*net.UDPAddr)
+	switch to := to.(type) {
+	case nil:
+		return nil, nil
+	case *net.UnixAddr:
+		if to != nil && !isUDP {
+			return &syscall.SockaddrUnix{Name: to.Name}, nil
+		}
+	case *net.UDPAddr:
+		if to != nil && isUDP && to.Port>>16 == 0 {
+			return inetAddress(to, len(local.IP) == net.IPv4len)
+		}
+	}
+	return nil, fmt.Errorf("a %s socket cannot send to %T %v: %w", s.Local.Network(), to, to, syscall.EINVAL)
+}
+
+func inetAddress(to *net.UDPAddr, ipv4 bool) (syscall.Sockaddr, error) {
+	ip := to.IP
+	if len(ip) == 0 {
+		ip = net.IPv4zero
+	}
+	if ipv4 && ip.To4() != nil {
+		return &syscall.SockaddrInet4{Addr: [4]byte(ip.To4()), Port: to.Port}, nil
+	}
+	if !ipv4 && ip.To16() != nil {
+		return &syscall.SockaddrInet6{Addr: [16]byte(ip.To16()), Port: to.Port, ZoneId: zoneIndex(to.Zone)}, nil
+	}
+	return nil, &net.AddrError{Err: "not of the socket's address family", Addr: ip.String()}
+}

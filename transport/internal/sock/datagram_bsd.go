@@ -1,0 +1,39 @@
+//go:build darwin || dragonfly || freebsd || netbsd || openbsd
+
+package sock
+
+import (
+	"syscall"
+
+	"github.com/gyre/gyre/core"
+)
+
+// Inbox is the memory that datagrams are received into.
+type Inbox struct {
+	data    [MaxDatagram]byte
+	arrival [1]Arrival
+}
+
+// ReadDatagrams returns waiting datagrams, which last until the inbox is used
+// again, and whether more may be waiting. Its error is a bare errno.
+func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
+	n, _, flags, from, err := syscall.Recvmsg(s.FD, in.data[:], nil, 0)
+	if err != nil {
+		return nil, false, err
+	}
+	in.arrival[0] = Arrival{Data: in.data[:n], From: netAddr(s.Local.Network(), from), Truncated: flags&syscall.MSG_TRUNC != 0}
+	return in.arrival[:], true, nil
+}
+
+// WriteDatagrams sends the first of a batch, and perhaps more. An error is
+// that of the first.
+func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
+	to, err := s.receiver(batch[0].Addr)
+	if err == nil {
+		err = syscall.Sendto(s.FD, batch[0].Data, 0, to)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return 1, nil
+}

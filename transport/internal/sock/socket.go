@@ -1,0 +1,211 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+// Package sock is sockets as bare descriptors, and the syscalls on them, for
+// the transports that do their own waiting. No call here blocks.
+package sock
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/netsock"
+)
+
+// Socket is a non-blocking descriptor that Go's own poller does not watch.
+type Socket struct {
+	FD            int
+	Local, Remote net.Addr
+}
+
+// Take returns the Socket behind what [core.Driver.Attach] is given. A socket
+// of package net is duplicated and closed; after an error it is left open.
+func Take(socket io.Closer) (*Socket, error) {
+	if own, ok := socket.(*Socket); ok {
+		return own, nil
+	}
+	conn, ok := socket.(net.Conn)
+	if !ok {
+		return nil, notASocket(socket)
+	}
+	fd, err := duplicate(socket)
+	if err != nil {
+		return nil, err
+	}
+	taken := &Socket{FD: fd, Local: conn.LocalAddr(), Remote: conn.RemoteAddr()}
+	_ = conn.Close()
+	return taken, nil
+}
+
+func notASocket(socket io.Closer) error {
+	return fmt.Errorf("gyre: a %T is not a socket of package net: %w", socket, errors.ErrUnsupported)
+}
+
+func duplicate(socket io.Closer) (fd int, err error) {
+	conn, ok := socket.(syscall.Conn)
+	if !ok {
+		return 0, notASocket(socket)
+	}
+	err = netsock.WithDescriptor(conn, func(original uintptr) error {
+		if err := unix.SetNonblock(int(original), true); err != nil {
+			return os.NewSyscallError("fcntl", err)
+		}
+		fd, err = netsock.Duplicate(original)
+		return err
+	})
+	return fd, err
+}
+
+// LocalAddr implements [core.Endpoint].
+func (s *Socket) LocalAddr() net.Addr { return s.Local }
+
+// RemoteAddr implements [core.Endpoint].
+func (s *Socket) RemoteAddr() net.Addr { return s.Remote }
+
+// Close closes the descriptor.
+func (s *Socket) Close() error {
+	// FreeBSD reports a reset from close too, though the descriptor is gone.
+	if err := unix.Close(s.FD); err != unix.EINTR && err != unix.ECONNRESET {
+		return os.NewSyscallError("close", err)
+	}
+	return nil
+}
+
+func (s *Socket) isUnix() bool {
+	_, ok := s.Local.(*net.UnixAddr)
+	return ok
+}
+
+// CloseWrite sends FIN.
+func (s *Socket) CloseWrite() error {
+	// ENOTCONN means that the peer has gone, and reading tells how.
+	if err := unix.Shutdown(s.FD, unix.SHUT_WR); err != unix.ENOTCONN && err != unix.ECONNRESET {
+		return os.NewSyscallError("shutdown", err)
+	}
+	return nil
+}
+
+// Unacked implements [core.AckReporter].
+func (s *Socket) Unacked() (int, error) {
+	if s.isUnix() {
+		return 0, nil // what was sent is in the peer's queue already
+	}
+	return unacked(s.FD)
+}
+
+// PrepareClose makes the close that follows a reset, or else keeps it from
+// looking like one.
+func (s *Socket) PrepareClose(reset bool) {
+	switch {
+	case reset:
+		_ = unix.SetsockoptLinger(s.FD, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	case s.isUnix() && s.Local.Network() == "unix":
+		s.discardInput()
+	}
+}
+
+// discardInput lets the peer of a Unix stream read EOF: Linux gives it a reset
+// instead if input is left unread, even after our FIN.
+func (s *Socket) discardInput() {
+	// No more can arrive after this, so the socket's buffer bounds the loop.
+	if unix.Shutdown(s.FD, unix.SHUT_RD) != nil {
+		return
+	}
+	var discard [4 << 10]byte
+	for {
+		if n, _ := s.Read(discard[:]); n <= 0 {
+			return
+		}
+	}
+}
+
+// SendFile sends part of a file. Its errors are those of [core.FileSender], or
+// bare errnos.
+func (s *Socket) SendFile(file *os.File, offset int64, length int) (n int, err error) {
+	err = netsock.WithDescriptor(file, func(fd uintptr) (err error) {
+		n, err = unix.Sendfile(s.FD, int(fd), &offset, length)
+		return err
+	})
+	switch n = max(n, 0); {
+	case n > 0 && (err == unix.EAGAIN || err == unix.EINTR):
+		return n, nil
+	case n == 0 && err == nil:
+		return 0, io.EOF
+	case n == 0 && (err == unix.EINVAL || err == unix.ENOTSOCK):
+		return 0, errors.ErrUnsupported // as ENOSYS and EOPNOTSUPP already match
+	}
+	return n, err
+}
+
+// Listener is a non-blocking listening descriptor.
+type Listener struct {
+	FD   int
+	Addr net.Addr
+	// original is kept open for a Unix socket, since it knows whether closing
+	// should remove the file.
+	original net.Listener
+}
+
+// TakeListener is Take for a listener.
+func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener, error) {
+	fd, err := duplicate(listener)
+	if err != nil {
+		return nil, err
+	}
+	taken := &Listener{FD: fd, Addr: listener.Addr()}
+	if err := netsock.Bequeath(uintptr(fd), options); err != nil {
+		return nil, errors.Join(err, taken.Close())
+	}
+	if _, ok := taken.Addr.(*net.UnixAddr); ok {
+		taken.original = listener
+	} else {
+		_ = listener.Close()
+	}
+	return taken, nil
+}
+
+// Accept returns a waiting connection, or a bare errno.
+func (l *Listener) Accept() (*Socket, error) {
+	fd, peer, err := accept(l.FD)
+	if err != nil {
+		return nil, err
+	}
+	return l.Connection(fd, peer), nil
+}
+
+// Connection wraps a descriptor that was accepted from the listener.
+func (l *Listener) Connection(fd int, peer syscall.Sockaddr) *Socket {
+	s := &Socket{FD: fd, Local: l.Addr, Remote: netAddr(l.Addr.Network(), peer)}
+	if bound, ok := l.Addr.(*net.TCPAddr); ok && bound.IP.IsUnspecified() {
+		if local, err := syscall.Getsockname(fd); err == nil {
+			s.Local = netAddr("tcp", local)
+		}
+	}
+	return s
+}
+
+// Close closes the listener.
+func (l *Listener) Close() error {
+	err := os.NewSyscallError("close", unix.Close(l.FD))
+	if l.original != nil {
+		err = errors.Join(err, l.original.Close())
+	}
+	return err
+}
+
+// ConnectionLost reports whether an error of accept concerns only the
+// connection that was waiting, so that the next accept may follow at once.
+func ConnectionLost(err error) bool {
+	switch err {
+	case unix.EINTR, unix.ECONNABORTED, unix.ECONNRESET, unix.EPROTO, unix.ENETDOWN,
+		unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH, unix.ETIMEDOUT:
+		return true
+	}
+	return false
+}

@@ -1,0 +1,5 @@
+package sock
+
+import "golang.org/x/sys/unix"
+
+func unacked(fd int) (int, error) { return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE) }
