@@ -1,0 +1,133 @@
+package looptest
+
+import (
+	"context"
+	"io"
+	"testing"
+
+	"github.com/gyre/gyre/core"
+)
+
+// Channel is a real [core.Channel] whose peer is the test. Each of its own
+// methods leaves the loop idle.
+type Channel struct {
+	*core.Channel
+	loop     *Loop
+	wire     *wire
+	messages []any
+}
+
+// NewChannel makes an active channel with the given handlers, on a new loop.
+func NewChannel(t testing.TB, handlers ...core.Handler) *Channel {
+	t.Helper()
+	return NewLoop(t).NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(handlers...) })
+}
+
+// NewChannel makes an active channel on the loop. It has the defaults of a
+// dialled one. An error of the initializer fails the test.
+func (l *Loop) NewChannel(initialize core.Initializer, options ...core.ChannelOption) *Channel {
+	l.t.Helper()
+	ch := &Channel{loop: l, wire: &wire{room: unlimited}}
+	opened := l.Group().Adopt(wireConn{wire: ch.wire}, func(c *core.Channel) error {
+		ch.Channel = c
+		if initialize != nil {
+			if err := initialize(c); err != nil {
+				return err
+			}
+		}
+		if !c.Active() {
+			return nil
+		}
+		return c.Pipeline().Add(&recorder{ch})
+	}, options...)
+	l.Run()
+	if _, err := opened.Wait(context.Background()); err != nil {
+		l.t.Fatalf("looptest: %v", err)
+	}
+	return ch
+}
+
+// Loop returns the channel's loop, to move time on.
+func (ch *Channel) Loop() *Loop { return ch.loop }
+
+// Feed delivers each piece as one read from the peer. What a paused channel is
+// fed waits until it resumes.
+func (ch *Channel) Feed(pieces ...[]byte) {
+	for _, piece := range pieces {
+		ch.loop.Run()
+		if len(piece) > 0 && ch.Active() {
+			ch.wire.link.Received(piece)
+			ch.wire.link.BatchEnded()
+		}
+	}
+	ch.loop.Run()
+}
+
+// FeedString is Feed for text.
+func (ch *Channel) FeedString(pieces ...string) {
+	for _, piece := range pieces {
+		ch.Feed([]byte(piece))
+	}
+}
+
+// FeedEOF delivers the peer's FIN.
+func (ch *Channel) FeedEOF() { ch.FeedError(io.EOF) }
+
+// FeedError makes reading fail, as a reset would.
+func (ch *Channel) FeedError(err error) {
+	ch.loop.Run()
+	ch.wire.link.ReadFailed(err)
+	ch.loop.Run()
+}
+
+// Messages takes the inbound messages that have passed every handler. Buffers
+// among them are copies.
+func (ch *Channel) Messages() []any {
+	ch.loop.Run()
+	messages := ch.messages
+	ch.messages = nil
+	return messages
+}
+
+// Output takes the bytes that have been sent to the peer.
+func (ch *Channel) Output() []byte {
+	ch.loop.Run()
+	output := ch.wire.output
+	ch.wire.output = nil
+	return output
+}
+
+// OutputEnded reports whether the peer has been sent FIN or a reset.
+func (ch *Channel) OutputEnded() bool {
+	ch.loop.Run()
+	return ch.wire.ended
+}
+
+// Reading reports whether the channel would now read from its socket.
+func (ch *Channel) Reading() bool {
+	ch.loop.Run()
+	return ch.wire.reading
+}
+
+// LimitOutput has the peer take only that many more bytes, or any number if it
+// is negative, as at first.
+func (ch *Channel) LimitOutput(bytes int) {
+	if ch.wire.room = bytes; bytes < 0 {
+		ch.wire.room = unlimited
+	}
+	if ch.wire.owes {
+		ch.wire.owes = false
+		ch.wire.link.Sent(0, nil)
+	}
+	ch.loop.Run()
+}
+
+// recorder keeps the messages that would reach the tail.
+type recorder struct{ ch *Channel }
+
+func (r *recorder) OnRead(c *core.Context, msg any) {
+	if buffer, ok := msg.(*core.Buffer); ok {
+		msg = buffer.Clone()
+	}
+	r.ch.messages = append(r.ch.messages, msg)
+}
