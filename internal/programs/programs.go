@@ -1,0 +1,39 @@
+// Package programs holds the Gyre servers that gyre compare and the benchmarks
+// measure. They are the obvious programs, on default options.
+package programs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/served"
+)
+
+// Echo sends back what it receives.
+var Echo = core.OnMessage(func(c *core.Context, in *core.Buffer) { c.Write(in) })
+
+// Blocking is Echo after a call that blocks.
+var Blocking = core.OnMessage(func(c *core.Context, in *core.Buffer) {
+	time.Sleep(served.BlockTime)
+	c.Write(in)
+})
+
+// Only returns the initializer of a pipeline with one handler, which the channels share.
+func Only(handler core.Handler) core.Initializer {
+	return func(ch *core.Channel) error { return ch.Pipeline().Add(handler) }
+}
+
+// Listen serves spec's address on group.
+func Listen(group *core.Group, spec served.Spec, initialize core.Initializer) (served.Server, error) {
+	listener, err := group.Listen(context.Background(), "tcp4", spec.Addr, initialize)
+	if err != nil {
+		return served.Server{}, err
+	}
+	return served.Server{
+		Addr:  listener.Addr().String(),
+		Loops: func() int { return len(slices.Collect(group.Loops())) },
+		Stop:  func() error { return group.Shutdown(context.Background()) },
+	}, nil
+}
