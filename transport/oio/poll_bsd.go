@@ -1,0 +1,54 @@
+//go:build darwin || dragonfly || freebsd || netbsd || openbsd
+
+package oio
+
+import (
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/transport/internal/readiness"
+)
+
+const wakerSyscall = "pipe"
+
+func openWaker() (waker, error) {
+	// macOS has no pipe2, so the lock keeps a fork out of the gap.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	var ends [2]int
+	if err := unix.Pipe(ends[:]); err != nil {
+		return waker{}, err
+	}
+	w := waker{read: ends[0], write: ends[1]}
+	for _, fd := range ends {
+		unix.CloseOnExec(fd)
+		if err := unix.SetNonblock(fd, true); err != nil {
+			_ = w.close()
+			return waker{}, err
+		}
+	}
+	return w, nil
+}
+
+func poll(fds []unix.PollFd, timeout time.Duration) (int, error) {
+	switch {
+	case timeout < 0:
+		return unix.Poll(fds, -1)
+	case timeout > 0 && timeout < time.Millisecond:
+		// poll counts milliseconds, and select's set cannot hold every descriptor,
+		// so the rest of a timer's wait is slept in slices with a look after each.
+		span := unix.NsecToTimeval(int64(min(timeout, 100*time.Microsecond)))
+		_, _ = unix.Select(0, nil, nil, nil, &span)
+	}
+	// Rounded down: the next wait serves the rest, more finely.
+	return unix.Poll(fds, int(min(timeout, time.Hour).Milliseconds()))
+}
+
+// isReady errs towards true.
+func isReady(fd int, direction readiness.Interest) bool {
+	entry := [1]unix.PollFd{pollFD(fd, direction)}
+	n, err := unix.Poll(entry[:], 0)
+	return n != 0 || err != nil
+}

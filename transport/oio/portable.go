@@ -1,0 +1,124 @@
+package oio
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/netsock"
+)
+
+// portableLoop needs only the blocking calls of package net. It serves the
+// systems without non-blocking ones, Windows among them, and is built on all so
+// that any can test it.
+type portableLoop struct {
+	*core.Loop
+	sleeper sleeper
+	done    []*call
+}
+
+func newPortableLoop(base *core.Loop) (core.Driver, error) { return &portableLoop{Loop: base}, nil }
+
+func (l *portableLoop) Wait(timeout time.Duration) (int, error) {
+	l.done = l.sleeper.wait(timeout)
+	return len(l.done), nil
+}
+
+func (l *portableLoop) Dispatch() {
+	for _, c := range l.done {
+		c.report()
+	}
+}
+
+func (l *portableLoop) Wake() { l.sleeper.wake() }
+
+func (l *portableLoop) Release() error {
+	l.sleeper.release()
+	return nil
+}
+
+func (l *portableLoop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
+	if conn, ok := socket.(datagramConn); ok && link.Datagrams() {
+		return newDatagramEndpoint(&l.sleeper, conn, link), nil
+	}
+	if conn, ok := socket.(streamConn); ok && !link.Datagrams() {
+		return newStreamEndpoint(&l.sleeper, conn, link), nil
+	}
+	return nil, notASocket(socket)
+}
+
+func notASocket(socket io.Closer) error {
+	return fmt.Errorf("gyre: a %T is not a socket of package net: %w", socket, errors.ErrUnsupported)
+}
+
+type deadlineListener interface {
+	net.Listener
+	SetDeadline(time.Time) error
+}
+
+func (l *portableLoop) AttachListener(socket net.Listener, link core.ListenerLink) (core.Acceptor, error) {
+	listener, ok := socket.(deadlineListener)
+	if !ok {
+		return nil, notASocket(socket)
+	}
+	if err := listener.SetDeadline(time.Time{}); err != nil {
+		return nil, err
+	}
+	a := &acceptor{sleeper: &l.sleeper, listener: listener, link: link, options: link.SocketOptions()}
+	a.accept = call{block: a.block, report: a.report}
+	return a, nil
+}
+
+type acceptor struct {
+	sleeper  *sleeper
+	listener net.Listener
+	link     core.ListenerLink
+	options  core.SocketOptions
+	accept   call
+
+	// The outcome of an accept is the loop's once the call is back.
+	conn    net.Conn
+	err     error
+	running sync.Mutex // held throughout an accept
+}
+
+func (a *acceptor) block() bool {
+	a.running.Lock()
+	defer a.running.Unlock()
+	if a.conn != nil {
+		return true // it arrived as accepting stopped, and has waited since
+	}
+	if a.conn, a.err = a.listener.Accept(); a.err == nil {
+		netsock.Tune(a.conn, a.options)
+	}
+	return true
+}
+
+func (a *acceptor) report() {
+	switch {
+	case !a.accept.wanted:
+	case a.err != nil:
+		a.link.AcceptFailed(a.err)
+	default:
+		conn := a.conn
+		a.conn = nil
+		a.link.Accepted(conn)
+	}
+}
+
+func (a *acceptor) SetAccepting(on bool) { a.sleeper.want(&a.accept, on) }
+
+func (a *acceptor) Close() error {
+	a.SetAccepting(false)
+	err := a.listener.Close()
+	a.running.Lock() // the close has ended the accept
+	defer a.running.Unlock()
+	if a.conn != nil {
+		_ = a.conn.Close()
+	}
+	return err
+}

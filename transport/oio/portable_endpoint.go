@@ -1,0 +1,213 @@
+package oio
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+// readSize holds any UDP datagram, and one byte more to show a longer one.
+const readSize = 64<<10 + 1
+
+var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+
+// endpoint is what portable streams and datagram sockets share. A call owns the
+// fields of its direction until it is back.
+type endpoint struct {
+	sleeper       *sleeper
+	conn          net.Conn
+	local, remote net.Addr
+	link          core.Link
+	closed        bool
+
+	read     call
+	buffer   *[readSize]byte
+	received int
+	readErr  error
+
+	// A write is never interrupted, since Windows may then not say how much of it
+	// has gone.
+	write    call
+	sent     int
+	writeErr error
+}
+
+func (e *endpoint) init(s *sleeper, conn net.Conn, link core.Link) {
+	e.sleeper, e.conn, e.link = s, conn, link
+	e.local, e.remote = conn.LocalAddr(), conn.RemoteAddr()
+	e.read.setDeadline, e.write.report = conn.SetReadDeadline, e.reportSent
+	_ = conn.SetDeadline(time.Time{}) // an adopted socket may have one
+}
+
+func (e *endpoint) LocalAddr() net.Addr  { return e.local }
+func (e *endpoint) RemoteAddr() net.Addr { return e.remote }
+
+func (e *endpoint) SetReading(on bool) { e.sleeper.want(&e.read, on) }
+
+// fill makes one read, and reports whether anything came of it.
+func (e *endpoint) fill(read func(p []byte) (int, error)) bool {
+	e.buffer = readBuffers.Get().(*[readSize]byte)
+	e.received, e.readErr = read(e.buffer[:])
+	if e.received == 0 && errors.Is(e.readErr, os.ErrDeadlineExceeded) {
+		e.returnBuffer()
+		return false
+	}
+	return true
+}
+
+func (e *endpoint) returnBuffer() {
+	readBuffers.Put(e.buffer)
+	e.buffer = nil
+}
+
+// startWrite does not wait for the next turn, so that a flush sends now.
+func (e *endpoint) startWrite() { e.sleeper.sendAway(&e.write) }
+
+func (e *endpoint) reportSent() {
+	if !e.closed {
+		e.link.Sent(e.sent, e.writeErr)
+	}
+}
+
+func (e *endpoint) Close(reset bool) error {
+	e.closed = true
+	e.SetReading(false)
+	if tcp, ok := e.conn.(*net.TCPConn); ok && reset {
+		_ = tcp.SetLinger(0) // it fails only if the connection is gone already
+	}
+	return e.conn.Close()
+}
+
+type streamConn interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+}
+
+type streamEndpoint struct {
+	endpoint
+	awaitInput func() error
+	chunks     [][]byte
+	unsent     net.Buffers
+}
+
+func newStreamEndpoint(s *sleeper, conn streamConn, link core.Link) *streamEndpoint {
+	e := &streamEndpoint{awaitInput: inputWaiter(conn)}
+	e.init(s, conn, link)
+	e.read.block, e.read.report, e.write.block = e.receive, e.reportReceived, e.send
+	return e
+}
+
+func (e *streamEndpoint) receive() bool {
+	// Any other failure is left for the read to find.
+	return !errors.Is(e.awaitInput(), os.ErrDeadlineExceeded) && e.fill(e.conn.Read)
+}
+
+func (e *streamEndpoint) reportReceived() {
+	defer e.returnBuffer()
+	if !e.closed && e.received > 0 {
+		e.link.Received(e.buffer[:e.received])
+	}
+	if !e.closed && e.readErr != nil && !errors.Is(e.readErr, os.ErrDeadlineExceeded) {
+		e.SetReading(false)
+		e.link.ReadFailed(commonError(e.readErr))
+	}
+	e.link.BatchEnded()
+}
+
+func (e *streamEndpoint) Send(chunks [][]byte) (int, error) {
+	e.chunks = append(e.chunks[:0], chunks...)
+	e.startWrite()
+	return 0, nil
+}
+
+func (e *streamEndpoint) send() bool {
+	e.unsent = e.chunks
+	n, err := e.unsent.WriteTo(e.conn)
+	e.sent, e.writeErr = int(n), commonError(err)
+	clear(e.chunks)
+	return true
+}
+
+func (e *streamEndpoint) CloseWrite() error {
+	// Without a connection the peer has gone, and reading tells how.
+	err := commonError(e.conn.(streamConn).CloseWrite())
+	if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNRESET) {
+		return nil
+	}
+	return err
+}
+
+type datagramConn interface {
+	net.Conn
+	net.PacketConn
+}
+
+type datagramEndpoint struct {
+	endpoint
+	socket datagramConn
+	from   net.Addr
+	batch  []core.Datagram
+}
+
+func newDatagramEndpoint(s *sleeper, conn datagramConn, link core.Link) *datagramEndpoint {
+	e := &datagramEndpoint{socket: conn}
+	e.init(s, conn, link)
+	e.read.block, e.read.report, e.write.block = e.receive, e.reportReceived, e.send
+	return e
+}
+
+func (e *datagramEndpoint) receive() bool {
+	return e.fill(func(p []byte) (n int, err error) {
+		n, e.from, err = e.socket.ReadFrom(p)
+		return n, err
+	})
+}
+
+func (e *datagramEndpoint) reportReceived() {
+	defer e.returnBuffer()
+	switch {
+	case e.closed:
+	case e.readErr != nil:
+		e.link.ReadFailed(commonError(e.readErr))
+	case e.received == readSize:
+		e.link.ReadFailed(os.NewSyscallError("read", syscall.EMSGSIZE))
+	case e.from == nil: // an unbound Unix socket sent it
+		e.link.ReceivedDatagram(e.buffer[:e.received], &net.UnixAddr{Net: e.local.Network()})
+	default:
+		e.link.ReceivedDatagram(e.buffer[:e.received], e.from)
+	}
+	e.link.BatchEnded()
+}
+
+func (e *datagramEndpoint) SendDatagrams(batch []core.Datagram) (int, error) {
+	e.batch = append(e.batch[:0], batch...)
+	e.startWrite()
+	return 0, nil
+}
+
+func (e *datagramEndpoint) send() bool {
+	defer clear(e.batch)
+	for e.sent, e.writeErr = 0, nil; e.sent < len(e.batch); e.sent++ {
+		var err error
+		if d := e.batch[e.sent]; d.Addr == nil {
+			_, err = e.socket.Write(d.Data)
+		} else {
+			_, err = e.socket.WriteTo(d.Data, d.Addr)
+		}
+		if err != nil {
+			e.writeErr = commonError(err)
+			break
+		}
+	}
+	return true
+}
+
+func (e *datagramEndpoint) Send([][]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (e *datagramEndpoint) CloseWrite() error { return nil }

@@ -1,0 +1,195 @@
+package oio
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// longAgo is a deadline that ends a blocked call at once.
+var longAgo = time.Unix(1, 0)
+
+// A call is a blocking operation, which is made again and again while it is
+// wanted.
+type call struct {
+	// block makes the call, and returns false if a deadline ended it.
+	block func() bool
+	// setDeadline is nil if the call cannot be interrupted without loss.
+	setDeadline func(time.Time) error
+	// probe, unless nil, is block without the sleep.
+	probe func() bool
+	// report acts on the outcome, on the loop.
+	report func()
+
+	wanted      bool
+	away        bool // on a goroutine of its own, or not yet back from it
+	hasDeadline bool
+	errand      func() // kept, so that sending the call away allocates nothing
+}
+
+// A sleeper lets one goroutine wait on blocking calls, a timeout and wakes. It
+// makes one call itself, and interrupts it with a deadline; only further calls
+// cost a goroutine and a hand-off. Only wake is called off the loop.
+type sleeper struct {
+	wanted  []*call
+	done    []*call
+	timer   *time.Timer
+	errands sync.WaitGroup
+
+	mu       sync.Mutex
+	woken    bool
+	own      *call         // the call that the loop is in
+	bell     chan struct{} // what the loop sleeps on when it has no call to make
+	idle     bool          // it does so now
+	returned []*call
+}
+
+// want starts or stops making a call. One that is away still comes back.
+func (s *sleeper) want(c *call, on bool) {
+	switch {
+	case on == c.wanted:
+	case on:
+		s.wanted = append(s.wanted, c)
+	default:
+		at := slices.Index(s.wanted, c)
+		s.wanted = slices.Delete(s.wanted, at, at+1)
+	}
+	c.wanted = on
+}
+
+// wait returns the calls that have completed. Timeouts are those of
+// [core.Poller].
+func (s *sleeper) wait(timeout time.Duration) []*call {
+	clear(s.done)
+	s.done = s.done[:0]
+
+	s.mu.Lock()
+	sleeps := timeout != 0 && !s.woken
+	own := s.choose(sleeps)
+	if own != nil {
+		own.limit(timeout)
+	} else if sleeps && s.bell == nil {
+		s.bell = make(chan struct{}, 1)
+	}
+	s.own, s.idle = own, sleeps && own == nil
+	s.mu.Unlock()
+
+	switch {
+	case own != nil:
+		if own.block() {
+			s.done = append(s.done, own)
+		}
+	case sleeps:
+		s.awaitBell(timeout)
+	default:
+		s.probeAll()
+	}
+	s.collect()
+	return s.done
+}
+
+// choose returns the call for the loop to sleep in, and sends away those that
+// it can neither make nor probe.
+func (s *sleeper) choose(sleeps bool) (own *call) {
+	for _, c := range s.wanted {
+		switch {
+		case c.away || !sleeps && c.probe != nil:
+		case sleeps && own == nil && c.setDeadline != nil:
+			own = c
+		default:
+			s.sendAway(c)
+		}
+	}
+	return own
+}
+
+func (s *sleeper) probeAll() {
+	for _, c := range s.wanted {
+		if !c.away && c.probe() {
+			s.done = append(s.done, c)
+		}
+	}
+}
+
+// limit gives the call a timeout. A deadline fails only on a closed socket,
+// which the call then reports.
+func (c *call) limit(timeout time.Duration) {
+	if timeout > 0 {
+		_ = c.setDeadline(time.Now().Add(timeout))
+	} else if c.hasDeadline {
+		_ = c.setDeadline(time.Time{})
+	}
+	c.hasDeadline = timeout > 0
+}
+
+func (s *sleeper) sendAway(c *call) {
+	if c.errand == nil {
+		c.errand = func() {
+			defer s.errands.Done()
+			c.block()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.returned = append(s.returned, c)
+			s.wakeLocked()
+		}
+	}
+	c.away = true
+	c.limit(0)
+	s.errands.Add(1)
+	go c.errand()
+}
+
+func (s *sleeper) awaitBell(timeout time.Duration) {
+	if timeout < 0 {
+		<-s.bell
+		return
+	}
+	if s.timer == nil {
+		s.timer = time.NewTimer(timeout)
+	} else {
+		s.timer.Reset(timeout)
+	}
+	select {
+	case <-s.bell:
+		s.timer.Stop()
+	case <-s.timer.C:
+	}
+}
+
+// collect ends a wait, and takes in the calls that have come back.
+func (s *sleeper) collect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.idle && len(s.bell) > 0 { // it rang as the timer fired
+		<-s.bell
+	}
+	s.own, s.idle, s.woken = nil, false, false
+	for _, c := range s.returned {
+		c.away = false
+		s.done = append(s.done, c)
+	}
+	clear(s.returned)
+	s.returned = s.returned[:0]
+}
+
+// wake ends the current wait, or else the next.
+func (s *sleeper) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wakeLocked()
+}
+
+func (s *sleeper) wakeLocked() {
+	switch {
+	case s.woken:
+	case s.own != nil:
+		s.own.hasDeadline = true
+		_ = s.own.setDeadline(longAgo)
+	case s.idle:
+		s.bell <- struct{}{}
+	}
+	s.woken = true
+}
+
+// release waits for the calls that are away, which closing their sockets ends.
+func (s *sleeper) release() { s.errands.Wait() }
