@@ -1,0 +1,93 @@
+// Package conformance holds a [core.Transport] to Gyre's contract. One call in
+// a test runs the whole suite:
+//
+//	func TestConformance(t *testing.T) { conformance.Run(t, mytransport.New()) }
+//
+// Each case is a subtest named Area/Case and belongs to one numbered rule of
+// docs/contract.md, which a failure quotes. Every case runs under a watchdog,
+// with [core.WithScribbling] on, and must leave no goroutine or descriptor
+// behind. A case is skipped only for a [core.Capability] that the transport
+// declares it lacks, or for something that the machine lacks, such as IPv6.
+//
+// # What a transport must offer the suite
+//
+// The far end of most connections is made with the transport's own Listen and
+// Dial, on network "tcp" and address "127.0.0.1:0". Those connections need
+// deadlines and a CloseWrite method. A transport that lacks
+// [core.CapOSSockets] must buffer at most 256 KiB in each direction, and report
+// a reset, a refused dial and an address in use as [syscall.ECONNRESET],
+// [syscall.ECONNREFUSED] and [syscall.EADDRINUSE].
+//
+// # Slow machines
+//
+// The environment variable GYRE_TEST_TIME_SCALE multiplies every deadline:
+// 10 suits an emulator, and 0.2 makes a hanging transport fail sooner.
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gyre/gyre/core"
+)
+
+// Run runs the suite on a transport, as subtests of t. Only t's own goroutine
+// may call it.
+//
+// The suite watches the whole process for leaks and CPU use, and one case
+// lowers its descriptor limit, so no other test may run in parallel with it.
+func Run(t *testing.T, transport core.Transport) {
+	t.Helper()
+	if transport == nil {
+		t.Fatal("conformance: the transport is nil")
+	}
+	for a, area := range contract() {
+		t.Run(area.name, func(t *testing.T) {
+			for r, rule := range area.rules {
+				broken := fmt.Sprintf("rule %s of docs/contract.md: %s", ruleNumber(a, r), rule.text)
+				for _, c := range rule.cases {
+					t.Run(c.name, func(t *testing.T) { runCase(t, transport, c, broken) })
+				}
+			}
+		})
+	}
+}
+
+// An area is a section of the contract.
+type area struct {
+	name  string
+	rules []rule
+}
+
+// A rule is one line of the contract. Its number is its position, so new rules
+// go last.
+type rule struct {
+	text  string
+	cases []testCase
+}
+
+type testCase struct {
+	name  string
+	run   func(x *trial)
+	needs core.Capability
+}
+
+func ruleNumber(area, rule int) string { return fmt.Sprintf("%d.%d", area+1, rule+1) }
+
+func must(text string, cases ...testCase) rule { return rule{text, cases} }
+
+func by(name string, run func(x *trial)) testCase { return testCase{name: name, run: run} }
+
+func (c testCase) needing(capability core.Capability) testCase {
+	c.needs |= capability
+	return c
+}
+
+func contract() []area {
+	return []area{
+		{"Model", modelRules()},
+		{"Loop", loopRules()},
+		{"Stream", streamRules()},
+		{"Close", closeRules()},
+	}
+}

@@ -1,0 +1,53 @@
+package conformance
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gyre/gyre/core"
+)
+
+// A builtin is one of Gyre's own transports. Each registers in a file of its
+// own, under its build constraints.
+type builtin struct {
+	// name is the subtest's. Up to any hyphen it is the transport's.
+	name string
+	// open returns an error if this machine forbids the transport.
+	open func() (core.Transport, error)
+}
+
+var builtins []builtin
+
+func register(name string, open func() (core.Transport, error)) {
+	builtins = append(builtins, builtin{name, open})
+}
+
+func (b builtin) transport(t *testing.T) core.Transport {
+	transport, err := b.open()
+	if err != nil {
+		t.Skipf("this machine forbids %s: %v", b.name, err)
+	}
+	return transport
+}
+
+func TestConformance(t *testing.T) {
+	for _, b := range builtins {
+		t.Run(b.name, func(t *testing.T) { Run(t, b.transport(t)) })
+	}
+}
+
+func TestBuiltinsLackOnlyWhatTheContractAllows(t *testing.T) {
+	allowed := map[string]core.Capability{
+		"oio":   core.CapRebuild | core.CapSelectStrategy | core.CapIORatio,
+		"gnet":  core.CapSelectStrategy | core.CapRebuild | core.CapUnixDatagrams | core.CapExclusiveUDP | core.CapUDPBackpressure,
+		"uring": core.CapRebuild,
+	}
+	for _, b := range builtins {
+		t.Run(b.name, func(t *testing.T) {
+			family, _, _ := strings.Cut(b.name, "-")
+			assert.Equal(t, "none", (b.transport(t).Info().Lacks &^ allowed[family]).String(), "lacking without leave")
+		})
+	}
+}

@@ -1,0 +1,159 @@
+package conformance
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+
+	// socketBuffer is small, so that little data fills a connection, yet holds a
+	// loopback segment, without which TCP crawls.
+	socketBuffer = 64 * kib
+	// flood is well over what a connection with such buffers holds.
+	flood = 2 * mib
+
+	anyPort = "127.0.0.1:0"
+)
+
+var noise = sync.OnceValue(func() []byte {
+	p := make([]byte, 8*mib)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(p) // it never fails
+	return p
+})
+
+// payload returns bytes in which any loss, repeat or reordering shows. Callers
+// share them, and must not alter them.
+func payload(size int) []byte { return noise()[:size:size] }
+
+// group starts a group of one loop, with small socket buffers.
+func (x *trial) group(options ...core.Option) *core.Group {
+	defaults := []core.Option{core.WithLoops(1)}
+	if x.has(core.CapOSSockets) {
+		defaults = append(defaults, core.WithSendBuffer(socketBuffer), core.WithReceiveBuffer(socketBuffer))
+	}
+	return x.groupOn(x.transport, append(defaults, options...)...)
+}
+
+// groupOn starts a group with Gyre's own defaults, to end with the case.
+func (x *trial) groupOn(transport core.Transport, options ...core.Option) *core.Group {
+	g, err := core.NewGroup(transport, append([]core.Option{core.WithScribbling(true), core.WithLogger(x.log.logger())}, options...)...)
+	require.NoError(x, err, "expected NewGroup to succeed")
+	x.cleanup(func() { x.stop(g) })
+	return g
+}
+
+// stop ends a group at once.
+func (x *trial) stop(g *core.Group) {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = g.Shutdown(ended) // it reports that ended has
+	receive(x, g.Terminated().Done(), "the group to terminate after a forced shutdown")
+}
+
+// with returns the initializer that adds handlers.
+func with(handlers ...core.Handler) core.Initializer {
+	return func(ch *core.Channel) error { return ch.Pipeline().Add(handlers...) }
+}
+
+func echo() core.Handler {
+	return core.OnMessage(func(c *core.Context, in *core.Buffer) { c.Write(in) })
+}
+
+// A server is a listener that hands the case each channel that it accepts.
+type server struct {
+	*core.Listener
+	x        *trial
+	accepted chan *probe
+}
+
+// maxUnclaimed is more channels than any case has a server accept.
+const maxUnclaimed = 1024
+
+func (x *trial) serve(g *core.Group, initialize core.Initializer, options ...core.ChannelOption) *server {
+	return x.serveAt(g, "tcp", anyPort, initialize, options...)
+}
+
+func (x *trial) serveAt(g *core.Group, network, address string, initialize core.Initializer, options ...core.ChannelOption) *server {
+	s := &server{x: x, accepted: make(chan *probe, maxUnclaimed)}
+	var err error
+	s.Listener, err = g.Listen(x.limited(), network, address, func(ch *core.Channel) error {
+		p := x.newProbe()
+		defer func() { s.accepted <- p }()
+		return p.before(initialize)(ch)
+	}, options...)
+	require.NoError(x, err, "expected Listen to succeed")
+	return s
+}
+
+// next returns the probe of the next channel to be accepted, once it is active.
+func (s *server) next() *probe {
+	p := receive(s.x, s.accepted, "a connection to be accepted")
+	p.await(active)
+	return p
+}
+
+// connect returns both ends of a new connection to the server.
+func (s *server) connect() (*probe, *peer) {
+	far := s.x.dialRaw(s.Addr())
+	return s.next(), far
+}
+
+// accept returns an accepted channel and its far end.
+func (x *trial) accept(g *core.Group, initialize core.Initializer, options ...core.ChannelOption) (*probe, *peer) {
+	return x.serve(g, initialize, options...).connect()
+}
+
+// dial returns a dialled channel and its far end.
+func (x *trial) dial(g *core.Group, initialize core.Initializer, options ...core.ChannelOption) (*probe, *peer) {
+	listener := x.listenRaw()
+	accepted := make(chan *peer, 1)
+	x.spawn(func() { accepted <- x.acceptRaw(listener) })
+	near := x.dialTo(g, listener.Addr(), initialize, options...)
+	return near, receive(x, accepted, "the dialled connection to arrive")
+}
+
+func (x *trial) dialTo(g *core.Group, addr net.Addr, initialize core.Initializer, options ...core.ChannelOption) *probe {
+	p := x.newProbe()
+	_, err := g.Dial(x.limited(), addr.Network(), addr.String(), p.before(initialize), options...)
+	require.NoError(x, err, "expected Dial to succeed")
+	return p
+}
+
+// bothWays runs check on an accepted channel and then on a dialled one.
+func (x *trial) bothWays(g *core.Group, initialize core.Initializer, check func(near *probe, far *peer), options ...core.ChannelOption) {
+	check(x.accept(g, initialize, options...))
+	check(x.dial(g, initialize, options...))
+}
+
+// paused is the initializer of a channel that never reads.
+func paused(ch *core.Channel) error {
+	ch.Pause()
+	return nil
+}
+
+func (x *trial) requireErrno(err error, want syscall.Errno, what string) {
+	require.True(x, isErrno(err, want), "expected %s to match %q with errors.Is, but it is: %v", what, want.Error(), err)
+}
+
+// sameBytes says where two streams part, without printing them.
+func (x *trial) sameBytes(want, got []byte, what string) {
+	if string(want) == string(got) {
+		return
+	}
+	at := 0
+	for at < min(len(want), len(got)) && want[at] == got[at] {
+		at++
+	}
+	require.FailNowf(x, "wrong bytes", "%s: expected %d bytes and got %d, which first differ at offset %d: expected %q, got %q",
+		what, len(want), len(got), at, want[at:min(at+16, len(want))], got[at:min(at+16, len(got))])
+}

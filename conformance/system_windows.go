@@ -1,0 +1,32 @@
+package conformance
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/windows"
+)
+
+// openDescriptors finds none, since handles cannot be told from the runtime's.
+func openDescriptors() []int { return nil }
+
+func startRuntimePoller() {}
+
+func processCPU() time.Duration {
+	var created, exited, kernel, user windows.Filetime
+	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user) // it cannot fail for this process
+	ticks := func(t windows.Filetime) int64 { return int64(t.HighDateTime)<<32 | int64(t.LowDateTime) }
+	return time.Duration(ticks(kernel)+ticks(user)) * 100
+}
+
+// isErrno also accepts Winsock's number for the error.
+func isErrno(err error, want syscall.Errno) bool {
+	winsock := map[syscall.Errno]syscall.Errno{
+		syscall.ECONNRESET:   windows.WSAECONNRESET,
+		syscall.ECONNREFUSED: windows.WSAECONNREFUSED,
+		syscall.EADDRINUSE:   windows.WSAEADDRINUSE,
+		syscall.EMSGSIZE:     windows.WSAEMSGSIZE,
+	}
+	return errors.Is(err, want) || errors.Is(err, winsock[want])
+}

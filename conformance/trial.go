@@ -1,0 +1,191 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	// patience is the longest wait for something that must happen.
+	patience = 10 * time.Second
+	// glance is how long the suite watches for something that must not happen.
+	// A slow machine can make that miss a fault, but never invent one.
+	glance = 15 * time.Millisecond
+	// caseLimit is when the watchdog gives a case up.
+	caseLimit = 6 * patience
+
+	timeScaleVariable = "GYRE_TEST_TIME_SCALE"
+)
+
+// A trial is one run of one case. It stands in for the testing.T, so that any
+// goroutine may fail it, and so that one that hangs can be left behind.
+type trial struct {
+	transport core.Transport
+	info      core.TransportInfo
+	scale     float64
+	log       logbook
+	// ctx ends with the case.
+	ctx context.Context
+
+	mu         sync.Mutex
+	t          *testing.T // nil once the case is over
+	skipped    string
+	cleanups   []func()
+	background sync.WaitGroup
+}
+
+func runCase(t *testing.T, transport core.Transport, c testCase, rule string) {
+	info := transport.Info()
+	if missing := info.Lacks & c.needs; missing != 0 {
+		t.Skipf("%s declares that it lacks %v", info.Name, missing)
+	}
+	scale, err := parseTimeScale(os.Getenv(timeScaleVariable))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	x := &trial{t: t, transport: transport, info: info, scale: scale, ctx: ctx}
+
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		before := takeInventory()
+		x.isolate(func() { c.run(x) })
+		cancel()
+		x.cleanUp()
+		x.checkLeaks(before)
+	}()
+	select {
+	case <-done:
+	case <-time.After(x.scaled(caseLimit)):
+		x.Errorf("the case hung for %v. Goroutines:\n%s", x.scaled(caseLimit), goroutineDump())
+	}
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.t = nil
+	if t.Failed() {
+		t.Logf("%s breaks %s%s", info.Name, rule, x.log.summary())
+	} else if x.skipped != "" {
+		t.Skip(x.skipped)
+	}
+}
+
+func parseTimeScale(setting string) (float64, error) {
+	if setting = strings.TrimSpace(setting); setting == "" {
+		return 1, nil
+	}
+	scale, err := strconv.ParseFloat(setting, 64)
+	if err != nil || !(scale >= 0.001 && scale <= 1000) {
+		return 0, fmt.Errorf("conformance: %s=%q: need a number from 0.001 to 1000, such as 10", timeScaleVariable, setting)
+	}
+	return scale, nil
+}
+
+func goroutineDump() string {
+	var dump strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&dump, 1) // a Builder never fails
+	return dump.String()
+}
+
+// isolate runs step on a goroutine that FailNow may end.
+func (x *trial) isolate(step func()) {
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer x.reportPanic()
+		step()
+	})
+	running.Wait()
+}
+
+func (x *trial) reportPanic() {
+	if value := recover(); value != nil {
+		stack := make([]byte, 8<<10)
+		x.Errorf("panic: %v\n%s", value, stack[:runtime.Stack(stack, false)])
+	}
+}
+
+// Errorf fails the case, from any goroutine.
+func (x *trial) Errorf(format string, args ...any) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.t != nil {
+		x.t.Errorf(format, args...)
+	}
+}
+
+// FailNow ends the calling goroutine, so loops use assert rather than require.
+func (x *trial) FailNow() { runtime.Goexit() }
+
+// skipOnThisMachine ends a case that the machine, not the transport, rules out.
+func (x *trial) skipOnThisMachine(reason string) {
+	x.mu.Lock()
+	x.skipped = "this machine " + reason
+	x.mu.Unlock()
+	runtime.Goexit()
+}
+
+func (x *trial) cleanup(undo func()) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.cleanups = append(x.cleanups, undo)
+}
+
+func (x *trial) cleanUp() {
+	x.mu.Lock()
+	cleanups := x.cleanups
+	x.mu.Unlock()
+	for _, undo := range slices.Backward(cleanups) {
+		x.isolate(undo)
+	}
+	x.background.Wait()
+}
+
+// spawn runs work beside the case, and returns a channel that closes after it.
+func (x *trial) spawn(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	x.background.Go(func() {
+		defer close(done)
+		defer x.reportPanic()
+		work()
+	})
+	return done
+}
+
+// together runs count copies of work at once, and waits for them.
+func (x *trial) together(count int, work func(i int)) {
+	var all []<-chan struct{}
+	for i := range count {
+		all = append(all, x.spawn(func() { work(i) }))
+	}
+	for _, done := range all {
+		<-done
+	}
+}
+
+func (x *trial) has(capability core.Capability) bool { return x.info.Lacks&capability == 0 }
+
+func (x *trial) scaled(d time.Duration) time.Duration { return time.Duration(float64(d) * x.scale) }
+
+func (x *trial) deadline() time.Time { return x.after(patience) }
+
+// limited returns the context for one call that must not take long.
+func (x *trial) limited() context.Context {
+	ctx, cancel := context.WithDeadline(x.ctx, x.deadline())
+	x.cleanup(cancel)
+	return ctx
+}
+
+func (x *trial) after(d time.Duration) time.Time { return time.Now().Add(x.scaled(d)) }
