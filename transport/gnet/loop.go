@@ -1,0 +1,241 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package gnet
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/panjf2000/gnet/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/readiness"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+const (
+	// maxUnreportedIO is how much time handlers may spend on input before core is
+	// told of it. Left to add up, it would all become one turn's budget for tasks.
+	maxUnreportedIO = 2 * time.Millisecond
+	// maxAlarm keeps a distant timer within the seconds of a 32-bit kernel.
+	maxAlarm = 24 * time.Hour
+)
+
+// loop is the [core.Host] on one gnet client with one event loop.
+//
+// It is woken through descriptors that gnet polls, not through gnet's task
+// queue: gnet empties that before it polls again, so tasks could starve I/O.
+type loop struct {
+	*core.Loop
+	client  *gnet.Client
+	sockets core.Poller // the socket layer, for what gnet does not do
+	watcher *watcher
+	bell    *bell
+	alarm   *alarm
+	null    *os.File
+	epoch   time.Time
+
+	cleanups []func() error // for Release, which runs them last first
+	lending  sync.WaitGroup
+	released atomic.Bool
+
+	// The rest belongs to the loop's goroutine.
+	streams   map[int]*stream // by the adapter's descriptor
+	signals   []gnet.Conn     // the bell and the alarm
+	vector    [][]byte
+	ioTime    time.Duration
+	busySince time.Duration // the end of a step that left work, or zero
+	alarmAt   time.Duration // zero if the alarm is not set
+	stranded  bool          // gnet's loop will not run again
+}
+
+func (l *loop) now() time.Duration { return time.Since(l.epoch) }
+
+func (l *loop) Start() error {
+	if err := l.open(); err != nil {
+		return errors.Join(err, l.Release())
+	}
+	l.bell.ring()
+	return nil
+}
+
+func (l *loop) open() (err error) {
+	l.epoch = time.Now()
+	if l.null, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0); err != nil {
+		return err
+	}
+	l.onRelease(l.null.Close)
+	if l.bell, err = newBell(); err != nil {
+		return err
+	}
+	l.onRelease(l.bell.close)
+	if l.alarm, err = newAlarm(); err != nil {
+		return err
+	}
+	l.onRelease(l.alarm.close)
+	if err := l.openSocketLayer(); err != nil {
+		return err
+	}
+	l.onRelease(l.sockets.Release)
+	if l.client, err = startClient(events{loop: l}); err != nil {
+		return err
+	}
+	l.onRelease(l.stopClient)
+	return errors.Join(l.lendSignal(l.alarm.descriptor()), l.lendSignal(l.bell.heard))
+}
+
+func (l *loop) openSocketLayer() error {
+	layer := readiness.Transport{
+		Syscalls: syscalls{loop: l},
+		NewPoller: func() (_ readiness.Poller, err error) {
+			l.watcher, err = startWatcher(l.bell.ring)
+			return l.watcher, err
+		},
+	}
+	driver, err := layer.NewLoop(l.Loop)
+	l.sockets, _ = driver.(core.Poller)
+	return err
+}
+
+func (l *loop) lendSignal(fd int) error {
+	carrier, err := newCarrier(fd)
+	if err != nil {
+		return err
+	}
+	return lend(l.client, carrier, nil)
+}
+
+func (l *loop) onRelease(cleanup func() error) { l.cleanups = append(l.cleanups, cleanup) }
+
+func (l *loop) stopClient() error {
+	if l.stranded {
+		l.bell.ring()
+	} else {
+		l.lending.Wait() // each needs gnet's loop to answer
+	}
+	return l.client.Stop()
+}
+
+func (l *loop) Release() (err error) {
+	l.released.Store(true)
+	for i := len(l.cleanups) - 1; i >= 0; i-- {
+		err = errors.Join(err, l.cleanups[i]())
+	}
+	return err
+}
+
+func (l *loop) Wake() { l.bell.ring() }
+
+func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
+	if link.Datagrams() {
+		return l.sockets.Attach(socket, link)
+	}
+	taken, err := sock.Take(socket)
+	if err != nil {
+		return nil, err
+	}
+	endpoint, err := l.sockets.Attach(taken, link)
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{socketEndpoint: endpoint.(socketEndpoint), loop: l, link: link, fd: taken.FD}
+	l.streams[s.fd] = s
+	return s, nil
+}
+
+func (l *loop) AttachListener(listener net.Listener, link core.ListenerLink) (core.Acceptor, error) {
+	return l.sockets.AttachListener(listener, link)
+}
+
+// receive is all that a round trip costs: the link sends the answer as the
+// batch ends.
+func (l *loop) receive(s *stream, p []byte) {
+	start := l.now()
+	s.receive(p)
+	if l.ioTime += l.now() - start; l.ioTime > maxUnreportedIO && l.busySince == 0 {
+		l.step()
+		runtime.Gosched() // gnet yields only when idle, and the watcher needs a processor
+	}
+}
+
+// turn answers the bell or the alarm.
+func (l *loop) turn() {
+	start := l.now()
+	for l.watcher.hasEvents() {
+		if ready, _ := l.sockets.Wait(0); ready > 0 {
+			l.sockets.Dispatch()
+		}
+	}
+	l.ioTime += l.now() - start
+	l.step()
+}
+
+func (l *loop) step() {
+	ioTime := l.ioTime
+	if l.busySince != 0 {
+		// gnet has not slept since, so this counts its own calls as well.
+		ioTime = l.now() - l.busySince
+	}
+	l.ioTime, l.busySince = 0, 0
+	wait := l.Step(ioTime)
+	switch now := l.now(); {
+	case wait == 0:
+		l.busySince = now
+		l.bell.ring()
+	case wait > 0 && (l.alarmAt <= now || wait < l.alarmAt-now):
+		wait = min(wait, maxAlarm)
+		l.alarmAt = now + wait
+		l.alarm.set(wait)
+	}
+}
+
+// surviveGoexit is deferred around user code. Nothing can restart gnet's loop
+// after runtime.Goexit, so the goroutine serves on from here, without gnet.
+func (l *loop) surviveGoexit(returned *bool) {
+	if *returned {
+		return
+	}
+	if value := recover(); value != nil {
+		panic(value) // a fault in the transport: user code is guarded elsewhere
+	}
+	if !l.stranded {
+		l.strand()
+	}
+	l.serveAlone()
+}
+
+func (l *loop) strand() {
+	l.stranded = true
+	for _, signal := range l.signals {
+		_ = signal.EventLoop().Close(signal)
+	}
+	for _, s := range l.streams {
+		s.takeBack()
+		s.awaited = false
+		s.chooseReader()
+	}
+}
+
+func (l *loop) serveAlone() {
+	returned := false
+	defer l.surviveGoexit(&returned)
+	signals := []unix.PollFd{
+		{Fd: int32(l.bell.heard), Events: unix.POLLIN},
+		{Fd: int32(l.alarm.descriptor()), Events: unix.POLLIN},
+	}
+	for !l.released.Load() {
+		l.turn()
+		_, _ = unix.Poll(signals, -1) // an error only brings the next turn forward
+		for _, signal := range signals {
+			drain(int(signal.Fd))
+		}
+	}
+	returned = true
+}

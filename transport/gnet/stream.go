@@ -1,0 +1,151 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package gnet
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/panjf2000/gnet/v2"
+
+	"github.com/gyre/gyre/core"
+)
+
+// lendingRest is how long a stream that gnet could not keep stays away from it.
+const lendingRest = time.Second
+
+// socketEndpoint is a stream of the socket layer.
+type socketEndpoint interface {
+	core.Endpoint
+	core.TrySender
+	core.FileSender
+	core.AckReporter
+}
+
+// stream is a socket that the adapter owns and lends to gnet. gnet closes its
+// duplicate at the peer's FIN or when told to, and the socket lives on.
+type stream struct {
+	socketEndpoint
+	loop *loop
+	link core.Link
+	fd   int
+
+	conn    gnet.Conn // nil unless gnet holds the stream
+	awaited bool      // gnet is about to
+	reading bool
+	closed  bool
+	lendAt  time.Duration // no sooner than this
+	// ahead is how much of the channel's queue gnet has been given beyond what
+	// was reported as sent. Those bytes are in gnet's buffer or in the kernel.
+	ahead   int
+	failure error // what every later write answers
+}
+
+// SetReading leaves a stream with gnet when it stops, since most pauses end
+// before more input arrives.
+func (s *stream) SetReading(on bool) {
+	s.reading = on
+	s.chooseReader()
+}
+
+// chooseReader has the socket layer read only when gnet cannot.
+func (s *stream) chooseReader() {
+	if s.closed {
+		return
+	}
+	unread := s.reading && s.conn == nil && !s.awaited && s.failure == nil
+	if unread && !s.loop.stranded && s.loop.now() >= s.lendAt {
+		s.offer()
+	}
+	s.socketEndpoint.SetReading(unread && !s.awaited)
+}
+
+func (s *stream) offer() {
+	l := s.loop
+	carrier, err := newCarrier(s.fd)
+	if err != nil {
+		s.lendAt = l.now() + lendingRest
+		return
+	}
+	s.awaited = true
+	eventLoop := l.signals[0].EventLoop()
+	l.lending.Go(func() {
+		if lend(l.client, carrier, s) == nil {
+			return
+		}
+		// This fails only once gnet has stopped, which waits for this goroutine.
+		_ = eventLoop.Execute(context.Background(), gnet.RunnableFunc(func(context.Context) error {
+			s.refused()
+			return nil
+		}))
+	})
+}
+
+func (s *stream) refused() {
+	s.awaited, s.lendAt = false, s.loop.now()+lendingRest
+	s.chooseReader()
+}
+
+func (s *stream) opened(conn gnet.Conn) {
+	s.conn, s.awaited = conn, false
+	if s.closed {
+		s.takeBack()
+	}
+}
+
+func (s *stream) receive(p []byte) {
+	if !s.reading {
+		s.takeBack()
+	}
+	s.link.Received(p)
+	s.link.BatchEnded()
+}
+
+// takeBack has gnet close its duplicate, which calls returned.
+func (s *stream) takeBack() {
+	if conn := s.conn; conn != nil {
+		_ = conn.EventLoop().Close(conn) // the descriptor is gone whatever it says
+	}
+}
+
+// returned runs as gnet lets go of the stream, with gnet's reason, or nil if it
+// was told to.
+func (s *stream) returned(reason error) {
+	conn := s.conn
+	s.conn = nil // gnet would write to whatever reuses its descriptor's number
+	if err := s.recallOutput(conn); err != nil {
+		s.failure = err
+	}
+	if reason == nil {
+		return
+	}
+	call, _ := errors.AsType[*os.SyscallError](reason)
+	switch {
+	case call == nil:
+		// On a bare hang-up gnet drops its buffer uncounted, and reads no cause.
+		if s.ahead > 0 {
+			s.failure = syscall.EPIPE
+		}
+		s.refused()
+	case call.Err == syscall.EINTR || call.Err == syscall.ENOBUFS:
+		s.refused()
+	case call.Err == io.EOF:
+		s.link.ReadFailed(io.EOF)
+	case call.Syscall == "read":
+		s.failure = call.Err
+		s.link.ReadFailed(call)
+	default:
+		s.failure = call.Err // the write that is under way or owed reports it
+	}
+}
+
+func (s *stream) Close(reset bool) error {
+	s.closed = true
+	s.takeBack()
+	delete(s.loop.streams, s.fd)
+	return s.socketEndpoint.Close(reset)
+}

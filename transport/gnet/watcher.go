@@ -1,0 +1,179 @@
+//go:build linux || darwin || dragonfly || freebsd || netbsd || openbsd
+
+package gnet
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/transport/internal/readiness"
+)
+
+// failedPollRest keeps a poll that fails from burning a core.
+const failedPollRest = 10 * time.Millisecond
+
+// watcher is the [readiness.Poller] for what gnet cannot wait on. Its goroutine
+// sleeps in poll(2), which needs no descriptor per socket and is the same on
+// every system, then wakes the loop and rests until the events are served.
+type watcher struct {
+	wakeLoop  func()
+	interrupt *bell
+	served    chan struct{}
+	quit      chan struct{}
+	running   sync.WaitGroup
+
+	offered atomic.Bool       // events belongs to the loop
+	events  []readiness.Event // by turns the goroutine's and the loop's
+	taken   int
+
+	mu          sync.Mutex
+	pollEnded   sync.Cond
+	watched     map[int]readiness.Event // by descriptor, with the interest as Ready
+	polling     bool
+	interrupted bool
+	polls       uint64 // that have ended
+}
+
+func startWatcher(wakeLoop func()) (*watcher, error) {
+	interrupt, err := newBell()
+	if err != nil {
+		return nil, err
+	}
+	w := &watcher{
+		wakeLoop: wakeLoop, interrupt: interrupt, watched: map[int]readiness.Event{},
+		served: make(chan struct{}, 1), quit: make(chan struct{}),
+	}
+	w.pollEnded.L = &w.mu
+	w.running.Go(w.run)
+	return w, nil
+}
+
+func (w *watcher) Watch(fd int, token int32, _, to readiness.Interest) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.polling && !w.interrupted {
+		w.interrupted = true
+		w.interrupt.ring()
+	}
+	if to != 0 {
+		w.watched[fd] = readiness.Event{Token: token, Ready: to}
+		return nil
+	}
+	delete(w.watched, fd)
+	// A close may follow, and a socket keeps its address while a poll holds it.
+	for polls := w.polls; w.polling && w.polls == polls; {
+		w.pollEnded.Wait()
+	}
+	return nil
+}
+
+// hasEvents reports whether Wait has more to give. When it has given all, and
+// they have been served, the goroutine polls again.
+func (w *watcher) hasEvents() bool {
+	if !w.offered.Load() {
+		return false
+	}
+	if w.taken < len(w.events) {
+		return true
+	}
+	w.offered.Store(false)
+	w.served <- struct{}{}
+	return false
+}
+
+// Wait never sleeps, and follows a true hasEvents.
+func (w *watcher) Wait(events []readiness.Event, _ time.Duration) (int, error) {
+	n := copy(events, w.events[w.taken:])
+	w.taken += n
+	return n, nil
+}
+
+func (w *watcher) Wake() { w.wakeLoop() }
+
+func (w *watcher) Close() error {
+	close(w.quit)
+	w.interrupt.ring()
+	w.running.Wait()
+	return w.interrupt.close()
+}
+
+func (w *watcher) run() {
+	var set pollSet
+	for {
+		if w.poll(&set); len(w.events) > 0 {
+			w.offered.Store(true)
+			w.wakeLoop()
+			select {
+			case <-w.served:
+			case <-w.quit:
+			}
+		}
+		select {
+		case <-w.quit:
+			return
+		default:
+		}
+	}
+}
+
+// pollSet is the watched descriptors and their tokens, and last the interrupt.
+type pollSet struct {
+	fds    []unix.PollFd
+	tokens []int32
+}
+
+func (w *watcher) poll(set *pollSet) {
+	w.beginPoll(set)
+	_, err := unix.Poll(set.fds, -1)
+	w.endPoll()
+	failed := err != nil && err != unix.EINTR
+	if failed {
+		time.Sleep(failedPollRest)
+	}
+	if set.fds[len(set.tokens)].Revents != 0 {
+		drain(w.interrupt.heard)
+	}
+	w.events, w.taken = w.events[:0], 0
+	for i, token := range set.tokens {
+		var ready readiness.Interest
+		// After a failure all may be ready, and the calls that follow will tell.
+		if failed || set.fds[i].Revents&^unix.POLLOUT != 0 {
+			ready |= readiness.Readable
+		}
+		if failed || set.fds[i].Revents&^unix.POLLIN != 0 {
+			ready |= readiness.Writable
+		}
+		if ready != 0 {
+			w.events = append(w.events, readiness.Event{Token: token, Ready: ready})
+		}
+	}
+}
+
+func (w *watcher) beginPoll(set *pollSet) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.polling, w.interrupted = true, false
+	set.fds, set.tokens = set.fds[:0], set.tokens[:0]
+	for fd, watch := range w.watched {
+		entry := unix.PollFd{Fd: int32(fd)}
+		if watch.Ready&readiness.Readable != 0 {
+			entry.Events |= unix.POLLIN
+		}
+		if watch.Ready&readiness.Writable != 0 {
+			entry.Events |= unix.POLLOUT
+		}
+		set.fds, set.tokens = append(set.fds, entry), append(set.tokens, watch.Token)
+	}
+	set.fds = append(set.fds, unix.PollFd{Fd: int32(w.interrupt.heard), Events: unix.POLLIN})
+}
+
+func (w *watcher) endPoll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.polling = false
+	w.polls++
+	w.pollEnded.Broadcast()
+}
