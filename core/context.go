@@ -173,6 +173,7 @@ func (c *Context) Replace(handlers ...Handler) error {
 func (c *Context) Remove() {
 	c.mustBeOnLoop("Remove")
 	c.ch.catchUp()
+	c.ch.pipeline.settle()
 	if c.state != contextRemoved {
 		c.ch.pipeline.unlink(c)
 		c.dismiss()
@@ -182,6 +183,7 @@ func (c *Context) Remove() {
 func (c *Context) mayAdd(method string, handlers []Handler) error {
 	c.mustBeOnLoop(method)
 	c.ch.catchUp()
+	c.ch.pipeline.settle()
 	if err := c.ch.pipeline.check(handlers); err != nil {
 		return err
 	}

@@ -75,8 +75,9 @@ type WriteHandler interface {
 	OnWrite(c *Context, msg any) error
 }
 
-// FlushHandler hears that output is about to be sent, and must write whatever
-// it has buffered. To keep writes for longer, use [Context.PauseWrites].
+// FlushHandler hears that output is about to be sent, or the pipeline to change,
+// and must write whatever it has buffered. To keep writes for longer, use
+// [Context.PauseWrites].
 type FlushHandler interface{ OnFlush(c *Context) }
 
 // CloseWriteHandler takes a request to send FIN, once. It calls

@@ -83,7 +83,16 @@ func (p *Pipeline) check(handlers []Handler) error {
 	return nil
 }
 
+// settle comes before a change. It has the handlers pass on what they have
+// buffered, so that earlier writes meet the pipeline that they were made for.
+func (p *Pipeline) settle() {
+	if ch := p.ch; p.outbound && ch.depth == 0 && ch.phase == phaseOpen {
+		ch.flushHandlers(nil)
+	}
+}
+
 func (p *Pipeline) insertAtEnd(handlers []Handler, atHead bool) {
+	p.settle()
 	if atHead {
 		p.insert(nil, handlers)
 	} else {

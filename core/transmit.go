@@ -25,6 +25,7 @@ type outputState struct {
 	stage          outputStage
 	awaitingSent   bool // the endpoint owes a Sent, and may hold queued bytes
 	flushing       bool
+	droppedSome    bool
 	copiesFiles    bool
 	toldUnwritable bool
 	closeWanted    bool // by FIN or shutdown, once no hold is left

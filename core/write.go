@@ -81,6 +81,12 @@ func (ch *Channel) write(origin *Context, p payload, future *Future[struct{}]) e
 // emit passes a message on, and then its future, which so finds the position of
 // the message's last byte whatever the encoders made of it.
 func (ch *Channel) emit(origin *Context, p payload, future *Future[struct{}]) {
+	if ch.output.stage != outputOpen && ch.depth == 0 {
+		if future != nil {
+			future.fail(ch.refusal())
+		}
+		return
+	}
 	ch.noteWrites()
 	outer := ch.sending
 	if future != nil || ch.depth == 0 {
@@ -160,6 +166,7 @@ func (ch *Channel) reject(err error) {
 // queue is the head of the pipeline.
 func (ch *Channel) queue(p payload) {
 	if ch.output.stage != outputOpen && !ch.mayStillFlush() {
+		ch.output.droppedSome = true
 		if ch.sending != nil {
 			ch.sending.fail(ch.refusal())
 		}
@@ -185,7 +192,7 @@ func (ch *Channel) queue(p payload) {
 }
 
 // mayStillFlush lets handlers pass on what they had buffered when an error
-// closed the channel behind them.
+// closed the channel behind them, unless that would leave a hole.
 func (ch *Channel) mayStillFlush() bool {
-	return ch.output.flushing && ch.output.stage == outputEnding && ch.phase < phaseClosed
+	return ch.output.flushing && ch.output.stage == outputEnding && !ch.output.droppedSome
 }

@@ -38,7 +38,7 @@ func (l *Loop) NewChannel(initialize core.Initializer, options ...core.ChannelOp
 		if !c.Active() {
 			return nil
 		}
-		return c.Pipeline().Add(&recorder{ch})
+		return c.Pipeline().Add(&recorder{ch: ch})
 	}, options...)
 	l.Run()
 	if _, err := opened.Wait(context.Background()); err != nil {
@@ -123,9 +123,22 @@ func (ch *Channel) LimitOutput(bytes int) {
 }
 
 // recorder keeps the messages that would reach the tail.
-type recorder struct{ ch *Channel }
+type recorder struct {
+	ch     *Channel
+	atTail bool
+}
 
 func (r *recorder) OnRead(c *core.Context, msg any) {
+	if !r.atTail {
+		// Handlers may have been added behind it, so it moves to the end first.
+		r.atTail = true
+		c.Remove()
+		if c.Pipeline().Add(r) == nil {
+			c.FireRead(msg)
+		}
+		r.atTail = false
+		return
+	}
 	if buffer, ok := msg.(*core.Buffer); ok {
 		msg = buffer.Clone()
 	}
