@@ -41,6 +41,9 @@ func eventsOf(h Handler) (eventSet, error) {
 	if events, ok := knownHandlers.Load(reflect.TypeOf(h)); ok {
 		return events.(eventSet), nil
 	}
+	if err, ok := h.(error); ok {
+		return 0, err
+	}
 	t := reflect.TypeOf(h)
 	if t.Kind() != reflect.Pointer {
 		t = reflect.PointerTo(t) // to notice methods that need a pointer

@@ -14,6 +14,9 @@ package core
 //
 //	from head to tail:  OnRead  OnEOF  OnEvent  OnError
 //	from tail to head:  OnWrite  OnCloseWrite  OnClose
+//
+// A constructor with bad arguments can return an error as its Handler; adding
+// that fails with it.
 type Handler any
 
 // AddedHandler hears that it has joined a pipeline, before any other event.

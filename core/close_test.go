@@ -1,0 +1,110 @@
+package core_test
+
+import (
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/looptest"
+)
+
+func TestCloseGivesUpOnlyWithoutProgress(t *testing.T) {
+	ch := looptest.NewChannel(t)
+	ch.LimitOutput(0)
+	sent := ch.Send("0123456789")
+	closed := ch.Close()
+	require.ErrorIs(t, ch.Write("late"), net.ErrClosed)
+	for range 5 {
+		ch.Loop().Advance(25 * time.Second)
+		ch.LimitOutput(1)
+	}
+	ch.Loop().Advance(29 * time.Second)
+	require.True(t, ch.Active())
+	ch.Loop().Advance(3 * time.Second)
+	assert.ErrorIs(t, outcome(closed), core.ErrStalled)
+	assert.ErrorIs(t, outcome(sent), core.ErrStalled)
+}
+
+func TestStallTimeoutSparesAnIdleChannel(t *testing.T) {
+	ch := looptest.NewLoop(t).NewChannel(nil, core.WithStallTimeout(time.Second))
+	ch.LimitOutput(0)
+	require.NoError(t, ch.Write("a"))
+	ch.Loop().Advance(time.Second / 2)
+	ch.LimitOutput(1)
+	ch.Loop().Advance(time.Hour)
+	require.True(t, ch.Active())
+	require.NoError(t, ch.Write("b"))
+	ch.Loop().Advance(time.Second)
+	assert.ErrorIs(t, ch.Err(), core.ErrStalled)
+}
+
+func TestHoldDefersTheCloseThatFINCauses(t *testing.T) {
+	ch := looptest.NewChannel(t)
+	release := ch.Hold()
+	ch.FeedEOF()
+	require.True(t, ch.Active())
+	elsewhere(func() {
+		assert.NoError(t, ch.Write("answer"))
+		release()
+	})
+	assert.Equal(t, "answer", string(ch.Output()))
+	assert.NoError(t, outcome(ch.Closed()))
+}
+
+func TestHalfClosedChannelEndsWhenBothSidesHave(t *testing.T) {
+	for _, peerFirst := range []bool{true, false} {
+		ch := looptest.NewLoop(t).NewChannel(nil, core.WithHalfClose(true))
+		steps := []func(){ch.CloseWrite, ch.FeedEOF}
+		if peerFirst {
+			slices.Reverse(steps)
+		}
+		steps[0]()
+		ch.Loop().Advance(time.Hour)
+		require.True(t, ch.Active())
+		steps[1]()
+		ch.Loop().Run()
+		assert.NoError(t, outcome(ch.Closed()))
+	}
+}
+
+type farewell struct{ asked int }
+
+func (f *farewell) OnClose(c *core.Context) {
+	f.asked++
+	_, _ = c.Channel().Schedule(time.Second, func() {
+		c.Write("bye")
+		c.Close()
+	})
+}
+
+func TestHandlerCanDeferAClose(t *testing.T) {
+	f := &farewell{}
+	ch := looptest.NewChannel(t, f)
+	ch.Close()
+	ch.Close()
+	require.False(t, ch.OutputEnded())
+	ch.Loop().Advance(2 * time.Second)
+	assert.Equal(t, "bye", string(ch.Output()))
+	assert.NoError(t, outcome(ch.Closed()))
+	assert.Equal(t, 1, f.asked)
+}
+
+func TestShutdownKeepsEveryChannelOpenWhileOneIsHeld(t *testing.T) {
+	loop, j := looptest.NewLoop(t), &journal{}
+	front, backend := loop.NewChannel(nil), loop.NewChannel(with(j))
+	release := front.Hold()
+	loop.Shutdown()
+	loop.Await(func() bool { return slices.Contains(j.events, "shutdown") })
+	loop.Advance(time.Hour)
+	require.False(t, backend.OutputEnded(), "the answer may have to come from it")
+	release()
+	loop.Await(func() bool { return front.OutputEnded() && backend.OutputEnded() })
+	loop.Advance(time.Second)
+	loop.Await(func() bool { return loop.State() == core.Terminated })
+	assert.NoError(t, front.Err())
+}

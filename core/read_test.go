@@ -1,0 +1,65 @@
+package core_test
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/looptest"
+)
+
+func TestPausesAreCountedAndFINWaits(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	j.take()
+	first, second := ch.Pause(), ch.Pause()
+	ch.FeedString("a", "b")
+	ch.FeedEOF()
+	first()
+	first()
+	assert.False(t, ch.Reading())
+	assert.Empty(t, j.events)
+	elsewhere(second)
+	ch.Loop().Run()
+	assert.Equal(t, []string{"resume", "read a", "read b", "EOF", "inactive", "removed"}, j.events)
+}
+
+func TestResetFollowsHeldInput(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	j.take()
+	resume := ch.Pause()
+	ch.FeedString("a")
+	ch.FeedError(syscall.ECONNRESET)
+	resume()
+	ch.Loop().Run()
+	assert.Equal(t, []string{"resume", "read a", "error", "inactive", "removed"}, j.events)
+	assert.ErrorIs(t, ch.Err(), syscall.ECONNRESET)
+}
+
+func TestReadLimitStopsReadingUntilTheBacklogFalls(t *testing.T) {
+	ch := looptest.NewLoop(t).NewChannel(with(echo), core.WithReadLimit(4))
+	ch.LimitOutput(0)
+	ch.FeedString("1234")
+	assert.True(t, ch.Reading())
+	ch.FeedString("5")
+	assert.False(t, ch.Reading())
+	assert.True(t, ch.Paused())
+	ch.LimitOutput(1)
+	assert.True(t, ch.Reading())
+}
+
+func TestKeepReadingOverridesPauses(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	ch.Pause()
+	stop := j.c.KeepReading()
+	ch.FeedString("hello")
+	assert.True(t, ch.Reading() && ch.Paused())
+	stop()
+	ch.FeedString("later")
+	assert.False(t, ch.Reading())
+	assert.Equal(t, []any{core.NewBuffer([]byte("hello"))}, ch.Messages())
+}
