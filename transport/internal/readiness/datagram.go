@@ -19,7 +19,7 @@ func (e datagramEndpoint) serve(ready Interest) {
 		e.reportRoom()
 	}
 	for count := 0; ready&Readable != 0 && count < datagramsPerTurn && e.reading(); {
-		arrivals, more, err := e.loop.syscalls.ReadDatagrams(&e.socket, e.loop.inbox)
+		arrivals, more, err := e.loop.syscalls.ReadDatagrams(&e.socket, e.loop.memory.forDatagrams())
 		for _, arrival := range arrivals {
 			arrival.Report(e.link)
 		}

@@ -30,14 +30,8 @@ func (l *Loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	e := &endpoint{watch: watch{fd: int32(taken.FD)}, socket: *taken, link: link}
 	l.add(&e.watch)
 	if link.Datagrams() {
-		if l.inbox == nil {
-			l.inbox = new(sock.Inbox)
-		}
 		e.owner = datagramEndpoint{e}
 		return datagramEndpoint{e}, nil
-	}
-	if l.buffer == nil {
-		l.buffer = make([]byte, readBufferSize)
 	}
 	e.owner = e
 	return e, nil
@@ -70,7 +64,7 @@ func (e *endpoint) reportRoom() {
 
 // read stops at a short read rather than spend a call on finding EAGAIN.
 func (e *endpoint) read() {
-	buffer := e.loop.buffer
+	buffer := e.loop.memory.forStreams()
 	for reads := 0; reads < readsPerTurn && e.reading(); reads++ {
 		n, err := e.loop.syscalls.Read(&e.socket, buffer)
 		switch {

@@ -8,13 +8,12 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/netsock"
-	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 const (
 	// MaxEvents is the most that one Wait is asked for.
-	MaxEvents      = 256
-	readBufferSize = 64 << 10
+	MaxEvents = 256
+	minEvents = 4
 )
 
 // Transport is a [core.Transport] on a kind of [Poller].
@@ -34,7 +33,10 @@ func (t Transport) NewLoop(base *core.Loop) (core.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Loop{Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls}, nil
+	return &Loop{
+		Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls,
+		events: make([]Event, minEvents), memory: readMemory{borrowed: base.Group().Transport().LoopPerChannel},
+	}, nil
 }
 
 // Loop is the [core.Poller] of a [Transport].
@@ -46,10 +48,9 @@ type Loop struct {
 
 	watched []*watch // by token
 	free    []int32
-	events  [MaxEvents]Event
+	events  []Event
 	ready   []readyWatch
-	buffer  []byte // every channel reads into it
-	inbox   *sock.Inbox
+	memory  readMemory
 }
 
 // watch is a descriptor's entry in its loop.
@@ -70,7 +71,7 @@ type readyWatch struct {
 
 // Wait implements [core.Poller].
 func (l *Loop) Wait(timeout time.Duration) (int, error) {
-	n, err := l.poller.Wait(l.events[:], timeout)
+	n, err := l.poller.Wait(l.events, timeout)
 	if err != nil {
 		return 0, err
 	}
@@ -94,6 +95,9 @@ func (l *Loop) Dispatch() {
 		}
 	}
 	clear(l.ready)
+	if l.memory.borrowed {
+		l.memory.giveBack()
+	}
 }
 
 // Wake implements [core.Driver].
@@ -129,6 +133,10 @@ func (l *Loop) add(w *watch) {
 	} else {
 		w.token = int32(len(l.watched))
 		l.watched = append(l.watched, w)
+	}
+	// Room for both directions of each descriptor, and for a wake.
+	if len(l.events) < MaxEvents && len(l.events) <= 2*len(l.watched) {
+		l.events = make([]Event, min(2*len(l.events), MaxEvents))
 	}
 }
 
