@@ -1,0 +1,205 @@
+package codec
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/gyre/gyre/core"
+)
+
+// A DecodeFunc decodes at most one frame. It consumes the frame from in, and
+// then passes it on with [core.Context.FireBytes] or [core.Context.FireRead]. If
+// the frame is not all there it returns nil, and is called again when there is
+// more. It runs on the channel's loop, and never with empty input.
+//
+// It should wait for bytes with [Input.Need] and look for them with
+// [Input.Index], which keep the time linear however slowly a frame arrives. If it
+// consumes the start of a frame it must Need the rest, or an EOF there would pass
+// for a clean one.
+//
+// An error that it returns ends the input: later handlers get the error and then
+// EOF, and whatever else arrives is dropped. To refuse one frame and go on,
+// consume or skip the frame and call [core.Context.FireError].
+type DecodeFunc func(c *core.Context, in *Input) error
+
+// Decoder returns a decoder that calls decode for each frame, and keeps the
+// promises of this package for it. A frame may take up maxFrame bytes of the
+// stream, header and ending included; a longer one ends the input with
+// [ErrFrameTooLong].
+func Decoder(maxFrame int, decode DecodeFunc) core.Handler {
+	switch {
+	case maxFrame < 1:
+		return errNotPositive("Decoder", "maximum frame size", maxFrame)
+	case decode == nil:
+		return errors.New("codec: Decoder: the decode function is nil")
+	}
+	return newDecoder(maxFrame, 0, decode)
+}
+
+// newDecoder shows decode enough for a frame and the bytes that frame it.
+func newDecoder(maxFrame, framing int, decode DecodeFunc) *decoder {
+	return &decoder{decode: decode, window: min(maxFrame, math.MaxInt-1-framing) + framing}
+}
+
+var errReused = errors.New("codec: a decoder was added twice: make a new one for each pipeline")
+
+type inputStage uint8
+
+const (
+	inputOpen   inputStage = iota
+	inputEnding            // EOF waits behind the frames
+	inputSpent             // EOF is all that is left to pass on
+	inputEnded
+)
+
+type decoder struct {
+	decode DecodeFunc
+	// window is the most that decode sees at once, so that a long frame fares
+	// the same in one read as in many.
+	window  int
+	owner   atomic.Pointer[core.Context]
+	in      Input
+	held    *store
+	late    *store // what arrived from inside a frame's callback
+	stage   inputStage
+	busy    bool
+	removed bool
+}
+
+func (d *decoder) OnAdded(c *core.Context) {
+	if !d.owner.CompareAndSwap(nil, c) {
+		c.Channel().Abort(errReused)
+	}
+}
+
+func (d *decoder) OnRead(c *core.Context, msg any) {
+	read, ok := msg.(*core.Buffer)
+	switch {
+	case !ok:
+		c.FireRead(msg)
+	case d.stage != inputOpen:
+	case d.busy:
+		d.late = d.late.add(read.Bytes())
+	default:
+		d.run(c, read.Bytes())
+	}
+}
+
+func (d *decoder) OnEOF(c *core.Context) {
+	d.stage = max(d.stage, inputEnding)
+	d.run(c, nil)
+}
+
+func (d *decoder) OnResume(c *core.Context) { d.run(c, nil) }
+
+func (d *decoder) OnRemoved(c *core.Context) {
+	if d.owner.Load() == c {
+		d.removed = true
+		d.run(c, nil)
+	}
+}
+
+// run emits what it may of the held bytes and read, and holds the rest. A call
+// from inside another leaves its work to that one.
+func (d *decoder) run(c *core.Context, read []byte) {
+	if d.busy {
+		return
+	}
+	d.busy = true
+	u := unread{held: d.held, lent: read}
+	d.held = nil
+	for ch, more := c.Channel(), true; more && !d.removed && !ch.Paused(); {
+		more = d.step(c, &u)
+		if d.late != nil {
+			u.keep()
+			u.held = u.held.add(d.late.bytes())
+			d.late.release()
+			d.late = nil
+		}
+	}
+	if d.stage >= inputSpent {
+		u.held.release()
+		u = unread{}
+	}
+	if d.removed {
+		d.handOn(c, &u)
+	}
+	u.keep()
+	d.held, d.busy = u.held, false
+}
+
+// step emits at most one thing, and reports whether to go on.
+func (d *decoder) step(c *core.Context, u *unread) bool {
+	in, front := &d.in, u.front()
+	switch {
+	case d.stage >= inputSpent:
+		d.passEOF(c)
+		return false
+	case len(front) > 0 && in.skip > 0:
+		n := min(in.skip, int64(len(front)))
+		in.skip -= n
+		in.position += n
+		u.consume(int(n))
+	case len(front) >= max(in.need, 1):
+		d.call(c, u, false)
+	case u.extend(in.need):
+	case d.stage == inputOpen:
+		return false
+	case len(front) > 0:
+		d.call(c, u, true)
+	case in.need > 0 || in.skip > 0:
+		d.fail(c, ErrTruncated)
+	default:
+		d.stage = inputSpent
+	}
+	return true
+}
+
+func (d *decoder) call(c *core.Context, u *unread, atEOF bool) {
+	in, front := &d.in, u.front()
+	shown := min(len(front), d.window)
+	in.data, in.need, in.atEOF = front[:shown], 0, atEOF
+	err := d.decode(c, in)
+	consumed := shown - len(in.data)
+	in.data = nil
+	u.consume(consumed)
+	if consumed == 0 {
+		in.need = max(in.need, shown+1)
+	}
+	switch {
+	case err != nil:
+		d.fail(c, err)
+	case d.removed:
+	case in.need > d.window:
+		d.fail(c, errOverLimit(d.window))
+	case consumed == 0 && atEOF:
+		d.fail(c, fmt.Errorf("%w after %d bytes of it", ErrTruncated, shown))
+	}
+}
+
+// fail ends the input, since there is no telling where the next frame starts.
+func (d *decoder) fail(c *core.Context, err error) {
+	d.stage = inputSpent
+	c.FireError(err)
+}
+
+func (d *decoder) passEOF(c *core.Context) {
+	if d.stage == inputEnding || d.stage == inputSpent {
+		d.stage = inputEnded
+		c.FireEOF()
+	}
+}
+
+// handOn ignores pauses, as a handler that has left hears of no resume.
+func (d *decoder) handOn(c *core.Context, u *unread) {
+	u.keep()
+	rest := u.front()
+	if rest = rest[min(d.in.skip, int64(len(rest))):]; len(rest) > 0 {
+		c.FireBytes(rest)
+	}
+	u.held.release()
+	u.held = nil
+	d.passEOF(c)
+}
