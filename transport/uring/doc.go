@@ -1,0 +1,20 @@
+// Package uring is the transport on Linux's io_uring. The kernel accepts and
+// receives by itself, into buffers that a loop's channels share, and a turn's
+// sends go out in one system call. That pays most on loops with many busy
+// connections. It lacks no capability.
+//
+// It needs Linux 6.1 or later. Where the kernel is older, or seccomp or the
+// sysctl kernel.io_uring_disabled forbids io_uring, as Docker does by default,
+// [github.com/gyre/gyre/core.NewGroup] fails with an error that says
+// why and matches [errors.ErrUnsupported]. It never falls back to epoll.
+//
+// Each loop is locked to a thread, so handing work between a loop and other
+// goroutines costs more than on epoll.
+//
+// # Memory
+//
+// A loop has two descriptors and 40 KiB of rings, which the kernel may count
+// against RLIMIT_MEMLOCK. Its first stream adds 2 MiB of receive buffers and
+// its first datagram channel 1 MiB, however many follow. Input that was on its
+// way when a stream paused is kept, and is at most those 2 MiB.
+package uring

@@ -1,0 +1,225 @@
+package uring
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+const forever time.Duration = -1
+
+// loop is the transport's [core.Poller]. A request passes through queued, the
+// kernel and completed. Reaping only keeps the books, so it may happen inside a
+// handler; only Dispatch calls links.
+type loop struct {
+	*core.Loop
+	sizes sizes
+	ring  *ring
+
+	waker      int // an eventfd
+	wakerArmed bool
+	woken      bool
+
+	watches    []*watch // by token
+	freeTokens []uint32
+	unarmed    []*watch // waiting to ask for input, oldest first
+
+	queued     []sqe
+	submitted  uint64 // how many requests have ever left queued
+	inKernel   int    // the watches' requests that have yet to end
+	completed  []completion
+	dispatched int  // how much of completed is done with
+	quiet      bool // the turn is unlikely to have sends to gather
+
+	buffers []byte
+	inbox   *sock.Inbox
+}
+
+// Wait implements [core.Poller].
+func (l *loop) Wait(timeout time.Duration) (int, error) {
+	err := l.advance(timeout)
+	l.woken = false
+	l.quiet = l.ready() <= 1
+	return l.ready(), err
+}
+
+// Submit sends what the turn has gathered so far.
+func (l *loop) Submit() {
+	if len(l.queued) > 0 {
+		_ = l.advance(0) // the requests stay queued, and Wait meets the error again
+	}
+}
+
+func (l *loop) ready() int { return len(l.completed) - l.dispatched }
+
+func (l *loop) advance(timeout time.Duration) error {
+	for {
+		l.ring.publishOffers()
+		l.armWaker()
+		l.armInputs()
+		patience := timeout
+		if l.woken || l.ready() > 0 || len(l.unarmed) > 0 {
+			patience = 0
+		}
+		if patience == 0 && len(l.queued) == 0 && (l.ready() > 0 || !l.ring.hasWork()) && len(l.unarmed) == 0 {
+			return nil
+		}
+		if err := l.exchange(patience); err != nil {
+			return err
+		}
+		// A kernel that wakes the loop completes just one request of those ready.
+		if patience != 0 && l.ring.hasWork() {
+			return l.exchange(0)
+		}
+		if patience == timeout || l.woken || l.ready() > 0 {
+			return nil
+		}
+	}
+}
+
+// exchange submits all that is queued, and reaps all that has completed.
+func (l *loop) exchange(timeout time.Duration) error {
+	for {
+		taken, err := l.ring.enter(l.queued, timeout)
+		l.submitted += uint64(taken)
+		l.queued = l.queued[:copy(l.queued, l.queued[taken:])]
+		unsubmitted := len(l.queued) > 0
+		reaped := l.reap()
+		switch {
+		case errors.Is(err, unix.EEXIST):
+			// The ring's thread is gone: a handler called runtime.Goexit.
+			return l.replaceRing(func() {})
+		case err != nil && (reaped == 0 || !errors.Is(err, unix.EBUSY)):
+			return err
+		case !unsubmitted && !l.ring.overflowed():
+			return nil
+		case reaped > 0:
+			timeout = 0
+		}
+	}
+}
+
+func (l *loop) reap() (count int) {
+	for result := range l.ring.results {
+		count++
+		token, kind := unpack(result.userData)
+		switch kind {
+		case kindWake:
+			l.woken, l.wakerArmed = true, result.flags&cqeMore != 0
+		case kindCancel:
+			if w := l.watches[token]; w != nil {
+				w.cancelAgain()
+			}
+		default:
+			l.watches[token].record(kind, result.result, result.flags)
+		}
+	}
+	return count
+}
+
+// Dispatch implements [core.Poller]. What is reaped meanwhile waits a turn.
+func (l *loop) Dispatch() {
+	for end := len(l.completed); l.dispatched < end; {
+		c := l.completed[l.dispatched]
+		l.dispatched++
+		c.input = l.takeInput(c)
+		if l.dispatched < end {
+			next := &l.completed[l.dispatched]
+			c.followed = next.watch == c.watch && next.kind == c.kind
+		}
+		c.watch.dispatch(c)
+	}
+	l.completed, l.dispatched = slices.Delete(l.completed, 0, l.dispatched), 0
+}
+
+// armInputs asks for no more at once than there are buffers to answer with, so
+// that streams which ran out of them are served in turn.
+func (l *loop) armInputs() {
+	count := min(len(l.unarmed), max(l.sizes.buffers/2, 1))
+	for _, w := range l.unarmed[:count] {
+		w.arm()
+	}
+	l.unarmed = slices.Delete(l.unarmed, 0, count)
+}
+
+// armWaker polls for edges, so the eventfd's counter never has to be read.
+func (l *loop) armWaker() {
+	if !l.wakerArmed {
+		l.wakerArmed = true
+		request := pollRequest(unix.POLLIN)
+		request.fd, request.length, request.userData = int32(l.waker), pollMultishot, pack(0, kindWake)
+		l.queued = append(l.queued, request)
+	}
+}
+
+// Wake implements [core.Driver].
+func (l *loop) Wake() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(l.waker, one[:]) // it could fail only after 2^64 wakes
+}
+
+// Rebuild implements [core.Rebuilder].
+func (l *loop) Rebuild() error {
+	return l.replaceRing(func() { _ = l.recall() }) // a broken ring is why it is being replaced
+}
+
+// recall cancels every request of the watches, and reaps them.
+func (l *loop) recall() error {
+	for _, w := range l.watches {
+		if w != nil {
+			w.cancel(kindInput | kindOutput)
+		}
+	}
+	return l.await(func() bool { return l.inKernel == 0 })
+}
+
+// await reaps until done. It is for cancelled requests, which end at once.
+func (l *loop) await(done func() bool) error {
+	for !done() {
+		if err := l.exchange(forever); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replaceRing moves to a new ring after vacate has had its go at the old one.
+// What that leaves behind counts as cancelled, and so is asked for again: a ring
+// that nobody enters does no more I/O.
+func (l *loop) replaceRing(vacate func()) error {
+	fresh, err := newRing(l.sizes)
+	if err != nil {
+		return explain(err)
+	}
+	vacate()
+	l.submitted += uint64(len(l.queued))
+	l.queued = l.queued[:0]
+	for _, w := range l.watches {
+		if w != nil {
+			w.abandon()
+		}
+	}
+	_ = l.ring.close()
+	l.ring, l.wakerArmed = fresh, false
+	if l.buffers != nil {
+		l.offerIdleBuffers()
+	}
+	return nil
+}
+
+// Release implements [core.Driver].
+func (l *loop) Release() error {
+	err := l.recall()
+	l.Dispatch() // to closed watches only, which may have connections to close
+	err = errors.Join(err, l.ring.close(), os.NewSyscallError("close", unix.Close(l.waker)))
+	l.buffers, l.inbox = nil, nil
+	return err
+}

@@ -1,0 +1,213 @@
+package uring
+
+import (
+	"io"
+	"net"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+// endpoint is what streams and datagram sockets have in common.
+type endpoint struct {
+	watch
+	socket sock.Socket
+	link   core.Link
+}
+
+// Attach implements [core.Driver].
+func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
+	taken, err := sock.Take(socket)
+	if err != nil {
+		return nil, err
+	}
+	common := endpoint{socket: *taken, link: link}
+	if link.Datagrams() {
+		if l.inbox == nil {
+			l.inbox = new(sock.Inbox)
+		}
+		d := &datagrams{common}
+		l.add(&d.watch, d, taken.FD)
+		return d, nil
+	}
+	l.needBuffers()
+	s := &stream{endpoint: common}
+	l.add(&s.watch, s, taken.FD)
+	return s, nil
+}
+
+func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
+func (e *endpoint) RemoteAddr() net.Addr { return e.socket.Remote }
+func (e *endpoint) SetReading(on bool)   { e.wantInput(on) }
+func (e *endpoint) CloseWrite() error    { return e.socket.CloseWrite() }
+func (e *endpoint) closeSocket() error   { return e.socket.Close() }
+
+// awaitRoom owes a Sent of nothing.
+func (e *endpoint) awaitRoom() { e.request(kindOutput, pollRequest(unix.POLLOUT)) }
+
+type stream struct {
+	endpoint
+	// The kernel reads from one of these, so it stays here until it has answered.
+	chunk  *byte
+	vector *vector
+	// rationed has the stream take one buffer a turn. A multishot receive takes
+	// all it can, which suits neither a stream that has fallen behind nor its
+	// neighbours.
+	rationed bool
+	run      uint8 // receives in a row that left input waiting
+}
+
+// longestRun is the run that gets a stream rationed. That also avoids kernels'
+// stalling a multishot receive that never catches up.
+const longestRun = 8
+
+// maxVector is the most chunks that one send takes.
+const maxVector = 64
+
+type vector struct {
+	message unix.Msghdr
+	chunks  [maxVector]unix.Iovec
+}
+
+var vectors = sync.Pool{New: func() any { return new(vector) }}
+
+func (s *stream) SetReading(on bool) {
+	s.rationed = s.rationed || !on
+	s.wantInput(on)
+}
+
+func (s *stream) inputRequest() sqe {
+	request := sqe{opcode: opRecv, flags: sqeSelectBuffer}
+	// On a Unix socket, some kernels' multishot receive misses an EOF that
+	// arrives together with the last bytes.
+	if _, isTCP := s.socket.Local.(*net.TCPAddr); isTCP && !s.rationed {
+		request.modes = recvMultishot
+	}
+	return request
+}
+
+func (s *stream) complete(c completion) {
+	switch {
+	case c.kind == kindOutput:
+		s.completeSend(c)
+	case !s.closed:
+		s.completeReceive(c)
+	}
+}
+
+func (s *stream) completeReceive(c completion) {
+	switch {
+	case c.result > 0:
+		s.pace(c.flags&cqeInputWaiting != 0)
+		s.link.Received(c.input)
+	case c.result == 0:
+		s.endInput(io.EOF)
+	case c.result == -int32(unix.ENOBUFS):
+		s.rationed = true
+	case c.failure() != nil:
+		s.endInput(os.NewSyscallError("read", c.failure()))
+	}
+	if !c.followed && !s.closed {
+		s.link.BatchEnded()
+	}
+}
+
+func (s *stream) pace(behind bool) {
+	switch {
+	case !behind:
+		s.rationed, s.run = false, 0
+	case s.rationed:
+	case s.run < longestRun:
+		s.run++
+	default:
+		s.rationed = true
+		s.cancel(kindInput)
+	}
+}
+
+func (s *stream) endInput(err error) {
+	s.wanted = false
+	s.link.ReadFailed(err)
+}
+
+func (s *stream) completeSend(c completion) {
+	sent := 0
+	if s.chunk != nil || s.vector != nil { // otherwise it was a wait for room
+		sent = int(max(c.result, 0))
+	}
+	if s.vector != nil {
+		clear(s.vector.chunks[:s.vector.message.Iovlen])
+		vectors.Put(s.vector)
+	}
+	s.chunk, s.vector = nil, nil
+	if !s.closed {
+		s.link.Sent(sent, writeError(c.failure()))
+	}
+}
+
+func writeError(err error) error { return os.NewSyscallError("write", lasting(err)) }
+
+// Send joins the turn's one submission. The first send of a quiet turn has
+// nothing to share a system call with, and saves its completion by going at once.
+func (s *stream) Send(chunks [][]byte) (int, error) {
+	switch first := chunks[0]; {
+	case len(chunks) > 1:
+		s.queueVector(chunks[:min(len(chunks), maxVector)])
+	case s.loop.quiet:
+		s.loop.quiet = false
+		n, err := s.TrySend(first)
+		if n == len(first) || err != nil {
+			return n, err
+		}
+		s.queueChunk(first[n:])
+		return n, nil
+	default:
+		s.queueChunk(first)
+	}
+	return 0, nil
+}
+
+func (s *stream) queueChunk(p []byte) {
+	s.chunk = &p[0]
+	s.request(kindOutput, sqe{opcode: opSend, address: addressOf(s.chunk), length: uint32(len(p)), opFlags: unix.MSG_NOSIGNAL})
+}
+
+func (s *stream) queueVector(chunks [][]byte) {
+	v := vectors.Get().(*vector)
+	for i, chunk := range chunks {
+		v.chunks[i].Base = unsafe.SliceData(chunk)
+		v.chunks[i].SetLen(len(chunk))
+	}
+	v.message = unix.Msghdr{Iov: &v.chunks[0]}
+	v.message.SetIovlen(len(chunks))
+	s.vector = v
+	s.request(kindOutput, sqe{opcode: opSendmsg, address: addressOf(&v.message), length: 1, opFlags: unix.MSG_NOSIGNAL})
+}
+
+// TrySend bypasses the ring, which would need a copy of the bytes to keep.
+func (s *stream) TrySend(p []byte) (int, error) {
+	n, err := s.socket.Write(p)
+	return n, writeError(err)
+}
+
+// SendFile uses sendfile. The ring would splice on worker threads, through a
+// pipe for each channel.
+func (s *stream) SendFile(file *os.File, offset int64, length int) (int, error) {
+	n, err := s.socket.SendFile(file, offset, length)
+	if err = writeError(err); err == nil && n < length {
+		s.awaitRoom()
+	}
+	return n, err
+}
+
+func (s *stream) Unacked() (int, error) { return s.socket.Unacked() }
+
+func (s *stream) Close(reset bool) error {
+	s.socket.PrepareClose(reset)
+	return s.close()
+}

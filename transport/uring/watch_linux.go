@@ -1,0 +1,206 @@
+package uring
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// kind says what a request is for. A watch has at most one for input and one
+// for output, and keeps sets of those two.
+type kind uint8
+
+const (
+	kindInput kind = 1 << iota
+	kindOutput
+	kindCancel
+	kindWake
+)
+
+var directions = [...]kind{kindInput, kindOutput}
+
+func pack(token uint32, k kind) (userData uint64) { return uint64(token)<<8 | uint64(k) }
+
+func unpack(userData uint64) (token uint32, _ kind) { return uint32(userData >> 8), kind(userData) }
+
+func pollRequest(events uint16) sqe { return sqe{opcode: opPoll, opFlags: pollEvents(events)} }
+
+// completion holds the watch rather than its token or descriptor, so it cannot
+// reach whoever reuses those.
+type completion struct {
+	watch    *watch
+	input    []byte
+	result   int32
+	flags    uint32
+	kind     kind
+	followed bool // by another completion of the same watch and kind
+}
+
+func (c completion) buffer() (id uint16, ok bool) {
+	return uint16(c.flags >> cqeBufferShift), c.flags&cqeHasBuffer != 0
+}
+
+// failure is the completion's bare errno, or nil if there is none or asking
+// again will do.
+func (c completion) failure() error {
+	if c.result >= 0 {
+		return nil
+	}
+	return lasting(syscall.Errno(-c.result))
+}
+
+func lasting(err error) error {
+	switch err {
+	case unix.EAGAIN, unix.EINTR, unix.ENOBUFS, unix.ECANCELED:
+		return nil
+	}
+	return err
+}
+
+// owner is the stream, datagram socket or listener behind a watch.
+type owner interface {
+	// inputRequest is what to ask of the kernel while input is wanted.
+	inputRequest() sqe
+	// complete is also called after the close, when it must not use the link.
+	complete(c completion)
+	closeSocket() error
+}
+
+// watch is a descriptor's entry in its loop. It outlives the close until its
+// last request has ended, and so keeps alive its token and what it is sending.
+type watch struct {
+	loop       *loop
+	owner      owner
+	lastQueued uint64 // the loop's submitted, once the kernel has its requests
+	fd         int32
+	token      uint32
+	inKernel   kind
+	cancelled  kind
+	wanted     bool // input is
+	asking     bool // for input, from joining unarmed to the last dispatch
+	closed     bool
+	closeOwed  bool
+}
+
+func (l *loop) add(w *watch, o owner, fd int) {
+	w.loop, w.owner, w.fd = l, o, int32(fd)
+	if last := len(l.freeTokens) - 1; last >= 0 {
+		w.token, l.freeTokens = l.freeTokens[last], l.freeTokens[:last]
+		l.watches[w.token] = w
+	} else {
+		w.token = uint32(len(l.watches))
+		l.watches = append(l.watches, w)
+	}
+}
+
+func (w *watch) request(k kind, request sqe) {
+	l := w.loop
+	request.fd, request.userData = w.fd, pack(w.token, k)
+	l.queued = append(l.queued, request)
+	l.inKernel++
+	w.inKernel |= k
+	w.lastQueued = l.submitted + uint64(len(l.queued))
+}
+
+func (w *watch) wantInput(on bool) {
+	if w.wanted = on; on {
+		w.ask()
+	} else {
+		w.cancel(kindInput)
+	}
+}
+
+func (w *watch) ask() {
+	if w.wanted && !w.asking {
+		w.asking = true
+		w.loop.unarmed = append(w.loop.unarmed, w)
+	}
+}
+
+func (w *watch) arm() {
+	if w.asking = w.wanted; w.wanted {
+		w.request(kindInput, w.owner.inputRequest())
+	}
+}
+
+func (w *watch) cancel(kinds kind) {
+	for _, k := range directions {
+		if k&kinds&w.inKernel&^w.cancelled != 0 {
+			w.cancelled |= k
+			w.loop.queued = append(w.loop.queued, sqe{
+				opcode: opCancel, flags: sqeSkipSuccess, address: pack(w.token, k), userData: pack(w.token, kindCancel),
+			})
+		}
+	}
+}
+
+// cancelAgain follows a cancel that found nothing. Usually its target has ended,
+// but the kernel also overlooks one that is between two attempts.
+func (w *watch) cancelAgain() {
+	kinds := w.cancelled
+	w.cancelled = 0
+	w.cancel(kinds)
+}
+
+// record notes a result for Dispatch.
+func (w *watch) record(k kind, result int32, flags uint32) {
+	l := w.loop
+	l.completed = append(l.completed, completion{watch: w, kind: k, result: result, flags: flags})
+	if flags&cqeMore != 0 {
+		return
+	}
+	l.inKernel--
+	w.inKernel &^= k
+	w.cancelled &^= k
+	if w.closed && w.inKernel == 0 {
+		w.retire()
+	}
+}
+
+// abandon ends the requests of a ring that will not.
+func (w *watch) abandon() {
+	for _, k := range directions {
+		if w.inKernel&k != 0 {
+			w.record(k, -int32(unix.ECANCELED), 0)
+		}
+	}
+}
+
+func (w *watch) dispatch(c completion) {
+	if c.kind == kindInput && c.flags&cqeMore == 0 {
+		w.asking = false
+		w.ask()
+	}
+	w.owner.complete(c)
+}
+
+// close cancels what is in flight, which keeps the socket itself open until the
+// loop next enters the ring.
+func (w *watch) close() error {
+	w.closed, w.wanted = true, false
+	w.cancel(kindInput | kindOutput)
+	if w.inKernel == 0 {
+		w.retire()
+	} else if w.lastQueued > w.loop.submitted {
+		w.closeOwed = true // a queued request names the descriptor, so keep its number taken
+		return nil
+	}
+	return w.owner.closeSocket()
+}
+
+// closeAndWait is close for a socket whose address must be free on return.
+func (w *watch) closeAndWait() error {
+	w.wanted = false
+	w.cancel(kindInput | kindOutput)
+	err := w.loop.await(func() bool { return w.inKernel == 0 })
+	return errors.Join(err, w.close())
+}
+
+func (w *watch) retire() {
+	w.loop.watches[w.token] = nil
+	w.loop.freeTokens = append(w.loop.freeTokens, w.token)
+	if w.closeOwed {
+		_ = w.owner.closeSocket() // the channel has gone, so nobody is left to tell
+	}
+}
