@@ -86,6 +86,7 @@ type Loop struct {
 	id        int64
 	driver    Driver
 	clock     Clock
+	submitter Submitter
 	epoch     time.Time
 	ephemeral bool // made for one channel, and retires after it
 

@@ -123,6 +123,7 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	}
 	l.driver = driver
 	l.clock, _ = driver.(Clock)
+	l.submitter, _ = driver.(Submitter)
 
 	g.mu.Lock()
 	g.living[l] = struct{}{}

@@ -98,7 +98,13 @@ func (ch *Channel) flushHandlers(origin *Context) {
 func (ch *Channel) flush(origin *Context) {
 	if ch.phase < phaseClosed {
 		ch.flushHandlers(origin)
+		if ch.loop.submitter != nil {
+			ch.sendAheadOfBatch()
+		}
 		ch.transmit()
+		if ch.loop.submitter != nil {
+			ch.loop.submitter.Submit()
+		}
 		ch.noteWrites()
 	}
 }

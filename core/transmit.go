@@ -57,6 +57,22 @@ func (ch *Channel) sendDirectly(p []byte) int {
 	return n
 }
 
+// sendAheadOfBatch serves a Flush. A gathered send would leave the channel
+// waiting for its completion, and the next Flush unable to send.
+func (ch *Channel) sendAheadOfBatch() {
+	sender, ok := ch.endpoint.(TrySender)
+	if !ok || ch.output.awaitingSent || ch.config.datagrams {
+		return
+	}
+	for sends := 0; sends < sendsPerTurn && ch.out.first != nil && ch.out.first.file == nil; sends++ {
+		unsent := ch.out.first.data[ch.out.first.sent:]
+		n, err := sender.TrySend(unsent)
+		if ch.noteSent(n, err); n < len(unsent) {
+			return
+		}
+	}
+}
+
 func (ch *Channel) queueFile(region FileRegion) error {
 	if err := region.Validate(); err != nil || region.Length == 0 {
 		return err

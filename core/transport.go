@@ -14,8 +14,8 @@ import (
 // goroutine but are never called on a loop's hot path.
 //
 // These interfaces never gain methods. They grow by optional ones:
-// [PacketTransport], [Rebuilder], [Clock], [TrySender], [FileSender],
-// [DatagramSender] and [AckReporter].
+// [PacketTransport], [Rebuilder], [Submitter], [Clock], [TrySender],
+// [FileSender], [DatagramSender] and [AckReporter].
 type Transport interface {
 	// Info describes the transport.
 	Info() TransportInfo
@@ -116,6 +116,14 @@ type Rebuilder interface {
 	// Rebuild moves every endpoint to a new poller with its interests. After
 	// an error the old poller stays.
 	Rebuild() error
+}
+
+// Submitter is a [Poller] that gathers sends, to hand them to the kernel at once.
+// Its endpoints should be a [TrySender], through which Flush sends.
+type Submitter interface {
+	// Submit hands over what has been gathered. It follows the I/O and the
+	// tasks of each turn, and each Flush. It calls no link.
+	Submit()
 }
 
 // Clock is a [Driver] that supplies its loop's time.

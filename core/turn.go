@@ -35,7 +35,7 @@ func (l *Loop) run(p Poller) {
 		start := l.elapsed()
 		if ready > 0 {
 			p.Dispatch()
-			l.serveDue()
+			l.sendOutput()
 		}
 		end := l.runTaskPhase(start)
 		if l.finished(end) {
@@ -82,11 +82,18 @@ func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 		l.runTasks(now, now-ioStart)
 		l.serveDue()
 		l.runTailTasks()
-		l.serveDue()
+		l.sendOutput()
 		now = l.elapsed()
 	}
 	l.counters.busy.Add(int64(now - ioStart))
 	return now
+}
+
+func (l *Loop) sendOutput() {
+	l.serveDue()
+	if l.submitter != nil {
+		l.submitter.Submit()
+	}
 }
 
 func (l *Loop) hasWork() bool {
