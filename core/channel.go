@@ -301,6 +301,9 @@ func (ch *Channel) containPanic() {
 
 func (ch *Channel) logFailure(message string, err error) {
 	level, attrs := slog.LevelWarn, []any{"local", fmt.Sprint(ch.LocalAddr()), "remote", fmt.Sprint(ch.RemoteAddr()), "error", err}
+	if errors.Is(err, ErrTooManyChannels) {
+		level = slog.LevelDebug // a limit at work, which peers could make a flood of
+	}
 	if panicked, ok := errors.AsType[*PanicError](err); ok {
 		level, attrs = slog.LevelError, append(attrs, "stack", string(panicked.Stack))
 	}

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"net"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -107,4 +108,24 @@ func TestShutdownKeepsEveryChannelOpenWhileOneIsHeld(t *testing.T) {
 	loop.Advance(time.Second)
 	loop.Await(func() bool { return loop.State() == core.Terminated })
 	assert.NoError(t, front.Err())
+}
+
+type deaf struct{}
+
+func (deaf) OnError(*core.Context, error) {}
+
+func TestFailCannotBeOverruled(t *testing.T) {
+	loop, logs := newLoggedLoop(t)
+	j := &journal{}
+	ch := loop.NewChannel(with(&farewell{}, j, deaf{}))
+	j.take()
+	j.c.Write("alert")
+	j.c.Fail(os.ErrDeadlineExceeded)
+	loop.Advance(time.Minute)
+	assert.Equal(t, "alert", string(ch.Output()))
+	written, sent := j.c.Progress()
+	assert.Equal(t, []int64{5, 5}, []int64{written, sent})
+	assert.Equal(t, []string{"error", "inactive", "removed"}, j.events)
+	assert.ErrorIs(t, outcome(ch.Closed()), os.ErrDeadlineExceeded)
+	assert.Empty(t, logs.String())
 }

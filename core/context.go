@@ -133,6 +133,35 @@ func (c *Context) Close() {
 	c.ch.requestClose(c)
 }
 
+// Fail closes the channel for a cause that no handler can overrule, such as a
+// timeout or a broken protocol. What was written before is still sent, without
+// asking any [CloseHandler], and OnError hears the cause before OnInactive.
+// Since peers bring such failures about, only a [*PanicError] is logged above
+// the debug level. A nil cause is [ErrAborted].
+func (c *Context) Fail(cause error) {
+	c.mustBeOnLoop("Fail")
+	ch := c.ch
+	if ch.catchUp(); ch.phase != phaseOpen {
+		return
+	}
+	if cause == nil {
+		cause = ErrAborted
+	}
+	if _, panicked := errors.AsType[*PanicError](cause); panicked {
+		ch.fail(cause)
+		return
+	}
+	ch.beginClosing(cause)
+	ch.raise(cause)
+}
+
+// Progress returns how much output has passed the head of the pipeline, and how
+// much of that the kernel has taken: in bytes, or else in datagrams.
+func (c *Context) Progress() (written, sent int64) {
+	c.mustBeOnLoop("Progress")
+	return c.ch.out.written, c.ch.out.sent
+}
+
 // AddBefore inserts handlers on the socket's side of this one.
 func (c *Context) AddBefore(handlers ...Handler) error {
 	err := c.mayAdd("AddBefore", handlers)

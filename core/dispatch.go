@@ -82,7 +82,7 @@ func (p *Pipeline) fireError(origin *Context, err error) {
 		return
 	}
 	// Peers reset connections all day, and that is no fault of the program.
-	if _, harmless := errors.AsType[datagramError](err); harmless || ch.phase >= phaseClosed {
+	if _, harmless := errors.AsType[datagramError](err); harmless || ch.phase >= phaseClosed || errors.Is(err, ch.Err()) {
 		ch.loop.log().Debug("gyre: an error reached the tail of a pipeline", "error", err)
 		return
 	}
