@@ -1,0 +1,307 @@
+package netconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	// Reading pauses at maxUnread bytes, and goes on at half of that.
+	maxUnread = 128 << 10
+	// writeSize is how far a write may take the backlog past the high watermark.
+	writeSize = 64 << 10
+)
+
+// A Conn is a [net.Conn] at the tail of a stream channel's pipeline. Any
+// goroutine may call its methods. Its errors are [io.EOF] or a [*net.OpError].
+type Conn struct {
+	ch       *core.Channel
+	ended    *core.Future[struct{}]
+	accepter *Listener // nil unless a listener is to hand it out
+
+	writeMu  sync.Mutex // keeps each write in one piece
+	outgoing core.Buffer
+
+	mu            sync.Mutex
+	closed        bool
+	readable      sync.Cond
+	unread        byteQueue
+	inputErr      error // what follows the unread bytes
+	resume        func()
+	release       func()
+	readDeadline  deadline
+	writeDeadline deadline
+	writeClosed   bool
+	writing       context.Context // nil until a write needs it, and once it has ended
+	stopWriting   context.CancelFunc
+}
+
+// Dial connects as [core.Group.Dial] does, on "tcp", "tcp4", "tcp6" or "unix".
+// initialize, unless nil, adds the handlers that stand between the socket and
+// the connection. Any goroutine but the group's loops may call it.
+func Dial(ctx context.Context, group *core.Group, network, address string, initialize core.Initializer, options ...core.ChannelOption) (*Conn, error) {
+	if err := requireStream(network); err != nil {
+		return nil, err
+	}
+	var conn *Conn
+	_, err := group.Dial(ctx, network, address, func(ch *core.Channel) (err error) {
+		conn, err = wrap(ch, initialize, nil)
+		return err
+	}, options...)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Wrap adds a connection at the tail of a stream channel's pipeline. It reads
+// the bytes that the other handlers pass on, and its writes go through them.
+//
+// So that no input slips past, only the channel's loop may call it: from an
+// initializer, or from a handler once its own part of the protocol is over.
+func Wrap(ch *core.Channel) (*Conn, error) {
+	if !ch.Loop().InEventLoop() {
+		return nil, errors.New("gyre: netconn.Wrap was called off the channel's loop: call it from an initializer or a handler")
+	}
+	if local := ch.LocalAddr(); local != nil {
+		if err := requireStream(local.Network()); err != nil {
+			return nil, err
+		}
+	}
+	return wrap(ch, nil, nil)
+}
+
+func requireStream(network string) error {
+	switch network {
+	case "udp", "udp4", "udp6", "unixgram":
+		return fmt.Errorf("gyre: netconn takes only streams: %w", net.UnknownNetworkError(network))
+	}
+	return nil
+}
+
+func wrap(ch *core.Channel, initialize core.Initializer, accepter *Listener) (*Conn, error) {
+	if initialize != nil {
+		if err := initialize(ch); err != nil {
+			return nil, err
+		}
+	}
+	c := &Conn{ch: ch, ended: ch.Closed(), accepter: accepter}
+	c.readable.L = &c.mu
+	c.readDeadline = deadline{mu: &c.mu, onPassed: c.readable.Broadcast}
+	c.writeDeadline = deadline{mu: &c.mu, onPassed: c.interruptWrite}
+	if err := ch.Pipeline().Add((*tail)(c)); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Channel returns the connection's channel, for its attributes, its close
+// future or an abort.
+func (c *Conn) Channel() *core.Channel { return c.ch }
+
+// LocalAddr returns this end's address.
+func (c *Conn) LocalAddr() net.Addr { return c.ch.LocalAddr() }
+
+// RemoteAddr returns the peer's address.
+func (c *Conn) RemoteAddr() net.Addr { return c.ch.RemoteAddr() }
+
+// Read implements [net.Conn]. What has arrived can be read even after the
+// channel has closed. [io.EOF] follows only if the peer ended the stream;
+// otherwise the error is that of [core.Channel.Err], or [net.ErrClosed].
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		switch {
+		case c.closed:
+			return 0, c.opError("read", net.ErrClosed)
+		case len(p) == 0:
+			return 0, nil
+		case c.readDeadline.passed:
+			return 0, c.opError("read", os.ErrDeadlineExceeded)
+		case c.unread.size > 0:
+			n := c.unread.take(p)
+			if c.unread.size <= maxUnread/2 {
+				callOnce(&c.resume)
+			}
+			return n, nil
+		case c.inputErr == io.EOF:
+			return 0, io.EOF
+		case c.inputErr != nil:
+			return 0, c.opError("read", c.inputErr)
+		case onLoopOf(c.ended):
+			return 0, c.opError("read", core.ErrOnLoop)
+		}
+		c.readable.Wait()
+	}
+}
+
+// Write implements [net.Conn]. The bytes that it counts have been taken by the
+// channel, and are sent even if the deadline then passes.
+func (c *Conn) Write(p []byte) (n int, _ error) {
+	if !c.writeMu.TryLock() {
+		if onLoopOf(c.ended) { // the write in progress may be waiting for this loop
+			return 0, c.opError("write", core.ErrOnLoop)
+		}
+		c.writeMu.Lock()
+	}
+	defer c.writeMu.Unlock()
+	for {
+		ctx, err := c.writeContext()
+		if err != nil {
+			return n, c.opError("write", err)
+		}
+		if len(p) == 0 {
+			return 0, nil
+		}
+		piece := p[n:min(n+writeSize, len(p))]
+		c.outgoing = *core.NewBuffer(piece)
+		err = c.ch.WriteContext(ctx, &c.outgoing)
+		c.outgoing = core.Buffer{}
+		switch {
+		case err == context.Canceled: // the next round finds out why
+		case err != nil:
+			return n, c.opError("write", err)
+		default:
+			if n += len(piece); n == len(p) {
+				return n, nil
+			}
+		}
+	}
+}
+
+// writeContext returns a context that ends when writing has to, or why it has.
+func (c *Conn) writeContext() (context.Context, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed:
+		return nil, net.ErrClosed
+	case c.writeDeadline.passed:
+		return nil, os.ErrDeadlineExceeded
+	case c.writeClosed:
+		return nil, syscall.EPIPE
+	case c.writing == nil:
+		c.writing, c.stopWriting = context.WithCancel(context.Background())
+	}
+	return c.writing, nil
+}
+
+func (c *Conn) interruptWrite() {
+	if c.writing != nil {
+		c.stopWriting()
+		c.writing = nil
+	}
+}
+
+// afterWrite lets an interrupted write return first, so that every byte it
+// counts is ahead of the close.
+func (c *Conn) afterWrite() {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+}
+
+// CloseWrite sends FIN after what has been written. Reading goes on, and writes
+// fail with [syscall.EPIPE].
+func (c *Conn) CloseWrite() error {
+	err := c.whileOpen("close", func() {
+		c.writeClosed = true
+		c.interruptWrite()
+	})
+	if err == nil {
+		c.afterWrite()
+		c.ch.CloseWrite()
+	}
+	return err
+}
+
+// Close ends blocked reads and writes, drops unread input, and closes the
+// channel as [core.Channel.Close] does. It does not wait for the output to be
+// delivered; the channel's close future tells whether it was.
+func (c *Conn) Close() error {
+	var resume, release func()
+	err := c.whileOpen("close", func() {
+		c.closed = true
+		c.unread.drop()
+		c.readDeadline.set(time.Time{})
+		c.writeDeadline.set(time.Time{})
+		c.readable.Broadcast()
+		c.interruptWrite()
+		resume, release, c.resume, c.release = c.resume, c.release, nil, nil
+	})
+	if err == nil {
+		c.afterWrite()
+		c.ch.Close()
+		callOnce(&resume)
+		callOnce(&release)
+	}
+	return err
+}
+
+// SetDeadline implements [net.Conn].
+func (c *Conn) SetDeadline(t time.Time) error {
+	return c.whileOpen("set", func() {
+		c.readDeadline.set(t)
+		c.writeDeadline.set(t)
+	})
+}
+
+// SetReadDeadline implements [net.Conn].
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	return c.whileOpen("set", func() { c.readDeadline.set(t) })
+}
+
+// SetWriteDeadline implements [net.Conn].
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	return c.whileOpen("set", func() { c.writeDeadline.set(t) })
+}
+
+func (c *Conn) whileOpen(op string, change func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return c.opError(op, net.ErrClosed)
+	}
+	change()
+	return nil
+}
+
+func (c *Conn) opError(op string, err error) error {
+	if wrapped, ok := err.(*net.OpError); ok {
+		return wrapped
+	}
+	failure := &net.OpError{Op: op, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+	if failure.Source != nil {
+		failure.Net = failure.Source.Network()
+	}
+	return failure
+}
+
+func callOnce(f *func()) {
+	if call := *f; call != nil {
+		*f = nil
+		call()
+	}
+}
+
+// noWait is a context that has ended.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// onLoopOf reports whether the caller is a loop of a pending future's group.
+func onLoopOf(future *core.Future[struct{}]) bool {
+	_, err := future.Wait(noWait)
+	return err == core.ErrOnLoop
+}

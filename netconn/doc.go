@@ -1,0 +1,20 @@
+// Package netconn puts [net.Listener] and [net.Conn] on channels, so that code
+// written for package net, such as net/http, runs on any transport and behind
+// any handlers.
+//
+// Memory is bounded both ways. A connection pauses its channel once 128 KiB are
+// unread, a write waits while the channel is over its watermarks, and a listener
+// stops accepting once 64 connections wait for Accept. An idle connection holds
+// no buffer.
+//
+// It differs from package net in three ways:
+//
+//   - A write returns when the channel has taken the bytes, which may be before
+//     the kernel has. Close sends them first, so shut the group down before the
+//     program exits.
+//   - [core.Group.Shutdown] closes listeners, and then waits for each connection
+//     to be closed by its owner, so that work in flight is finished. When its
+//     context ends it aborts the rest.
+//   - Read, Write and Accept are for goroutines. On one of the group's loops
+//     they fail with [core.ErrOnLoop] rather than wait.
+package netconn
