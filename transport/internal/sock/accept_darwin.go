@@ -17,5 +17,6 @@ func accept(listener int) (int, syscall.Sockaddr, error) {
 		_ = syscall.Close(fd)
 		return 0, nil, syscall.ECONNABORTED // fcntl fails on a dead connection
 	}
+	inherit(listener, fd, syscall.TCP_KEEPALIVE) // the idle time
 	return fd, peer, nil
 }
