@@ -2,6 +2,6 @@
 // and the errors that only those systems' sockets give.
 //
 // It is strict. What the five systems do differently, and what it does not
-// model, it records as a violation. What they leave open, such as the order and
+// model, it reports as a violation. What they leave open, such as the order and
 // number of events, it varies. TCP itself is still Linux's.
 package double

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 
 	"github.com/gyre/gyre/transport/kqueue/internal/kevent"
 )
-
-// maxViolations keeps a mistake that repeats from filling the memory.
-const maxViolations = 20
 
 // Profile says which kernel to play.
 type Profile struct {
@@ -29,31 +25,21 @@ type Profile struct {
 // Kernel is a [kevent.Kernel]. Any goroutine may call its methods.
 type Kernel struct {
 	profile Profile
+	report  func(violation string)
 
-	mu         sync.Mutex
-	queues     map[int]*queue
-	random     *rand.Rand
-	violations []string
+	mu     sync.Mutex
+	queues map[int]*queue
+	random *rand.Rand
 }
 
-// New returns a kernel with no queues.
-func New(profile Profile) *Kernel {
-	return &Kernel{profile: profile, queues: map[int]*queue{}, random: rand.New(rand.NewPCG(profile.Seed, 0))}
+// New returns a kernel with no queues. It calls report, which must not call the
+// kernel, for each violation.
+func New(profile Profile, report func(violation string)) *Kernel {
+	return &Kernel{profile: profile, report: report, queues: map[int]*queue{}, random: rand.New(rand.NewPCG(profile.Seed, 0))}
 }
 
-// Violations returns the unportable things that callers have done.
-func (k *Kernel) Violations() []string {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return slices.Clone(k.violations)
-}
-
-// violate is called with the lock held, as is everything unexported here.
-func (k *Kernel) violate(format string, args ...any) {
-	if len(k.violations) < maxViolations {
-		k.violations = append(k.violations, fmt.Sprintf(format, args...))
-	}
-}
+// violate is called with the lock held, as is every unexported method here.
+func (k *Kernel) violate(format string, args ...any) { k.report(fmt.Sprintf(format, args...)) }
 
 func (k *Kernel) misbehaves(oneIn int) bool { return k.profile.Unruly && k.random.IntN(oneIn) == 0 }
 

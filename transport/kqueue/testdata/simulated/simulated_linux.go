@@ -5,6 +5,7 @@ package simulated
 
 import (
 	"math/rand/v2"
+	"runtime/debug"
 	"testing"
 
 	"github.com/gyre/gyre/core"
@@ -13,14 +14,16 @@ import (
 	"github.com/gyre/gyre/transport/kqueue/internal/poller"
 )
 
-// New returns the kqueue transport on an unruly double of the kernel. The test
-// fails if the transport does what some system with kqueue would not allow.
-func New(t testing.TB) core.Transport {
-	kernel := double.New(double.Profile{UserFilter: true, Unruly: true, Seed: rand.Uint64()})
-	t.Cleanup(func() {
-		for _, violation := range kernel.Violations() {
-			t.Errorf("not portable to every kqueue: %s", violation)
-		}
+// New returns the kqueue transport on an unruly double of the kernel. If the
+// transport does what some system with kqueue would not allow, the test binary
+// panics.
+func New() core.Transport {
+	if !testing.Testing() {
+		panic("the simulated kqueue is only for tests")
+	}
+	kernel := double.New(double.Profile{UserFilter: true, Unruly: true, Seed: rand.Uint64()}, func(violation string) {
+		// On a goroutine of its own, since a loop recovers panics under a handler.
+		go func(stack []byte) { panic("not portable to every kqueue: " + violation + "\n" + string(stack)) }(debug.Stack())
 	})
 	return readiness.Transport{
 		Name:      "kqueue-simulated",
