@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -43,6 +44,8 @@ type stream struct {
 	// was reported as sent. Those bytes are in gnet's buffer or in the kernel.
 	ahead   int
 	failure error // what every later write answers
+	// readsFirst has one write fall short instead, so that a read comes before.
+	readsFirst bool
 }
 
 // SetReading leaves a stream with gnet when it stops, since most pauses end
@@ -57,20 +60,24 @@ func (s *stream) chooseReader() {
 	if s.closed {
 		return
 	}
-	unread := s.reading && s.conn == nil && !s.awaited && s.failure == nil
-	if unread && !s.loop.stranded && s.loop.now() >= s.lendAt {
+	unread := s.reading && s.conn == nil && !s.awaited
+	if unread && s.failure == nil && !s.loop.stranded && s.loop.now() >= s.lendAt {
 		s.offer()
 	}
 	s.socketEndpoint.SetReading(unread && !s.awaited)
 }
 
 func (s *stream) offer() {
-	l := s.loop
-	carrier, err := newCarrier(s.fd)
-	if err != nil {
-		s.lendAt = l.now() + lendingRest
-		return
+	if carrier, err := newCarrier(s.fd); err == nil {
+		s.handOver(carrier)
+	} else {
+		s.lendAt = s.loop.now() + lendingRest
 	}
+}
+
+// handOver ends in opened or refused.
+func (s *stream) handOver(carrier net.Conn) {
+	l := s.loop
 	s.awaited = true
 	eventLoop := l.signals[0].EventLoop()
 	l.lending.Go(func() {
@@ -139,7 +146,9 @@ func (s *stream) returned(reason error) {
 		s.failure = call.Err
 		s.link.ReadFailed(call)
 	default:
-		s.failure = call.Err // the write that is under way or owed reports it
+		// gnet writes before it reads, and the peer may have left last words.
+		s.failure, s.readsFirst = call.Err, s.reading
+		s.chooseReader()
 	}
 }
 

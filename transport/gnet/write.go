@@ -15,6 +15,8 @@ import (
 // copies into its own buffer when the socket is full.
 const maxWrite = 64 << 10
 
+var errOutputKept = errors.New("gyre: gnet kept output of a stream that it gave back")
+
 // syscalls sends the socket layer's writes through gnet.
 type syscalls struct {
 	readiness.System
@@ -29,11 +31,14 @@ func (c syscalls) WriteVector(socket *sock.Socket, chunks [][]byte) (int, error)
 	return c.loop.streams[socket.FD].write(socket, chunks)
 }
 
-// Read is reached only by a stream that gnet could not take.
+// Read is reached only by a stream that gnet could not take or keep.
 func (c syscalls) Read(socket *sock.Socket, p []byte) (int, error) {
+	s := c.loop.streams[socket.FD]
 	n, err := socket.Read(p)
 	if n > 0 {
-		c.loop.streams[socket.FD].chooseReader()
+		s.chooseReader()
+	} else if err == nil {
+		err = s.failure // once gnet has taken the socket's error, a reset reads as FIN
 	}
 	return n, err
 }
@@ -64,6 +69,10 @@ func (s *stream) write(socket *sock.Socket, chunks [][]byte) (n int, err error) 
 		}
 		s.give(s.loop.window(chunks, n, maxWrite))
 		clear(s.loop.vector)
+	}
+	if s.readsFirst {
+		s.readsFirst = false
+		return n, nil
 	}
 	return n, s.failure
 }
@@ -124,5 +133,3 @@ func (s *stream) recallOutput(conn gnet.Conn) error {
 	// epoll forgets a socket only when asked through a descriptor of that socket.
 	return errors.Join(err, overwrite(conn.Fd(), s.fd))
 }
-
-var errOutputKept = errors.New("gyre: gnet kept output of a stream that it gave back")
