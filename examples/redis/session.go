@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/gyre/gyre/core"
+)
+
+// keptReply is the most room for replies that a session keeps between commands.
+const keptReply = 16 << 10
+
+// session answers one client.
+type session struct {
+	store *store
+	reply []byte
+}
+
+func (s *session) OnRead(c *core.Context, msg any) {
+	args := msg.(*command).args
+	reply, err := s.run(c, s.reply[:0], args[0], args[1:])
+	if err != nil {
+		reply = fmt.Appendf(s.reply[:0], "-%v\r\n", err)
+	}
+	c.WriteBytes(reply)
+	if cap(reply) <= keptReply {
+		s.reply = reply
+	}
+}
+
+// OnError explains why the parser gave up. EOF follows, and closes the channel.
+func (s *session) OnError(c *core.Context, err error) {
+	c.WriteBytes(fmt.Appendf(nil, "-ERR Protocol error: %v\r\n", err))
+}
+
+// run appends the reply to a command to out.
+func (s *session) run(c *core.Context, out, name []byte, args [][]byte) ([]byte, error) {
+	var room [8]byte // longer than any name here
+	lower := room[:copy(room[:], name)]
+	for i, b := range lower {
+		if 'A' <= b && b <= 'Z' {
+			lower[i] += 'a' - 'A'
+		}
+	}
+	switch loop, n := c.Loop(), len(args); string(lower) {
+	case "ping":
+		if n == 0 {
+			return append(out, "+PONG\r\n"...), nil
+		}
+		fallthrough
+	case "echo":
+		if n == 1 {
+			return appendString(out, args[0]), nil
+		}
+	case "get":
+		if n == 1 {
+			return s.store.appendValue(loop, out, args[0]), nil
+		}
+	case "set":
+		if n > 2 {
+			return nil, errors.New("ERR syntax error: SET takes no options here")
+		} else if n == 2 {
+			return append(out, "+OK\r\n"...), s.store.set(loop, args[0], args[1])
+		}
+	case "del":
+		if n > 0 {
+			return appendNumber(out, ':', s.store.delete(loop, args)), nil
+		}
+	case "incr":
+		if n == 1 {
+			value, err := s.store.increment(loop, args[0])
+			return appendNumber(out, ':', value), err
+		}
+	case "expire":
+		if n == 2 {
+			found, err := s.store.expire(loop, args[0], args[1])
+			return appendNumber(out, ':', found), err
+		}
+	case "ttl":
+		if n == 1 {
+			return appendNumber(out, ':', s.store.timeToLive(loop, args[0])), nil
+		}
+	case "quit":
+		c.Write("+OK\r\n")
+		fallthrough
+	case "post", "host:": // a web page must not get commands in through a request's body
+		c.Close()
+		return out, nil
+	default:
+		return nil, fmt.Errorf("ERR unknown command %.64q", name)
+	}
+	return nil, fmt.Errorf("ERR wrong number of arguments for '%s' command", string(lower))
+}
+
+func appendNumber(out []byte, kind byte, n int64) []byte {
+	return append(strconv.AppendInt(append(out, kind), n, 10), "\r\n"...)
+}
+
+func appendString(out, value []byte) []byte {
+	return append(append(appendNumber(out, '$', int64(len(value))), value...), "\r\n"...)
+}
