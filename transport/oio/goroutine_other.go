@@ -4,7 +4,4 @@ package oio
 
 import "github.com/gyre/gyre/core"
 
-// Windows has Unix sockets only for streams.
-const systemLacks = core.CapUnixDatagrams
-
 func newGoroutineLoop(base *core.Loop) (core.Driver, error) { return newPortableLoop(base) }

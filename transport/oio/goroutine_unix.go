@@ -16,8 +16,6 @@ import (
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-const systemLacks core.Capability = 0
-
 // goroutineLoop blocks only to wait, and then reads without blocking, so it
 // needs no buffer while it sleeps.
 type goroutineLoop struct {

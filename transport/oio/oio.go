@@ -33,7 +33,7 @@ type transport struct {
 func newTransport(name string, newLoop func(*core.Loop) (core.Driver, error), options []Option) *transport {
 	t := &transport{newLoop: newLoop, info: core.TransportInfo{
 		Name:           name,
-		Lacks:          core.CapRebuild | core.CapSelectStrategy | core.CapIORatio | systemLacks,
+		Lacks:          core.CapRebuild | core.CapSelectStrategy | core.CapIORatio,
 		LoopPerChannel: true,
 	}}
 	for _, apply := range options {
