@@ -2,40 +2,25 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
-	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/transport"
+	"github.com/gyre/gyre/examples/internal/servertest"
 )
 
-const patience = 20 * time.Second
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+func TestMain(m *testing.M) { servertest.Main(m) }
 
 func start(t *testing.T) (url string, shutdown func() error) {
-	group, err := core.NewGroup(transport.Default())
-	require.NoError(t, err)
-	shutdown = func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		return group.Shutdown(ctx)
-	}
-	t.Cleanup(func() { assert.NoError(t, shutdown()) })
-	addr, err := listen(t.Context(), group, "127.0.0.1:0")
-	require.NoError(t, err)
-	return "http://" + addr.String(), shutdown
+	addr, group := servertest.Start(t, listen)
+	return "http://" + addr, func() error { return group.Shutdown(servertest.Context(t)) }
 }
 
 // newClient keeps its connection open, for the server to close.
@@ -43,7 +28,7 @@ func newClient(proto string) *http.Client {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(proto == "HTTP/1.1")
 	protocols.SetUnencryptedHTTP2(proto == "HTTP/2.0")
-	return &http.Client{Transport: &http.Transport{Protocols: protocols}, Timeout: patience}
+	return &http.Client{Transport: &http.Transport{Protocols: protocols}, Timeout: servertest.Patience}
 }
 
 func get(t *testing.T, client *http.Client, url string) (status int, body string) {
@@ -95,20 +80,16 @@ func TestMetricsFollowTheGroup(t *testing.T) {
 }
 
 func TestCurl(t *testing.T) {
-	version, err := exec.Command("curl", "--version").Output()
-	if errors.Is(err, exec.ErrNotFound) {
-		t.Skip("curl is not installed")
-	}
-	require.NoError(t, err)
+	version := servertest.Tool(t, "curl")("", "--version")
 	for flag, proto := range map[string]string{"--http1.0": "HTTP/1.0", "--http1.1": "HTTP/1.1", "--http2-prior-knowledge": "HTTP/2.0"} {
 		t.Run(flag, func(t *testing.T) {
-			if proto == "HTTP/2.0" && !strings.Contains(string(version), "HTTP2") {
+			if proto == "HTTP/2.0" && !strings.Contains(version, "HTTP2") {
 				t.Skip("this curl was built without HTTP/2")
 			}
 			url, shutdown := start(t)
 			curl := func(path string) *exec.Cmd {
-				return exec.CommandContext(t.Context(), "curl", "--disable", "--silent", "--show-error", "--fail", "--no-buffer",
-					"--noproxy", "*", "--max-time", "20", flag, url+path)
+				return exec.CommandContext(servertest.Context(t), "curl", "--disable", "--silent", "--show-error", "--fail", "--no-buffer",
+					"--noproxy", "*", flag, url+path)
 			}
 			for path, want := range map[string]string{"/": "Hello over " + proto, "/metrics": "gyre_channels{"} {
 				out, err := curl(path).CombinedOutput()
