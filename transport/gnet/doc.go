@@ -16,8 +16,9 @@
 // gnet a duplicate, and does these things itself:
 //
 //   - It listens, accepts, dials, sends FIN and resets, and sends files.
-//   - It takes a stream back when input arrives during a pause, and lends it
-//     again on resume. Up to 64 KiB is read into memory before that.
+//   - It takes a paused stream back, and lends it again on resume. Unless the
+//     stream's output is blocked, that waits until input arrives during the
+//     pause, so up to 64 KiB is read and held for the resume.
 //   - It writes for a stream that gnet does not hold: one that is paused, has
 //     had the peer's FIN, or is in its first moments.
 //   - It also reads for a stream that gnet cannot take for want of descriptors,

@@ -38,6 +38,7 @@ type stream struct {
 	conn    gnet.Conn // nil unless gnet holds the stream
 	awaited bool      // gnet is about to
 	reading bool
+	blocked bool // the last write fell short
 	closed  bool
 	lendAt  time.Duration // no sooner than this
 	// ahead is how much of the channel's queue gnet has been given beyond what
@@ -49,9 +50,12 @@ type stream struct {
 }
 
 // SetReading leaves a stream with gnet when it stops, since most pauses end
-// before more input arrives.
+// before more input arrives. One that waits for a slow peer does not.
 func (s *stream) SetReading(on bool) {
 	s.reading = on
+	if !on && s.blocked {
+		s.takeBack()
+	}
 	s.chooseReader()
 }
 
@@ -99,7 +103,7 @@ func (s *stream) refused() {
 
 func (s *stream) opened(conn gnet.Conn) {
 	s.conn, s.awaited = conn, false
-	if s.closed {
+	if s.closed || !s.reading {
 		s.takeBack()
 	}
 }

@@ -195,6 +195,19 @@ func TestPauseTakesTheStreamBackOnlyForInput(t *testing.T) {
 	})
 }
 
+func TestPauseForASlowPeerLeavesInputInTheKernel(t *testing.T) {
+	f := newFixture(t)
+	ch, s, far := f.connect("tcp", nil)
+	var written []byte
+	f.onLoop(func() {
+		written, _ = f.blockOutput(ch, s)
+		ch.Pause()
+		assert.Nil(t, s.conn)
+		ch.Close()
+	})
+	f.expectThenEOF(far, written)
+}
+
 func TestStreamStaysWholeThroughHandovers(t *testing.T) {
 	onEachNetwork(t, func(f fixture, network string) {
 		dice, handovers := rand.New(rand.NewPCG(1, 2)), 0

@@ -28,7 +28,13 @@ func (c syscalls) Write(socket *sock.Socket, p []byte) (int, error) {
 }
 
 func (c syscalls) WriteVector(socket *sock.Socket, chunks [][]byte) (int, error) {
-	return c.loop.streams[socket.FD].write(socket, chunks)
+	s, offered := c.loop.streams[socket.FD], 0
+	for _, chunk := range chunks {
+		offered += len(chunk)
+	}
+	n, err := s.write(socket, chunks, offered)
+	s.blocked = n < offered
+	return n, err
 }
 
 // Read is reached only by a stream that gnet could not take or keep.
@@ -46,11 +52,7 @@ func (c syscalls) Read(socket *sock.Socket, p []byte) (int, error) {
 // write counts only what has reached the kernel. gnet keeps the rest of a short
 // write and sends it unannounced, so when the socket has room and core offers
 // those bytes again, they are counted instead of written.
-func (s *stream) write(socket *sock.Socket, chunks [][]byte) (n int, err error) {
-	offered := 0
-	for _, chunk := range chunks {
-		offered += len(chunk)
-	}
+func (s *stream) write(socket *sock.Socket, chunks [][]byte, offered int) (n int, err error) {
 	if s.ahead > 0 && s.conn != nil {
 		_ = s.conn.Flush() // an error reaches returned
 	}
