@@ -57,26 +57,24 @@ func (a *acceptor) sync() {
 }
 
 func (a *acceptor) complete(c completion) {
-	switch err := c.failure(); {
+	if a.closed {
+		return
+	}
+	var failure syscall.Errno
+	switch {
 	case c.kind == kindOutput:
 		a.reminded = false
 	case c.result >= 0:
 		a.waiting = append(a.waiting, c.result)
-	case a.closed || c.result == -int32(unix.ECANCELED) || sock.ConnectionLost(err):
-	case err != nil || c.result == -int32(unix.ENOBUFS):
-		// Those accepted before the failure need not sit out the rest it brings.
-		defer a.fail(syscall.Errno(-c.result))
+	default:
+		failure = syscall.Errno(-c.result)
 	}
-	if a.closed {
-		a.dropWaiting()
-	} else if !c.followed {
+	// Those accepted before a failure need not sit out the rest that it brings.
+	if !c.followed {
 		a.report()
 	}
-}
-
-func (a *acceptor) fail(errno syscall.Errno) {
-	if !a.closed {
-		a.link.AcceptFailed(os.NewSyscallError("accept", errno))
+	if failure != 0 && failure != unix.ECANCELED && failure != unix.EAGAIN && !sock.ConnectionLost(failure) && !a.closed {
+		a.link.AcceptFailed(os.NewSyscallError("accept", failure))
 	}
 }
 
@@ -111,17 +109,19 @@ func peerOf(fd int) syscall.Sockaddr {
 	return nil
 }
 
-func (a *acceptor) dropWaiting() {
-	for _, fd := range a.waiting {
-		_ = unix.Close(int(fd))
-	}
-	a.waiting = nil
-}
-
 func (a *acceptor) closeSocket() error { return a.listener.Close() }
 
 func (a *acceptor) Close() error {
 	a.accepting = false
-	defer a.dropWaiting()
-	return a.closeAndWait()
+	err := a.closeAndWait()
+	for _, c := range a.loop.undispatched() {
+		if c.watch == &a.watch && c.kind == kindInput && c.result >= 0 {
+			a.waiting = append(a.waiting, c.result)
+		}
+	}
+	for _, fd := range a.waiting {
+		_ = unix.Close(int(fd))
+	}
+	a.waiting = nil
+	return err
 }

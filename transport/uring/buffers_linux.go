@@ -22,7 +22,7 @@ func (l *loop) needBuffers() {
 // offerIdleBuffers stocks a new ring with all but the undispatched input.
 func (l *loop) offerIdleBuffers() {
 	filled := make([]bool, l.sizes.buffers)
-	for _, c := range l.completed[l.dispatched:] {
+	for _, c := range l.undispatched() {
 		if id, ok := c.buffer(); ok {
 			filled[id] = true
 		}

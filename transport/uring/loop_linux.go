@@ -13,8 +13,6 @@ import (
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-const forever time.Duration = -1
-
 // loop is the transport's [core.Poller]. A request passes through queued, the
 // kernel and completed. Reaping only keeps the books, so it may happen inside a
 // handler; only Dispatch calls links.
@@ -44,20 +42,28 @@ type loop struct {
 
 // Wait implements [core.Poller].
 func (l *loop) Wait(timeout time.Duration) (int, error) {
-	err := l.advance(timeout)
+	err := l.advance(max(timeout, forever))
 	l.woken = false
 	l.quiet = l.ready() <= 1
 	return l.ready(), err
 }
 
-// Submit sends what the turn has gathered so far.
+// Submit implements [core.Submitter]. Between handlers it also fetches the next
+// turn's completions, which spares Wait its system call. After an error the
+// requests stay queued, for Wait to meet it again.
 func (l *loop) Submit() {
-	if len(l.queued) > 0 {
-		_ = l.advance(0) // the requests stay queued, and Wait meets the error again
+	switch {
+	case len(l.queued) == 0:
+	case l.dispatched > 0: // a handler has a buffer, which must not be published
+		_ = l.exchange(submitOnly)
+	default:
+		_ = l.advance(0)
 	}
 }
 
-func (l *loop) ready() int { return len(l.completed) - l.dispatched }
+func (l *loop) undispatched() []completion { return l.completed[l.dispatched:] }
+
+func (l *loop) ready() int { return len(l.undispatched()) }
 
 func (l *loop) advance(timeout time.Duration) error {
 	for {
@@ -100,7 +106,7 @@ func (l *loop) exchange(timeout time.Duration) error {
 			return err
 		case !unsubmitted && !l.ring.overflowed():
 			return nil
-		case reaped > 0:
+		case l.ring.overflowed() || reaped > 0 && timeout != submitOnly:
 			timeout = 0
 		}
 	}
@@ -191,15 +197,9 @@ func (l *loop) await(done func() bool) error {
 	return nil
 }
 
-// replaceRing moves to a new ring after vacate has had its go at the old one.
-// What that leaves behind counts as cancelled, and so is asked for again: a ring
+// leaveRing closes the ring. What is still in it counts as cancelled: a ring
 // that nobody enters does no more I/O.
-func (l *loop) replaceRing(vacate func()) error {
-	fresh, err := newRing(l.sizes)
-	if err != nil {
-		return explain(err)
-	}
-	vacate()
+func (l *loop) leaveRing() error {
 	l.submitted += uint64(len(l.queued))
 	l.queued = l.queued[:0]
 	for _, w := range l.watches {
@@ -207,7 +207,18 @@ func (l *loop) replaceRing(vacate func()) error {
 			w.abandon()
 		}
 	}
-	_ = l.ring.close()
+	return l.ring.close()
+}
+
+// replaceRing moves to a new ring once vacate has had its go at the old one.
+// Dispatch then asks again for whatever was cancelled.
+func (l *loop) replaceRing(vacate func()) error {
+	fresh, err := newRing(l.sizes)
+	if err != nil {
+		return explain(err)
+	}
+	vacate()
+	_ = l.leaveRing()
 	l.ring, l.wakerArmed = fresh, false
 	if l.buffers != nil {
 		l.offerIdleBuffers()
@@ -217,9 +228,7 @@ func (l *loop) replaceRing(vacate func()) error {
 
 // Release implements [core.Driver].
 func (l *loop) Release() error {
-	err := l.recall()
-	l.Dispatch() // to closed watches only, which may have connections to close
-	err = errors.Join(err, l.ring.close(), os.NewSyscallError("close", unix.Close(l.waker)))
-	l.buffers, l.inbox = nil, nil
+	err := errors.Join(l.recall(), l.leaveRing(), os.NewSyscallError("close", unix.Close(l.waker)))
+	l.completed, l.dispatched, l.buffers, l.inbox = nil, 0, nil, nil
 	return err
 }

@@ -18,6 +18,12 @@ const setupFlags = setupCQSize | setupDisabled | setupSubmitAll | setupTaskRunFl
 
 const neededFeatures = featureSingleMmap | featureNoDrop | featureFastPoll | featureExtArg | featureSkipCQE
 
+// Two timeouts of enter that are not lengths of time.
+const (
+	forever    time.Duration = -1
+	submitOnly time.Duration = -2 // not even what is ready is completed
+)
+
 var errMissingFeatures = errors.New("io_uring_setup: missing features")
 
 // ring is one io_uring instance: the memory shared with the kernel, and the
@@ -165,7 +171,7 @@ func (r *ring) enter(requests []sqe, timeout time.Duration) (taken int, _ error)
 
 	var errno syscall.Errno
 	switch {
-	case count < len(requests):
+	case count < len(requests) || timeout == submitOnly:
 		errno = r.enterBriefly(count, 0)
 	case timeout == 0:
 		errno = r.enterBriefly(count, enterGetEvents)
