@@ -30,6 +30,9 @@ func (ch *Channel) Abort(cause error) {
 	if cause == nil {
 		cause = ErrAborted
 	}
+	if ch.Active() {
+		ch.setCause(cause) // first, for the writers that sealing wakes
+	}
 	ch.seal()
 	ch.inOrder(func() { ch.terminate(cause, true) })
 }
