@@ -1,0 +1,143 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// An event is a line of go test -json.
+type event struct{ Action, Package, Test, Output string }
+
+// An outcome is that of one case on one transport, or of a whole transport.
+type outcome struct {
+	action string // "pass", "skip", or anything else for a failure
+	reason string // the last thing that it logged
+}
+
+type results struct {
+	transports []string
+	cases      []string // as Area/Case
+	outcomes   map[[2]string]outcome
+}
+
+var logLine = regexp.MustCompile(`^\s+\w+\.go:\d+: (.*)`)
+
+func appendNew(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func parse(events io.Reader) (*results, error) {
+	r := &results{outcomes: map[[2]string]outcome{}}
+	for decoder := json.NewDecoder(events); decoder.More(); {
+		var e event
+		if err := decoder.Decode(&e); err != nil {
+			return nil, fmt.Errorf("reading go test's output: %w", err)
+		}
+		if e.Action == "build-fail" {
+			return nil, errors.New("the tests do not compile")
+		}
+		r.add(e)
+	}
+	if len(r.cases) == 0 {
+		return nil, errors.New("no case ran")
+	}
+	return r, nil
+}
+
+func (r *results) add(e event) {
+	names := strings.Split(e.Test, "/")[1:]
+	if owner := path.Base(e.Package); owner != "conformance" && e.Test != "" {
+		names = slices.Insert(names, 0, owner) // such a package tests one transport
+	}
+	if len(names) != 1 && len(names) != 3 {
+		return
+	}
+	key := [2]string{names[0], strings.Join(names[1:], "/")}
+	r.transports = appendNew(r.transports, key[0])
+	if key[1] != "" {
+		r.cases = appendNew(r.cases, key[1])
+	}
+	o := r.outcomes[key]
+	if logged := logLine.FindStringSubmatch(e.Output); logged != nil {
+		o.reason = logged[1]
+	} else if e.Action != "output" {
+		o.action = e.Action
+	}
+	r.outcomes[key] = o
+}
+
+// of returns a case's outcome, which is its transport's if that was skipped.
+func (r *results) of(transport, name string) outcome {
+	if whole := r.outcomes[[2]string{transport, ""}]; whole.action == "skip" {
+		return whole
+	}
+	return r.outcomes[[2]string{transport, name}]
+}
+
+func (r *results) markdown() string {
+	var areas []string
+	for _, name := range r.cases {
+		areas = appendNew(areas, path.Dir(name))
+	}
+	var out strings.Builder
+	row := func(cells ...string) { out.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+	row(append([]string{"Area", "Cases"}, r.transports...)...)
+	out.WriteString("|---" + strings.Repeat("|---:", len(r.transports)+1) + "|\n")
+	for _, area := range areas {
+		row(r.tally(area, slices.DeleteFunc(slices.Clone(r.cases), func(name string) bool { return path.Dir(name) != area }))...)
+	}
+	row(r.tally("**All**", r.cases)...)
+
+	out.WriteString("\n")
+	row("Transport", "Cases that did not pass", "Why")
+	out.WriteString("|---|---|---|\n")
+	for _, transport := range r.transports {
+		reasons, cases := r.exceptions(transport)
+		for _, reason := range reasons {
+			row(transport, strings.Join(cases[reason], ", "), strings.ReplaceAll(reason, "|", `\|`))
+		}
+	}
+	return out.String()
+}
+
+// tally is a row that counts each transport's passes.
+func (r *results) tally(label string, cases []string) []string {
+	cells := []string{label, fmt.Sprint(len(cases))}
+	for _, transport := range r.transports {
+		counts := map[string]int{}
+		for _, name := range cases {
+			counts[r.of(transport, name).action]++
+		}
+		cell := fmt.Sprint(counts["pass"])
+		if failed := len(cases) - counts["pass"] - counts["skip"]; failed > 0 {
+			cell += fmt.Sprintf(", **%d failed**", failed)
+		}
+		cells = append(cells, cell)
+	}
+	return cells
+}
+
+// exceptions groups the cases that a transport did not pass by their reasons.
+func (r *results) exceptions(transport string) (reasons []string, cases map[string][]string) {
+	cases = map[string][]string{}
+	for _, name := range r.cases {
+		reason := "**failed**"
+		switch o := r.of(transport, name); o.action {
+		case "pass":
+			continue
+		case "skip":
+			reason = "skipped: " + o.reason
+		}
+		reasons, cases[reason] = appendNew(reasons, reason), append(cases[reason], name)
+	}
+	return reasons, cases
+}
