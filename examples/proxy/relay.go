@@ -1,0 +1,61 @@
+package main
+
+import (
+	"time"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+)
+
+// lull is how long a connection must be quiet for shutdown to close it.
+const lull = 2 * time.Second
+
+// relay passes what happens on its channel to the other of the pair.
+type relay struct {
+	to      *core.Channel
+	resume  func() // of the other's reading
+	release func() // of the hold on shutdown
+}
+
+func (r *relay) OnRead(_ *core.Context, msg any) {
+	_ = r.to.Write(msg) // it fails only if the other is closing, and then so will this one
+}
+
+// OnWritability is the backpressure: the other reads only while this one has room.
+func (r *relay) OnWritability(_ *core.Context, writable bool) {
+	if writable {
+		r.resume()
+	} else {
+		r.resume = r.to.Pause()
+	}
+}
+
+func (r *relay) OnEOF(c *core.Context) {
+	r.to.CloseWrite()
+	c.FireEOF()
+}
+
+// OnInactive resets the other after a failure, so that a stream that was cut
+// short does not pass for a whole one.
+func (r *relay) OnInactive(c *core.Context) {
+	if cause := c.Channel().Err(); cause != nil {
+		r.to.Flush()
+		r.to.Abort(cause)
+	} else {
+		r.to.Close()
+	}
+}
+
+// OnShutdown lets a transfer that is under way go on.
+func (r *relay) OnShutdown(c *core.Context) {
+	if c.AddBefore(handler.Idle(handler.AllIdle, lull)) == nil {
+		r.release = c.Channel().Hold()
+	}
+}
+
+func (r *relay) OnEvent(c *core.Context, event any) {
+	// Bytes that wait for a slow reader are still under way.
+	if _, idle := event.(handler.IdleEvent); idle && c.Channel().Backlog() == 0 && r.to.Backlog() == 0 {
+		r.release()
+	}
+}

@@ -1,0 +1,158 @@
+package handler
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+// ErrTLSTruncated closes a channel whose peer sent FIN without close_notify, so
+// that what it sent may have been cut short. It also matches
+// [io.ErrUnexpectedEOF].
+var ErrTLSTruncated = fmt.Errorf("gyre: the TLS stream ended without close_notify: %w", io.ErrUnexpectedEOF)
+
+var errNoTLS = errors.New("gyre: the channel has no TLS handler")
+
+// TLS makes handlers that secure channels with package crypto/tls. Put one first
+// in a pipeline, and those behind it read and write plaintext.
+//
+// The handshake starts when the channel is active, even a paused one. It runs
+// on a goroutine, so the callbacks of the [tls.Config] may block; their context
+// ends with the channel. Writes wait for it, and fail if it does. After it
+// records are handled on the loop, with no goroutine. TLS 1.3 sends session
+// tickets then, so a ClientSessionCache must not block.
+//
+// Close and CloseWrite send close_notify. The peer's close_notify is the EOF,
+// and a FIN without it is [ErrTLSTruncated]. That, like any failure of TLS,
+// closes the channel and reaches OnError just before OnInactive.
+//
+// For STARTTLS, write the last plaintext and then [core.Context.Replace] the
+// decoder with the TLS handler and a new decoder. Bytes that the old one had not
+// decoded are then taken for TLS, so none can pose as protected. Removing a TLS
+// handler aborts its channel.
+type TLS struct {
+	config           *tls.Config
+	handshakeTimeout time.Duration
+	closeWait        time.Duration
+	bareFIN          bool
+	slots            slots
+}
+
+// A TLSOption configures a [TLS].
+type TLSOption func(*TLS) error
+
+// WithHandshakeTimeout closes a channel with [ErrHandshakeTimeout] if its
+// handshake takes longer, waiting for its turn included. The default is 10 s.
+func WithHandshakeTimeout(timeout time.Duration) TLSOption {
+	return func(t *TLS) error {
+		t.handshakeTimeout = timeout
+		return positive("WithHandshakeTimeout", timeout)
+	}
+}
+
+// WithMaxHandshakes is how many handshakes may compute or be in a callback at
+// once. The default is 64. Others wait their turn, those under way first.
+//
+// A handshake that waits for its peer does not count, so silent peers keep
+// nobody out. It has no goroutine until its first turn, which on a server
+// follows the client's first whole record, and a parked one from then on.
+func WithMaxHandshakes(count int) TLSOption {
+	return func(t *TLS) error {
+		t.slots.free = count
+		return positive("WithMaxHandshakes", count)
+	}
+}
+
+// WithCloseNotifyWait has Close wait up to that long for the peer to answer
+// close_notify with its own or with FIN, discarding what else arrives. By
+// default Close does not wait.
+func WithCloseNotifyWait(limit time.Duration) TLSOption {
+	return func(t *TLS) error {
+		t.closeWait = limit
+		return positive("WithCloseNotifyWait", limit)
+	}
+}
+
+// WithOptionalCloseNotify takes a FIN between two records for a clean EOF, as
+// [tls.Conn] does. It suits protocols that mark the ends of their own messages,
+// whose clients often leave close_notify out.
+func WithOptionalCloseNotify() TLSOption {
+	return func(t *TLS) error {
+		t.bareFIN = true
+		return nil
+	}
+}
+
+// NewTLS returns a TLS for any number of channels. config must not be changed
+// afterwards; nil is the default one. Renegotiation is not supported.
+func NewTLS(config *tls.Config, options ...TLSOption) (*TLS, error) {
+	if config == nil {
+		config = &tls.Config{}
+	}
+	if config.Renegotiation != tls.RenegotiateNever {
+		return nil, fmt.Errorf("gyre: NewTLS: renegotiation would block the loop: %w", errors.ErrUnsupported)
+	}
+	t := &TLS{config: config, handshakeTimeout: 10 * time.Second, slots: slots{free: 64}}
+	if err := apply(t, options); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// Server returns a handler for the server's end of one channel.
+func (t *TLS) Server() core.Handler {
+	s := &session{settings: t}
+	s.conn = tls.Server(&s.wire, t.config)
+	return s
+}
+
+// Client returns a handler for the client's end of one channel. server is the
+// host, or "host:port", to ask for and verify, unless the config has a
+// ServerName.
+func (t *TLS) Client(server string) core.Handler {
+	config := t.config
+	if config.ServerName == "" && server != "" {
+		if host, _, err := net.SplitHostPort(server); err == nil {
+			server = host
+		}
+		config = config.Clone()
+		config.ServerName = server
+	}
+	s := &session{settings: t, client: true}
+	s.conn = tls.Client(&s.wire, config)
+	return s
+}
+
+// TLSEstablished is the user event that follows a successful handshake. It
+// comes before any plaintext, in time to add handlers for the negotiated
+// protocol.
+type TLSEstablished struct {
+	// State holds the protocol, the server name and the peer's certificates.
+	State tls.ConnectionState
+}
+
+var handshakeKey = core.NewKey[*core.Future[tls.ConnectionState]]("TLS handshake")
+
+// TLSHandshake returns the outcome of the channel's handshake, which fails if
+// the channel has no TLS handler or closes first. From [TLSEstablished] on it is
+// complete, so that Wait returns at once, on the loop too.
+func TLSHandshake(ch *core.Channel) *core.Future[tls.ConnectionState] {
+	if future, ok := handshakeKey.Get(ch); ok {
+		return future
+	}
+	// A handler that another goroutine has added may still be on its way.
+	future, complete := core.NewPromise[tls.ConnectionState](ch.Loop())
+	onLoop(ch, func(struct{}, error) {
+		if found, ok := handshakeKey.Get(ch); ok {
+			found.OnComplete(complete)
+		} else {
+			complete(tls.ConnectionState{}, errNoTLS)
+		}
+	})(struct{}{}, nil)
+	return future
+}

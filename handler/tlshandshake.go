@@ -1,0 +1,212 @@
+package handler
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/gyre/gyre/core"
+)
+
+// maxHandshakeInput is how much may wait for a handshake's next turn before
+// reading stops. It is more than a record, which a first turn waits for.
+const maxHandshakeInput = 32 << 10
+
+// handshake runs a tls.Conn's handshake in turns. The loop hands the wire, with
+// all the input so far, to a goroutine. That hands it back when it needs more,
+// and parks. Only one of them has the wire at a time, so it needs no lock.
+type handshake struct {
+	s        *session
+	c        *core.Context
+	complete func(tls.ConnectionState, error)
+	ctx      context.Context
+	cancel   context.CancelFunc
+	wake     chan struct{} // carries a slot to the parked goroutine, or is closed
+	turn     turn
+
+	// The goroutine's.
+	endTurn func(finished bool, err error)
+	hasSlot bool
+
+	// The loop's.
+	started, inTurn bool
+	fed             *buffer // what the turn was given
+	timer           *core.Timer
+	watcher         *core.Context
+	resumeWrites    func()
+	stopReading     func() // ends KeepReading
+	resumeReading   func() // ends the pause for too much input
+}
+
+func newHandshake(s *session, c *core.Context) *handshake {
+	h := &handshake{s: s, c: c, resumeWrites: c.PauseWrites()}
+	future, complete := core.NewPromise[tls.ConnectionState](c.Loop())
+	handshakeKey.Set(c.Channel(), future)
+	h.complete = complete
+	return h
+}
+
+func (h *handshake) begin() {
+	timeout := h.s.settings.handshakeTimeout
+	// Both fail only on a channel that has closed, which then ends the handshake.
+	h.timer, _ = h.c.Channel().Schedule(timeout, func() {
+		h.s.fail(h.c, fmt.Errorf("%w after %v", ErrHandshakeTimeout, timeout))
+	})
+	_ = h.c.AddAfter(closeWatcher{h})
+	if h.s.handshake == h {
+		h.advance()
+	}
+}
+
+// advance asks for a turn if there is something to do, and regulates reading.
+func (h *handshake) advance() {
+	s := h.s
+	switch {
+	case h.inTurn:
+	case h.started && s.held != nil, !h.started && (s.client || decidesHello(s.held.bytes())):
+		h.requestTurn()
+	case s.heardFIN:
+		s.fail(h.c, handshakeError(ErrTLSTruncated))
+		return
+	}
+	if full := s.held.len() >= maxHandshakeInput; full && h.resumeReading == nil {
+		undo(&h.stopReading)
+		h.resumeReading = h.c.Channel().Pause()
+	} else if !full && h.stopReading == nil {
+		undo(&h.resumeReading)
+		h.stopReading = h.c.KeepReading()
+	}
+}
+
+func handshakeError(err error) error { return fmt.Errorf("gyre: TLS handshake: %w", err) }
+
+func (h *handshake) requestTurn() {
+	s, underWay := h.s, h.started
+	h.fed = take(&s.held)
+	s.wire.in = h.fed.bytes()
+	h.endTurn = onLoop(h.c.Channel(), h.turnEnded)
+	h.started, h.inTurn = true, true
+	if underWay {
+		h.turn.start = func() { h.wake <- struct{}{} }
+	} else {
+		h.ctx, h.cancel = context.WithCancel(context.Background())
+		h.wake = make(chan struct{}, 1)
+		s.wire.await = h.await
+		h.turn.start = func() { go h.run() }
+	}
+	s.settings.slots.request(&h.turn, underWay)
+}
+
+// run is the goroutine.
+func (h *handshake) run() {
+	h.hasSlot = true
+	guard(func() error {
+		if err := h.ctx.Err(); err != nil {
+			return err
+		}
+		return h.s.conn.HandshakeContext(h.ctx)
+	}, func(err error) { h.yield(true, err) })
+}
+
+func (h *handshake) await() error {
+	h.yield(false, nil)
+	if _, h.hasSlot = <-h.wake; !h.hasSlot {
+		return net.ErrClosed
+	}
+	return h.ctx.Err()
+}
+
+func (h *handshake) yield(finished bool, err error) {
+	if h.hasSlot {
+		h.hasSlot = false
+		h.s.settings.slots.release()
+		h.endTurn(finished, err)
+	}
+}
+
+func (h *handshake) turnEnded(finished bool, err error) {
+	s, c := h.s, h.c
+	if !c.Channel().Active() || s.handshake != h {
+		return
+	}
+	h.inTurn, s.ownsWire = false, true
+	if len(s.wire.in) > 0 {
+		later := take(&s.held)
+		s.held = take(&h.fed).keepLast(len(s.wire.in)).append(later.bytes())
+		later.free()
+	}
+	s.wire.in = nil
+	take(&h.fed).free()
+	s.sendOutput(c)
+	switch {
+	case s.handshake != h:
+	case err != nil:
+		s.fail(c, handshakeError(err))
+	case finished:
+		h.succeed()
+	default:
+		s.ownsWire = false
+		h.advance()
+	}
+}
+
+func (h *handshake) succeed() {
+	s, c := h.s, h.c
+	state := s.conn.ConnectionState()
+	s.wire.await = nil
+	// Input that came early is delivered on resuming, as a batch like any other.
+	if s.held != nil || s.heardFIN {
+		defer c.Channel().Pause()()
+	}
+	h.complete(state, nil)
+	h.end(nil)
+	h.resumeWrites()
+	c.FireEvent(TLSEstablished{State: state})
+}
+
+// end gives up all that the handshake has, except the pause on writes: after a
+// failure those stay where they are, and fail as the channel closes.
+func (h *handshake) end(cause error) {
+	h.s.handshake = nil
+	h.complete(tls.ConnectionState{}, cause)
+	if h.started {
+		h.s.settings.slots.withdraw(&h.turn)
+		h.cancel()
+		close(h.wake)
+	}
+	cancel(&h.timer)
+	undo(&h.stopReading)
+	undo(&h.resumeReading)
+	if h.watcher != nil {
+		h.watcher.Remove()
+	}
+}
+
+var errAbandoned = handshakeError(net.ErrClosed)
+
+// closeWatcher stands behind the TLS handler during the handshake. It keeps a
+// close from waiting for that when no write does, so that a silent peer delays
+// neither Close nor shutdown.
+type closeWatcher struct{ h *handshake }
+
+func (w closeWatcher) OnAdded(c *core.Context) { w.h.watcher = c }
+
+func (w closeWatcher) OnClose(c *core.Context) {
+	written, sent := c.Progress()
+	if h := w.h; c.Channel().Backlog() <= written-sent {
+		h.s.stop(errAbandoned)
+		h.c.Close()
+	} else {
+		c.Close()
+	}
+}
+
+// closeCause is what a handshake that its channel cut short fails with.
+func closeCause(ch *core.Channel) error {
+	if cause := ch.Err(); cause != nil && !errors.Is(cause, net.ErrClosed) {
+		return fmt.Errorf("%w: %w", errAbandoned, cause)
+	}
+	return errAbandoned
+}

@@ -1,0 +1,184 @@
+package handler
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	// maxHeldInput is reached only if another handler has the socket read in
+	// spite of a pause.
+	maxHeldInput = 4 << 20
+	// maxUnreadReplies bounds the answers to key updates that can pile up for a
+	// peer that does not read, on a channel with no read limit.
+	maxUnreadReplies = 256 << 10
+)
+
+var (
+	errTLSRemoved    = errors.New("gyre: the TLS handler was removed from an open channel")
+	errHeldInput     = fmt.Errorf("gyre: over %d bytes of TLS input arrived during a pause", maxHeldInput)
+	errUnreadReplies = errors.New("gyre: the TLS peer asks for key updates and does not read the answers")
+)
+
+// session is the TLS handler of one channel. This file is its life and its
+// inbound half.
+type session struct {
+	owner
+	settings  *TLS
+	conn      *tls.Conn
+	wire      wire
+	handshake *handshake // nil once it has ended, either way
+	held      *buffer    // ciphertext that waits for a turn or a resume
+	pending   *buffer    // plaintext that waits to fill a record
+	replies   int        // bytes, since the backlog was last empty
+
+	client     bool
+	ownsWire   bool // the loop does, rather than the handshake
+	decrypting bool
+	heardFIN   bool
+	inputEnded bool
+	sentNotify bool
+	closing    bool // Close waits for the peer's close_notify
+	stopped    bool
+}
+
+func (s *session) OnAdded(c *core.Context) {
+	if s.claim(c, "TLS") {
+		s.wire.ch = c.Channel()
+		s.handshake = newHandshake(s, c)
+	}
+}
+
+func (s *session) OnActive(*core.Context) {
+	if s.handshake != nil {
+		s.handshake.begin()
+	}
+}
+
+func (s *session) OnRemoved(c *core.Context) {
+	if !s.owns(c) {
+		return
+	}
+	if ch := c.Channel(); ch.Active() {
+		ch.Abort(errTLSRemoved) // or waiting writes would go out in the clear
+	}
+	s.stop(closeCause(c.Channel()))
+}
+
+// fail closes the channel after what was written, and after the alert that the
+// tls.Conn may have added.
+func (s *session) fail(c *core.Context, cause error) {
+	c.Channel().Flush()
+	c.Fail(cause)
+	s.stop(cause)
+}
+
+func (s *session) stop(cause error) {
+	s.stopped, s.inputEnded = true, true
+	if s.handshake != nil {
+		s.handshake.end(cause)
+	}
+	take(&s.held).free()
+	take(&s.pending).free()
+}
+
+func (s *session) OnRead(c *core.Context, msg any) {
+	in, ok := msg.(*core.Buffer)
+	switch {
+	case s.inputEnded:
+	case !ok:
+		s.fail(c, fmt.Errorf("gyre: TLS reads a stream's bytes, not %T", msg))
+	case s.handshake == nil && s.held == nil:
+		rest := s.decrypt(c, in.Bytes())
+		s.held = s.held.append(rest)
+	case s.held.len() > maxHeldInput:
+		s.fail(c, errHeldInput)
+	default:
+		s.held = s.held.append(in.Bytes())
+		s.proceed(c)
+	}
+}
+
+func (s *session) OnEOF(c *core.Context) {
+	s.heardFIN = true
+	s.proceed(c)
+}
+
+func (s *session) OnResume(c *core.Context) {
+	if s.handshake == nil {
+		s.proceed(c)
+	}
+}
+
+// proceed takes the held input as far as it can go, and then the FIN.
+func (s *session) proceed(c *core.Context) {
+	if s.handshake != nil {
+		s.handshake.advance()
+		return
+	}
+	if held := take(&s.held); held != nil {
+		s.held = held.keepLast(len(s.decrypt(c, held.bytes())))
+	}
+	switch {
+	case !s.heardFIN || s.inputEnded || s.held != nil || s.mustWait(c):
+	case s.closing || s.settings.bareFIN && s.wire.position == 0:
+		s.endInput(c)
+	default:
+		s.fail(c, ErrTLSTruncated)
+	}
+}
+
+func (s *session) mustWait(c *core.Context) bool { return c.Channel().Paused() && !s.closing }
+
+// decrypt passes records on until the channel is paused, and returns the rest.
+// Part of a record is left with the tls.Conn.
+func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
+	scratch := newBuffer(maxPlaintext)
+	plaintext := scratch.data[:maxPlaintext]
+	s.wire.in, s.decrypting = ciphertext, true
+	for len(s.wire.in) > 0 && !s.inputEnded && !s.mustWait(c) {
+		n, err := s.conn.Read(plaintext)
+		if s.wire.out != nil && (err == nil || err == errStarved) {
+			s.sendReply(c)
+		}
+		if n > 0 && !s.closing {
+			c.FireBytes(plaintext[:n])
+		}
+		switch {
+		case err == nil || err == errStarved:
+		case err == io.EOF:
+			s.endInput(c)
+		default:
+			s.fail(c, fmt.Errorf("gyre: reading TLS: %w", err))
+		}
+	}
+	rest, s.wire.in, s.decrypting = s.wire.in, nil, false
+	scratch.free()
+	if s.inputEnded {
+		return nil
+	}
+	return rest
+}
+
+func (s *session) sendReply(c *core.Context) {
+	if c.Channel().Backlog() == 0 {
+		s.replies = 0
+	}
+	if s.replies += s.wire.out.len(); s.replies > maxUnreadReplies {
+		s.fail(c, errUnreadReplies)
+	} else {
+		s.sendOutput(c)
+	}
+}
+
+func (s *session) endInput(c *core.Context) {
+	if s.inputEnded = true; s.closing {
+		c.Close()
+	} else {
+		c.FireEOF()
+	}
+}

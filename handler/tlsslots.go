@@ -1,0 +1,65 @@
+package handler
+
+import (
+	"container/list"
+	"sync"
+)
+
+// slots bounds how many handshakes run at once, with no goroutine for those
+// that wait.
+type slots struct {
+	mu      sync.Mutex
+	free    int
+	waiting [2]list.List // of *turn: handshakes under way, and then new ones
+}
+
+// turn is a request for a slot. start must not block.
+type turn struct {
+	start func()
+	queue *list.List
+	place *list.Element
+}
+
+// request starts t now or later. Handshakes under way go first, so that a burst
+// of new ones cannot leave them all half done.
+func (s *slots) request(t *turn, underWay bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.free > 0 {
+		s.free--
+		t.start()
+		return
+	}
+	if t.queue = &s.waiting[1]; underWay {
+		t.queue = &s.waiting[0]
+	}
+	t.place = t.queue.PushBack(t)
+}
+
+// withdraw drops t if it is waiting. Once it returns, t will not be started.
+func (s *slots) withdraw(t *turn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.leave()
+}
+
+func (s *slots) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range s.waiting {
+		if first := s.waiting[i].Front(); first != nil {
+			t := first.Value.(*turn)
+			t.leave()
+			t.start()
+			return
+		}
+	}
+	s.free++
+}
+
+func (t *turn) leave() {
+	if t.place != nil {
+		t.queue.Remove(t.place)
+		t.place = nil
+	}
+}
