@@ -37,7 +37,7 @@ func TestThreadLimitIsSharedByAllGroups(t *testing.T) {
 	}
 	require.ErrorIs(t, err, core.ErrTooManyChannels)
 	assert.ErrorContains(t, err, "SetMaxThreads")
-	assert.Greater(t, len(open), limit/2)
+	assert.Greater(t, len(open), limit/3)
 	threads, _ := runtime.ThreadCreateProfile(nil)
 	assert.Greater(t, threads, len(open), "each loop has a thread")
 

@@ -9,6 +9,12 @@ import (
 
 // New returns the transport "oio", whose loops are goroutines. Any goroutine
 // may call it.
+//
+// A channel takes one descriptor, and holds no buffer while it is idle, except
+// for a datagram channel on Windows. A loop sleeps on Go's timers, which in an
+// idle process can fire up to a millisecond late. On Windows each write is made
+// by a goroutine, files are copied rather than sent by the kernel, and a close
+// cannot see acknowledgements, so it waits for the peer's FIN or its silence.
 func New(options ...Option) core.Transport {
 	return newTransport("oio", newGoroutineLoop, options)
 }

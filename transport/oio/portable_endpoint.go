@@ -104,8 +104,10 @@ func newStreamEndpoint(s *sleeper, conn streamConn, link core.Link) *streamEndpo
 }
 
 func (e *streamEndpoint) receive() bool {
-	// Any other failure is left for the read to find.
-	return !errors.Is(e.awaitInput(), os.ErrDeadlineExceeded) && e.fill(e.conn.Read)
+	if err := e.awaitInput(); err != nil {
+		return e.fill(func([]byte) (int, error) { return 0, err })
+	}
+	return e.fill(e.conn.Read)
 }
 
 func (e *streamEndpoint) reportReceived() {
