@@ -38,6 +38,17 @@ func accepted(t *testing.T, options core.SocketOptions) (*sock.Socket, net.Conn)
 	return local, peer
 }
 
+// fill writes until the socket takes no more, and returns how much it took.
+func fill(t *testing.T, s *sock.Socket) (sent int) {
+	for chunk := make([]byte, 64<<10); ; {
+		n, err := s.Write(chunk)
+		if sent += n; err != nil {
+			require.True(t, err == unix.EAGAIN || err == unix.ENOBUFS, err)
+			return sent
+		}
+	}
+}
+
 func TestConnectionsInheritTheListenersOptions(t *testing.T) {
 	const size = 24 << 10
 	for _, on := range []bool{false, true} {
@@ -79,12 +90,7 @@ func TestUnackedFollowsThePeer(t *testing.T) {
 	// The peer reads nothing, so its window closes on some of this.
 	chunk, sent := make([]byte, 64<<10), 0
 	for unacked() == 0 {
-		for err := error(nil); err == nil; {
-			var n int
-			n, err = local.Write(chunk)
-			sent += n
-			require.True(t, err == nil || err == unix.EAGAIN || err == unix.ENOBUFS, err)
-		}
+		sent += fill(t, local)
 		require.Less(t, sent, 64<<20, "nothing is ever unacknowledged")
 	}
 	assert.LessOrEqual(t, unacked(), sent)
@@ -96,4 +102,17 @@ func TestUnackedFollowsThePeer(t *testing.T) {
 		sent -= n
 	}
 	assert.Eventually(t, func() bool { return unacked() == 0 }, patience(t), time.Millisecond)
+}
+
+func TestAResetIsNeitherAnAcknowledgementNorABrokenPipe(t *testing.T) {
+	local, peer := accepted(t, core.SocketOptions{})
+	fill(t, local)
+	require.NoError(t, peer.(*net.TCPConn).SetLinger(0))
+	require.NoError(t, peer.Close())
+	(&socket{t: t, fd: local.FD}).await(unix.POLLIN)
+
+	n, err := local.Unacked()
+	assert.True(t, n > 0 || err != nil, "the lost output counts as acknowledged")
+	_, err = local.Write([]byte("x"))
+	assert.Equal(t, unix.ECONNRESET, err)
 }

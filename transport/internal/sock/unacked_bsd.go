@@ -15,7 +15,7 @@ const (
 	fionwriteNetBSD  = 0x40046679
 )
 
-func unacked(fd int) (int, error) {
+func sendQueueLength(fd int) (int, error) {
 	switch runtime.GOOS {
 	case "freebsd":
 		return unix.IoctlGetInt(fd, fionwriteFreeBSD)

@@ -2,4 +2,6 @@ package sock
 
 import "golang.org/x/sys/unix"
 
-func unacked(fd int) (int, error) { return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE) }
+func sendQueueLength(fd int) (int, error) {
+	return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+}
