@@ -2,8 +2,12 @@ package conformance
 
 import (
 	"errors"
+	"io"
 	"net"
+	"slices"
+	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -22,6 +26,16 @@ func closeRules() []rule {
 			by("Abort", abortResets)),
 		must("The peer's FIN follows its last byte and, by default, closes the channel after the backlog has been sent.",
 			by("PeerFIN", peerFINCloses)),
+		must("A close ends without the peer's help once the output has been delivered. It gives up with `ErrStalled` after `WithCloseTimeout` without progress, and not while there is some.",
+			by("SilentPeer", closeWithSilentPeer), by("Timeout", closeTimesOut), by("SlowReader", closeOutlastsSlowReader)),
+		must("A reset reaches the pipeline as one error that matches `syscall.ECONNRESET`, and then inactive. Unsent writes fail, and the backlog is released.",
+			by("ResetByPeer", resetByPeer), by("ResetWithBacklog", resetWithBacklog)),
+		must("Tasks, timers, reads and closes take effect while a write is blocked, and while a read is.",
+			by("WhileBlocked", actWhileBlocked)),
+		must("Nothing meant for a closed channel reaches one that reuses its descriptor.",
+			by("StaleHandle", staleHandle), by("StaleEvent", staleEvent), by("Churn", churn)),
+		must("Both closes pass through the pipeline, where a handler can defer them and write meanwhile. `Abort` does not ask.",
+			by("Deferred", deferredClose)),
 	}
 }
 
@@ -97,4 +111,210 @@ func peerFINCloses(x *trial) {
 	far.expectEOF()
 	near.closesCleanly()
 	require.Equal(x, []event{active, read, eof, inactive}, near.life())
+}
+
+func closeWithSilentPeer(x *trial) {
+	// A transport that cannot see acknowledgements waits out the timeout.
+	near, far := x.accept(x.group(), nil, core.WithCloseTimeout(x.scaled(patience/10)))
+	near.write("bye")
+	near.ch.Close()
+	near.closesCleanly()
+	far.hear("bye")
+	far.expectEOF()
+}
+
+func closeTimesOut(x *trial) {
+	timeout := x.scaled(2 * glance)
+	near, far := x.accept(x.group(), nil, core.WithCloseTimeout(timeout))
+	unsent := near.ch.Send(payload(flood))
+	start := time.Now()
+	near.ch.Close()
+	near.closesWith(core.ErrStalled)
+	require.GreaterOrEqual(x, time.Since(start), timeout, "the time that the close was given")
+	failure(x, unsent, core.ErrStalled, "the write that was given up")
+	_, err := far.rest()
+	require.Error(x, err, "expected a cut stream not to end as if it were whole")
+}
+
+// closeOutlastsSlowReader lengthens the timeout for as long as the machine is
+// too slow for the reader to keep it.
+func closeOutlastsSlowReader(x *trial) {
+	g := x.group()
+	const pieces = 16
+	for timeout := x.scaled(4 * glance); ; timeout *= 2 {
+		near, far := x.accept(g, nil, core.WithCloseTimeout(timeout))
+		near.write(payload(flood))
+		near.ch.Close()
+		var got []byte
+		var longestGap time.Duration
+		for piece, last := make([]byte, flood/pieces), time.Now(); len(got) < flood; last = time.Now() {
+			time.Sleep(timeout / 10)
+			require.NoError(x, far.SetReadDeadline(x.deadline()))
+			n, err := io.ReadFull(far.Conn, piece)
+			got, longestGap = append(got, piece[:n]...), max(longestGap, time.Since(last))
+			if err != nil {
+				break
+			}
+		}
+		far.hangUp()
+		if len(got) == flood || longestGap < timeout/4 || timeout > x.scaled(patience/4) {
+			x.sameBytes(payload(flood), got, "what a slow but steady reader got from a closing channel")
+			return
+		}
+	}
+}
+
+func resetByPeer(x *trial) {
+	near, far := x.pair(x.group(), nil, core.WithHalfClose(true))
+	far.write("last")
+	near.hear("last")
+	far.ch.Abort(nil)
+	_, err := outcome(x, near.ch.Closed(), "the close after a reset")
+	x.requireErrno(err, syscall.ECONNRESET, "the close future's error")
+	require.Equal(x, []event{active, read, failed, inactive}, near.life())
+	x.requireErrno(look(near, &near.errs)[0], syscall.ECONNRESET, "the pipeline's error")
+	require.Zero(x, x.log.count(""), "log lines about an everyday reset")
+}
+
+func resetWithBacklog(x *trial) {
+	g := x.group()
+	near, far := x.pair(g, nil)
+	var writes []*core.Future[struct{}]
+	for piece := range slices.Chunk(payload(flood), flood/100) {
+		writes = append(writes, near.ch.Send(piece))
+	}
+	near.await(unwritable)
+	far.ch.Abort(nil)
+	_, cause := outcome(x, near.ch.Closed(), "the close after a reset")
+	require.True(x, isErrno(cause, syscall.ECONNRESET) || isErrno(cause, syscall.EPIPE), "expected ECONNRESET or EPIPE as the cause, not: %v", cause)
+	failures := 0
+	for _, write := range writes {
+		require.True(x, isDone(write.Done()), "expected every write to have completed before the close future")
+		if _, err := write.Wait(x.ctx); err != nil || failures > 0 {
+			require.ErrorIs(x, err, net.ErrClosed, "expected every write from the first failure on to fail")
+			failures++
+		}
+	}
+	require.Greater(x, failures, len(writes)/2, "writes that failed")
+	require.Zero(x, near.ch.Backlog(), "the backlog after a reset")
+	require.Equal(x, []event{active, failed, inactive}, near.life())
+	x.idles(g, "after a reset")
+}
+
+func actWhileBlocked(x *trial) {
+	g := x.group()
+	reading, far := x.accept(g, nil)
+	x.linger()
+	reading.ch.Close()
+	far.expectEOF()
+	far.hangUp()
+	reading.closesCleanly()
+
+	writing, far := x.dial(g, nil)
+	stuck := writing.ch.Send(payload(flood))
+	x.staysPending(stuck.Done(), "expected a write to a peer that does not read to wait")
+	x.on(writing.ch.Loop(), func() {})
+	far.say("the other way")
+	writing.hear("the other way")
+	_, err := writing.ch.Schedule(time.Millisecond, func() { writing.ch.Abort(errTest) })
+	require.NoError(x, err)
+	writing.closesWith(errTest)
+	failure(x, stuck, net.ErrClosed, "the blocked write")
+}
+
+func staleHandle(x *trial) {
+	s := x.serve(x.group(), with(echo()))
+	old, far := s.connect()
+	old.write(payload(flood))
+	old.await(unwritable)
+	old.ch.Abort(nil)
+	old.closesWith(core.ErrAborted)
+	far.hangUp()
+
+	_, heir := s.connect()
+	failure(x, old.ch.Send("stale"), net.ErrClosed, "a write on the closed channel")
+	old.ch.Pause()
+	old.ch.Flush()
+	old.ch.CloseWrite()
+	old.ch.Close()
+	old.ch.Abort(nil)
+	heir.ping()
+	heir.expectSilence("from operations on another channel")
+}
+
+// staleEvent has one batch of events close a channel, accept another in its
+// place, and then report on the first.
+func staleEvent(x *trial) {
+	g := x.group()
+	s := x.serve(g, with(echo()))
+	for range 5 {
+		victim, victimPeer := x.dial(g, nil, core.OnLoop(s.Loop()))
+		_, killerPeer := x.dial(g, with(&hooks{read: func(*core.Context, *core.Buffer) { victim.ch.Abort(nil) }}), core.OnLoop(s.Loop()))
+		release := x.block(s.Loop())
+		killerPeer.say("kill")
+		heirPeer := x.dialRaw(s.Addr())
+		victimPeer.say("not for the heir")
+		victimPeer.closeWrite()
+		release()
+		receive(x, victim.ch.Closed().Done(), "the aborted channel to close")
+		heir := s.next()
+		heirPeer.ping()
+		heir.hear("ping")
+		require.Equal(x, []event{active, read}, heir.life())
+	}
+}
+
+func churn(x *trial) {
+	g := x.group(core.WithLoops(2))
+	s := x.serve(g, with(echo()))
+	x.together(10, func(client int) {
+		for round := range 10 {
+			name := strconv.Itoa(client) + "/" + strconv.Itoa(round)
+			near := x.dialTo(g, s.Addr(), nil)
+			near.write(name)
+			near.hear(name)
+			if round%2 == 0 {
+				near.ch.Abort(nil)
+				continue
+			}
+			near.ch.CloseWrite()
+			near.closesCleanly()
+		}
+	})
+	x.eventually(func() bool { return g.Stats().Channels == 0 }, "both ends of every connection to close")
+}
+
+// deferrer keeps the closes that reach it, for the case to carry out.
+type deferrer struct{ asked chan func() }
+
+func (d deferrer) OnClose(c *core.Context) {
+	d.asked <- func() {
+		c.Write("farewell")
+		c.Close()
+	}
+}
+
+func (d deferrer) OnCloseWrite(c *core.Context) {
+	d.asked <- func() {
+		c.Write("farewell")
+		c.CloseWrite()
+	}
+}
+
+func deferredClose(x *trial) {
+	d := deferrer{make(chan func(), 4)}
+	s := x.serve(x.group(), with(d))
+	for _, closeIt := range []func(*core.Channel){(*core.Channel).CloseWrite, func(ch *core.Channel) { ch.Close() }} {
+		near, far := s.connect()
+		closeIt(near.ch)
+		closeIt(near.ch)
+		proceed := receive(x, d.asked, "the handler to be asked")
+		far.expectSilence("while a handler deferred the close")
+		x.on(near.ch.Loop(), proceed)
+		far.hear("farewell")
+		far.expectEOF()
+		near.ch.Abort(nil)
+		receive(x, near.ch.Closed().Done(), "the channel to close")
+		require.Empty(x, d.asked, "expected the handler to be asked once, and not about Abort")
+	}
 }

@@ -13,7 +13,8 @@
 //
 // The far end of most connections is made with the transport's own Listen and
 // Dial, on network "tcp" and address "127.0.0.1:0". Those connections need
-// deadlines and a CloseWrite method. A transport that lacks
+// deadlines and a CloseWrite method, and Dial must not wait for the listener to
+// accept. A transport that lacks
 // [core.CapOSSockets] must buffer at most 256 KiB in each direction, and report
 // a reset, a refused dial and an address in use as [syscall.ECONNRESET],
 // [syscall.ECONNREFUSED] and [syscall.EADDRINUSE].
@@ -87,7 +88,22 @@ func contract() []area {
 	return []area{
 		{"Model", modelRules()},
 		{"Loop", loopRules()},
+		{"Timer", timerRules()},
+		{"Poller", pollerRules()},
+		{"Group", groupRules()},
+		{"Listen", listenRules()},
+		{"Dial", dialRules()},
 		{"Stream", streamRules()},
+		{"Write", writeRules()},
+		{"Backpressure", backpressureRules()},
+		{"Pause", pauseRules()},
 		{"Close", closeRules()},
+		{"HalfClose", halfCloseRules()},
+		{"Pipeline", pipelineRules()},
+		{"Shutdown", shutdownRules()},
+		{"Socket", socketRules()},
+		{"File", fileRules()},
+		{"Datagram", datagramRules()},
+		{"Capability", capabilityRules()},
 	}
 }

@@ -52,11 +52,15 @@ func (x *trial) groupOn(transport core.Transport, options ...core.Option) *core.
 	return g
 }
 
+func endedContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
 // stop ends a group at once.
 func (x *trial) stop(g *core.Group) {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	_ = g.Shutdown(ended) // it reports that ended has
+	_ = g.Shutdown(endedContext()) // it reports that the context has ended
 	receive(x, g.Terminated().Done(), "the group to terminate after a forced shutdown")
 }
 
@@ -156,4 +160,22 @@ func (x *trial) sameBytes(want, got []byte, what string) {
 	}
 	require.FailNowf(x, "wrong bytes", "%s: expected %d bytes and got %d, which first differ at offset %d: expected %q, got %q",
 		what, len(want), len(got), at, want[at:min(at+16, len(want))], got[at:min(at+16, len(got))])
+}
+
+// pair returns an accepted channel and, as its far end, a channel that never
+// reads. Aborting that is how a case resets a connection on any transport.
+func (x *trial) pair(g *core.Group, initialize core.Initializer, options ...core.ChannelOption) (near, far *probe) {
+	s := x.serve(g, initialize, options...)
+	far = x.dialTo(x.group(), s.Addr(), paused)
+	return s.next(), far
+}
+
+// pausable returns an initializer that pauses its one channel before adding
+// handlers, and the function that resumes it.
+func (x *trial) pausable(handlers ...core.Handler) (initialize core.Initializer, resume func()) {
+	resumes := make(chan func(), 1)
+	return func(ch *core.Channel) error {
+		resumes <- ch.Pause()
+		return ch.Pipeline().Add(handlers...)
+	}, func() { receive(x, resumes, "the initializer to run")() }
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"io"
 	"net"
 
@@ -89,8 +90,7 @@ func (p *peer) expectEOF() {
 func (p *peer) expectSilence(why string) {
 	require.NoError(p.x, p.SetReadDeadline(p.x.after(glance)))
 	_, err := p.Read(make([]byte, 1))
-	timeout, ok := err.(net.Error)
-	require.True(p.x, ok && timeout.Timeout(), "expected nothing to reach the peer %s, but its read gave: %v", why, err)
+	require.True(p.x, isTimeout(err), "expected nothing to reach the peer %s, but its read gave: %v", why, err)
 }
 
 func (p *peer) closeWrite() {
@@ -111,4 +111,15 @@ func (p *peer) echoes(data []byte) {
 func (p *peer) ping() {
 	p.say("ping")
 	p.hear("ping")
+}
+
+// expectEnd requires that the stream ends, by FIN or by a reset.
+func (p *peer) expectEnd() {
+	_, err := p.rest()
+	require.False(p.x, isTimeout(err), "expected the peer's connection to be closed")
+}
+
+func isTimeout(err error) bool {
+	failure, ok := errors.AsType[net.Error](err)
+	return ok && failure.Timeout()
 }

@@ -30,3 +30,7 @@ func isErrno(err error, want syscall.Errno) bool {
 	}
 	return errors.Is(err, want) || errors.Is(err, winsock[want])
 }
+
+func descriptorExhaustion(x *trial) { x.skipOnThisMachine("has no limit on descriptors to lower") }
+
+func socketOptions(x *trial) { x.skipOnThisMachine("offers no way to find a channel's socket") }

@@ -1,0 +1,254 @@
+package conformance
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+)
+
+// maxBatch is the most that a transport may read from one channel in a batch,
+// or have on its way when reading stops.
+const maxBatch = 512 * kib
+
+func backpressureRules() []rule {
+	return []rule{
+		must("A channel turns unwritable above the high watermark, and writable below the low one or when nothing is unsent. The events alternate, and a blocked channel's loop sleeps.",
+			by("Watermarks", watermarks)),
+		must("Watermarks count other goroutines' writes from the call on, and whatever handlers queue.",
+			by("CountsQueuedWrites", countsQueuedWrites), by("CountsHandlerQueues", countsHandlerQueues)),
+		must("The event that says writable again is never lost, so a producer driven only by it finishes.",
+			by("Producer", eventDrivenProducer), by("WriteInCallback", writeInCallback)),
+		must("Writability is never reported from inside a write, so frames do not interleave.",
+			by("NoReentry", writabilityDoesNotReenter)),
+		must("`WriteContext` waits for room, for its context or for the close.",
+			by("WriteContext", writeContextWaits)),
+		must("An accepted channel stops reading while more than 1 MiB is unsent, and resumes by itself. A dialled one keeps reading, so two ends cannot deadlock.",
+			by("ReadLimit", readLimit), by("NoDeadlock", bothEndsFlood)),
+		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of 512 KiB, sleeps meanwhile, and loses nothing.",
+			by("Proxy", proxyBackpressure)),
+		must("A write to a stream that already holds `WithMaxBacklog` fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
+			by("MaxBacklog", maxBacklog)),
+		must("Past the group's `WithBacklogBudget`, the channel with the largest backlog is aborted with `ErrOverBudget`.",
+			by("Budget", backlogBudget)),
+		must("Output that makes no progress for `WithStallTimeout` closes the channel with `ErrStalled`. An idle channel is not stalled.",
+			by("StallTimeout", stallTimeout)),
+	}
+}
+
+func (p *probe) awaitWritable() {
+	p.x.eventually(func() bool {
+		return p.ch.Writable() && p.count(writable) > 0 && p.count(writable) == p.count(unwritable)
+	}, "the channel to be writable, and its last event to say so")
+}
+
+func watermarks(x *trial) {
+	g := x.group()
+	near, far := x.accept(g, nil, core.WithWatermarks(0, 1000))
+	x.on(near.ch.Loop(), func() {
+		assert.NoError(x, near.ch.Write(payload(1000)))
+		assert.True(x, near.ch.Writable(), "expected writable at exactly the high watermark")
+		assert.NoError(x, near.ch.Write(payload(flood)[1000:]))
+		assert.False(x, near.ch.Writable(), "expected unwritable above the high watermark")
+	})
+	near.await(unwritable)
+	x.idles(g, "while a write is blocked")
+	require.Zero(x, near.count(writable), "writable events while the peer was not reading")
+	far.expect(payload(flood))
+	near.awaitWritable()
+	require.Equal(x, []event{unwritable, writable}, near.story(unwritable, writable))
+	require.Zero(x, near.ch.Backlog())
+}
+
+func countsQueuedWrites(x *trial) {
+	near, far := x.accept(x.group(), nil)
+	release := x.block(near.ch.Loop())
+	near.write(payload(mib))
+	require.False(x, near.ch.Writable(), "expected unwritable before the loop has run")
+	require.GreaterOrEqual(x, near.ch.Backlog(), int64(mib))
+	release()
+	far.expect(payload(mib))
+	near.awaitWritable()
+}
+
+func countsHandlerQueues(x *trial) {
+	var at *core.Context
+	near, far := x.accept(x.group(), with(&hooks{active: func(c *core.Context) { at = c }}))
+	loop := near.ch.Loop()
+	x.on(loop, func() { at.CountQueued(mib) })
+	near.await(unwritable)
+	x.on(loop, func() { at.CountQueued(-mib) })
+	near.awaitWritable()
+
+	var resume func()
+	x.on(loop, func() { resume = at.PauseWrites() })
+	sent := near.ch.Send(payload(100 * kib))
+	near.awaitCount(unwritable, 2)
+	near.ch.Close()
+	far.expectSilence("while a handler held writes back")
+	x.on(loop, resume)
+	far.expect(payload(100 * kib))
+	far.expectEOF()
+	success(x, sent, "the write that was held back")
+}
+
+func eventDrivenProducer(x *trial) {
+	rest := payload(flood)
+	produce := func(c *core.Context) {
+		for len(rest) > 0 && c.Channel().Writable() {
+			c.Write(rest[:4*kib])
+			if rest = rest[4*kib:]; len(rest)%(48*kib) == 0 {
+				c.Flush()
+			}
+			assert.LessOrEqual(x, c.Channel().Backlog(), int64(20*kib), "the backlog of a producer that heeds writability")
+		}
+	}
+	_, far := x.accept(x.group(), with(&hooks{active: produce, writability: func(c *core.Context, _ bool) { produce(c) }}),
+		core.WithWatermarks(8*kib, 16*kib))
+	far.expect(payload(flood))
+}
+
+func writeInCallback(x *trial) {
+	near, far := x.accept(x.group(), nil)
+	near.ch.Send("first").OnComplete(func(struct{}, error) { assert.NoError(x, near.ch.Write(payload(mib))) })
+	far.hear("first")
+	near.await(unwritable)
+	far.expect(payload(mib))
+	near.awaitWritable()
+	near.write(payload(mib))
+	near.awaitCount(unwritable, 2)
+	far.expect(payload(mib))
+	near.awaitWritable()
+}
+
+func writabilityDoesNotReenter(x *trial) {
+	const frames, size = 40, 24 * kib
+	type frame struct{}
+	encoding, left := false, frames
+	encoder := writeHook(func(c *core.Context, _ any) error {
+		encoding = true
+		c.Write(payload(size)[:size-1])
+		c.Flush()
+		c.Write(payload(size)[size-1:])
+		encoding = false
+		return nil
+	})
+	produce := func(c *core.Context) {
+		assert.False(x, encoding, "expected no writability event inside a write")
+		for ; left > 0 && c.Channel().Writable(); left-- {
+			c.Write(frame{})
+		}
+	}
+	_, far := x.accept(x.group(), with(encoder, &hooks{active: produce, writability: func(c *core.Context, _ bool) { produce(c) }}),
+		core.WithWatermarks(kib, 2*kib))
+	for range frames {
+		far.expect(payload(size))
+	}
+}
+
+func writeContextWaits(x *trial) {
+	near, far := x.accept(x.group(), nil)
+	near.write(payload(flood))
+	ctx, cancel := context.WithTimeout(x.ctx, time.Millisecond)
+	defer cancel()
+	require.ErrorIs(x, near.ch.WriteContext(ctx, "never sent"), context.DeadlineExceeded)
+	written := x.spawn(func() {
+		for piece := range slices.Chunk(payload(mib), 16*kib) {
+			require.NoError(x, near.ch.WriteContext(x.limited(), piece))
+		}
+	})
+	x.staysPending(written, "expected WriteContext to wait while the channel is unwritable")
+	far.expect(slices.Concat(payload(flood), payload(mib)))
+	<-written
+
+	near.write(payload(flood))
+	written = x.spawn(func() { require.ErrorIs(x, near.ch.WriteContext(x.limited(), "never sent"), net.ErrClosed) })
+	x.linger()
+	near.ch.Abort(nil)
+	<-written
+}
+
+func readLimit(x *trial) {
+	g := x.group()
+	near, far := x.accept(g, with(echo()))
+	data := payload(2 * flood)
+	sent := far.sendBehind(data)
+	x.eventually(func() bool { return near.ch.Backlog() > mib }, "the channel to read until 1 MiB is unsent")
+	x.idles(g, "while a peer sends without reading")
+	require.False(x, isDone(sent), "expected the peer's write to block")
+	require.LessOrEqual(x, near.ch.Backlog(), int64(mib+maxBatch), "the backlog")
+	far.expect(data)
+}
+
+func bothEndsFlood(x *trial) {
+	g := x.group()
+	near := x.dialTo(g, x.serve(g, with(echo()), core.WithReadLimit(64*kib)).Addr(), nil)
+	near.write(payload(2 * flood))
+	near.expect(payload(2 * flood))
+}
+
+func proxyBackpressure(x *trial) {
+	g := x.group()
+	var sink *probe
+	var resume func()
+	source, client := x.accept(g, with(&hooks{read: func(c *core.Context, in *core.Buffer) {
+		assert.NoError(x, sink.ch.Write(in))
+		assert.LessOrEqual(x, sink.ch.Backlog(), int64(64*kib+maxBatch), "the sink's backlog")
+	}}))
+	dialled, backend := x.dial(g, with(&hooks{writability: func(_ *core.Context, writable bool) {
+		if writable {
+			resume()
+		} else {
+			resume = source.ch.Pause()
+		}
+	}}), core.OnLoop(source.ch.Loop()))
+	x.on(source.ch.Loop(), func() { sink = dialled })
+
+	data := payload(2 * flood)
+	sent := client.sendBehind(data)
+	dialled.await(unwritable)
+	x.idles(g, "while the backend does not read")
+	require.False(x, isDone(sent), "expected the client's write to block")
+	backend.expect(data)
+}
+
+func maxBacklog(x *trial) {
+	near, far := x.accept(x.group(), nil, core.WithMaxBacklog(256*kib))
+	var err error
+	for piece := range slices.Chunk(payload(flood), 32*kib) {
+		if err = near.ch.Write(piece); err != nil {
+			break
+		}
+	}
+	require.ErrorIs(x, err, core.ErrBacklogFull)
+	require.ErrorIs(x, near.ch.Write("after the hole"), net.ErrClosed)
+	near.closesWith(core.ErrBacklogFull)
+	got, err := far.rest()
+	require.Error(x, err, "expected a cut stream not to end as if it were whole")
+	x.sameBytes(payload(len(got)), got, "what the peer got before the cut")
+}
+
+func backlogBudget(x *trial) {
+	s := x.serve(x.group(core.WithLoops(2), core.WithBacklogBudget(5*mib)), nil)
+	largest, _ := s.connect()
+	smaller, far := s.connect()
+	largest.write(payload(4 * mib))
+	largest.await(unwritable)
+	smaller.write(payload(flood))
+	largest.closesWith(core.ErrOverBudget)
+	far.expect(payload(flood))
+	require.True(x, smaller.ch.Active(), "expected the smaller backlog to be spared")
+}
+
+func stallTimeout(x *trial) {
+	near, _ := x.accept(x.group(), nil, core.WithStallTimeout(x.scaled(glance/2)))
+	x.staysPending(near.ch.Closed().Done(), "expected a channel with nothing to send to stay open")
+	unsent := near.ch.Send(payload(flood))
+	near.closesWith(core.ErrStalled)
+	failure(x, unsent, core.ErrStalled, "the stalled write")
+}
