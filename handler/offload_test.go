@@ -1,7 +1,6 @@
 package handler_test
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -259,7 +258,7 @@ func TestOffloadOnSockets(t *testing.T) {
 			}
 			_, err := io.WriteString(conn, lines.String())
 			assert.NoError(t, errors.Join(err, conn.CloseWrite()))
-			got, err := io.ReadAll(bufio.NewReader(conn))
+			got, err := io.ReadAll(conn)
 			assert.NoError(t, err)
 			assert.Equal(t, lines.String(), string(got))
 		})

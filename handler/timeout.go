@@ -31,7 +31,8 @@ func (timeoutError) Unwrap() error   { return os.ErrDeadlineExceeded }
 // was written is still sent. Zero or less is no limit.
 //
 // Put it behind the decoder, so that a peer cannot stay by trickling bytes. The
-// time starts again after a pause, and stops at the peer's FIN.
+// time starts again after a pause, and stops at the peer's FIN. It runs on while
+// the peer waits for an answer, so allow for the slowest.
 func ReadTimeout(timeout time.Duration) core.Handler {
 	return &readTimeout{idle{kind: ReadIdle, period: timeout, fatal: true}}
 }

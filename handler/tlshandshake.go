@@ -3,7 +3,6 @@ package handler
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 
@@ -32,6 +31,7 @@ type handshake struct {
 
 	// The loop's.
 	started, inTurn bool
+	finished        bool    // the goroutine has left the tls.Conn
 	fed             *buffer // what the turn was given
 	timer           *core.Timer
 	watcher         *core.Context
@@ -131,7 +131,7 @@ func (h *handshake) turnEnded(finished bool, err error) {
 	if !c.Channel().Active() || s.handshake != h {
 		return
 	}
-	h.inTurn, s.ownsWire = false, true
+	h.inTurn, h.finished, s.ownsWire = false, finished, true
 	if len(s.wire.in) > 0 {
 		later := take(&s.held)
 		s.held = take(&h.fed).keepLast(len(s.wire.in)).append(later.bytes())
@@ -170,6 +170,7 @@ func (h *handshake) succeed() {
 // failure those stay where they are, and fail as the channel closes.
 func (h *handshake) end(cause error) {
 	h.s.handshake = nil
+	h.s.ownsWire = h.finished // or the goroutine takes it, to unwind
 	h.complete(tls.ConnectionState{}, cause)
 	if h.started {
 		h.s.settings.slots.withdraw(&h.turn)
@@ -205,7 +206,7 @@ func (w closeWatcher) OnClose(c *core.Context) {
 
 // closeCause is what a handshake that its channel cut short fails with.
 func closeCause(ch *core.Channel) error {
-	if cause := ch.Err(); cause != nil && !errors.Is(cause, net.ErrClosed) {
+	if cause := ch.Err(); cause != nil {
 		return fmt.Errorf("%w: %w", errAbandoned, cause)
 	}
 	return errAbandoned

@@ -31,11 +31,12 @@ func noise(size int) []byte {
 type end struct {
 	*looptest.Channel
 	*witness
+	secure core.Handler
 }
 
 func newEnd(loop *looptest.Loop, secure core.Handler, options ...core.ChannelOption) end {
 	w := &witness{}
-	return end{loop.NewChannel(pipeline(secure, w), options...), w}
+	return end{loop.NewChannel(pipeline(secure, w), options...), w, secure}
 }
 
 func (e end) handshake() *core.Future[tls.ConnectionState] {

@@ -1,7 +1,6 @@
 package handler_test
 
 import (
-	"bufio"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -79,16 +78,19 @@ func TestTLSHoldsBackAPeerThatNeverReads(t *testing.T) {
 	conn := tls.Client(dial(t, addr), ca.Client())
 	require.NoError(t, conn.Handshake())
 	ch, piece := receive(t, accepted), noise(64<<10)
-	defer ch.Abort(nil)
-	var err error
-	for sent := 0; err == nil && sent < 128<<20; sent += len(piece) {
-		if ch.Paused() {
-			require.NoError(t, conn.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+	blocked := make(chan error)
+	go func() {
+		var err error
+		for sent := 0; err == nil && sent < 128<<20; sent += len(piece) {
+			_, err = conn.Write(piece)
 		}
-		_, err = conn.Write(piece)
-	}
-	assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		blocked <- err
+	}()
+	require.Eventually(t, ch.Paused, patience, time.Millisecond)
+	require.NoError(t, conn.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+	assert.ErrorIs(t, receive(t, blocked), os.ErrDeadlineExceeded)
 	assert.Less(t, ch.Backlog(), int64(2<<20))
+	ch.Abort(nil)
 }
 
 // startTLS serves lines, and secures the channel when asked to.
@@ -136,7 +138,7 @@ func TestSTARTTLSTakesAHelloLeftInTheDecoder(t *testing.T) {
 	conn := tls.Client(&eager{dial(t, addr), []byte("plain\nSTARTTLS\n"), greeting}, ca.Client())
 	_, err := io.WriteString(conn, "secret\n")
 	require.NoError(t, errors.Join(err, conn.CloseWrite()))
-	got, err := io.ReadAll(bufio.NewReader(conn))
+	got, err := io.ReadAll(conn)
 	require.NoError(t, err)
 	assert.Equal(t, "got plain\ngo ahead\n", string(greeting))
 	assert.Equal(t, "secured\ngot secret\n", string(got))

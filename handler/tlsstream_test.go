@@ -36,6 +36,7 @@ func TestTLSCarriesAnyWritesInAnyPieces(t *testing.T) {
 			wire = wire[n:]
 		}
 		require.True(r, slices.Equal(want, p.server.data))
+		require.False(r, handler.HoldsBuffer(p.client.secure) || handler.HoldsBuffer(p.server.secure))
 	})
 }
 
@@ -76,6 +77,7 @@ func TestTLSHoldsRecordsAndEOFDuringAPause(t *testing.T) {
 	}
 	assert.Equal(t, 1, p.server.eofs)
 	assert.NoError(t, p.server.Err())
+	assert.False(t, handler.HoldsBuffer(p.server.secure))
 }
 
 func TestTLSFuturesAndWatermarksFollowTheCiphertext(t *testing.T) {

@@ -34,7 +34,7 @@ func (p *proxy) listen(ctx context.Context, group *core.Group, addr string) (net
 	if err := p.configure(); err != nil {
 		return nil, err
 	}
-	listener, err := group.Listen(ctx, "tcp", addr, p.accept, core.WithHalfClose(true))
+	listener, err := group.Listen(ctx, "tcp", addr, p.accept)
 	if err != nil {
 		return nil, err
 	}
@@ -78,13 +78,10 @@ func (p *proxy) accept(client *core.Channel) error {
 }
 
 func (p *proxy) connect(client *core.Channel, resume func()) {
+	initialize := func(backend *core.Channel) error { return join(client, backend) }
 	loop := client.Loop()
-	loop.Group().DialAsync(context.Background(), "tcp", p.to, func(backend *core.Channel) error {
-		if err := client.Pipeline().Add(&relay{to: backend}); err != nil {
-			return err // the client has gone
-		}
-		return backend.Pipeline().Add(&relay{to: client})
-	}, core.OnLoop(loop), core.WithHalfClose(true)).OnComplete(func(_ *core.Channel, err error) {
+	dialled := loop.Group().DialAsync(context.Background(), "tcp", p.to, initialize, core.OnLoop(loop))
+	dialled.OnComplete(func(_ *core.Channel, err error) {
 		if err != nil && client.Active() {
 			slog.Warn("cannot reach the backend", "client", client.RemoteAddr(), "error", err)
 			client.Abort(err)

@@ -13,8 +13,18 @@ const lull = 2 * time.Second
 // relay passes what happens on its channel to the other of the pair.
 type relay struct {
 	to      *core.Channel
+	flowing *int   // how many of the two directions have not ended; one loop, so no lock
 	resume  func() // of the other's reading
 	release func() // of the hold on shutdown
+}
+
+// join connects two channels of one loop.
+func join(a, b *core.Channel) error {
+	flowing := 2
+	if err := a.Pipeline().Add(&relay{to: b, flowing: &flowing}); err != nil {
+		return err
+	}
+	return b.Pipeline().Add(&relay{to: a, flowing: &flowing})
 }
 
 func (r *relay) OnRead(_ *core.Context, msg any) {
@@ -30,9 +40,12 @@ func (r *relay) OnWritability(_ *core.Context, writable bool) {
 	}
 }
 
+// OnEOF does not pass the EOF on, which keeps the channel open for the answer.
 func (r *relay) OnEOF(c *core.Context) {
 	r.to.CloseWrite()
-	c.FireEOF()
+	if *r.flowing--; *r.flowing == 0 {
+		c.Close()
+	}
 }
 
 // OnInactive resets the other after a failure, so that a stream that was cut
