@@ -1,0 +1,54 @@
+// Guide is the server that docs/guide.md builds: it answers each line in capitals.
+// The guide's other code is in the tests beside it.
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/gyre/gyre/codec"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	err := serve(ctx, "127.0.0.1:7003", shout, func(addr string) { fmt.Println("listening on", addr) })
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serve(ctx context.Context, addr string, initialize core.Initializer, ready func(addr string)) error {
+	group, err := core.NewGroup(transport.Default())
+	if err != nil {
+		return err
+	}
+	listener, err := group.Listen(ctx, "tcp", addr, initialize)
+	if err == nil {
+		ready(listener.Addr().String())
+		<-ctx.Done()
+	}
+	drain, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	return errors.Join(err, group.Shutdown(drain))
+}
+
+func shout(ch *core.Channel) error {
+	return ch.Pipeline().Add(
+		codec.LineDecoder(1024),
+		codec.LineEncoder("\n"),
+		core.OnMessage(shoutBack),
+	)
+}
+
+func shoutBack(c *core.Context, line *core.Buffer) {
+	c.Write(bytes.ToUpper(line.Bytes()))
+}
