@@ -62,7 +62,8 @@ func (s *session) hold(ctx context.Context, server string, conns, each int, dura
 	var answered int64
 	for i, r := range rigs {
 		// A fixed rate takes the connections in turn, so this asks each of them once.
-		sample, err := r.Turn(ctx, load.Turn{Length: time.Second, Rate: float64(share(i)) - 0.5})
+		length := 200*time.Millisecond + time.Duration(share(i))*100*time.Microsecond
+		sample, err := r.Turn(ctx, load.Turn{Length: length, Rate: (float64(share(i)) - 0.5) / length.Seconds()})
 		if err != nil {
 			return fmt.Errorf("%v: %w", r.Addr, err)
 		}

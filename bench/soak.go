@@ -17,8 +17,8 @@ import (
 )
 
 func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
-	conns, transport := 10_000, "epoll"
-	flags.Func("conns", "`number` of lasting connections (default 10k)", choice.CountInto(&conns))
+	conns, transport := 0, "epoll"
+	flags.Func("conns", "`number` of lasting connections (default 10k, or as many as the descriptors allow)", choice.CountInto(&conns))
 	flags.Func("transport", "`name` of the transport: epoll (the default), uring, gnet or oio", choice.OneInto(&transport, transports))
 	duration := flags.Duration("duration", time.Minute, "how long to run, after a warm-up")
 	seed := flags.Uint64("seed", 1, "seed of the streams' sizes and manners")
@@ -26,6 +26,13 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	return func(ctx context.Context, s *session) error {
 		if *duration <= 0 {
 			return errors.New("-duration must be positive")
+		}
+		if conns == 0 {
+			room := rig.DescriptorLimit() - 1000 // for the other clients
+			if transport == "gnet" {
+				room /= 2 // it takes two for a stream
+			}
+			conns = max(1, min(10_000, room))
 		}
 		s.printf("%v. Soaking %s for %v, seed %d.\n\n", rig.ThisMachine(), transport, *duration, *seed)
 		r, err := s.start(ctx, "gyre-"+transport, served.Spec{Program: served.Echo}, rig.Placement{Cores: 2})

@@ -42,7 +42,7 @@ func rows() []row {
 		{"two-loops", "Two loops, unpinned, 256 connections, 512 B", versus, throughput{load: load.Config{Busy: 256, Size: 512, Loops: 1}, target: 1, unpinned: 2}.measure},
 		{"handoff", "Goroutine to loop and back", versus, measureHandoff},
 		{"timers", "A million timers scheduled and cancelled", []string{"gyre", "net"}, measureTimers},
-		{"idle", "10,000 idle connections", slices.Concat(all, gyres[1:]), idle{served.Echo, 10_000}.measure},
+		{"idle", "9,000 idle connections", slices.Concat(all, gyres[1:]), idle{served.Echo, 9000}.measure},
 		{"flat", "From 1,000 to 10,000 connections, 512 B", versus, measureFlatness},
 		{"adapter", "The gnet adapter, 256 connections, 512 B", []string{"gyre-gnet", "gnet"}, throughput{load: small, target: 0.90}.measure},
 		{"oio", "OIO, 256 connections, 512 B", []string{"gyre-oio", "net"}, throughput{load: small, target: 0.90}.measure},

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gyre/gyre/internal/load"
 	"github.com/gyre/gyre/internal/rig"
@@ -68,6 +69,9 @@ func (t *trial) play(ctx context.Context, rigs fleet) ([][]rig.Sample, error) {
 		}
 		return nil
 	})
+	if taken := rig.ContentionOf(slices.Concat(samples...)); taken > rig.Crowded {
+		t.printf("**Other programs took %.0f%% of the load's core: run this again on a quiet machine.**\n\n", 100*taken)
+	}
 	return samples, err
 }
 

@@ -8,14 +8,14 @@ import (
 )
 
 func TestNames(t *testing.T) {
-	known := []string{"epoll", "oio", "oio-threads"}
+	known := []string{"epoll", "oio", "oio-threaded"}
 	var got []string
-	for text, want := range map[string][]string{"EPOLL, oio": known[:2], " oio_threads,": known[2:], "epoll oio": known[:2], "All": known} {
+	for text, want := range map[string][]string{"EPOLL, oio": known[:2], " oio_threaded,": known[2:], "epoll oio": known[:2], "All": known} {
 		require.NoError(t, Into(&got, known)(text))
 		assert.Equal(t, want, got)
 	}
 	for _, text := range []string{"", "epol", "oio,kqueue"} {
-		assert.ErrorContains(t, Into(&got, known)(text), "epoll, oio, oio-threads")
+		assert.ErrorContains(t, Into(&got, known)(text), "epoll, oio, oio-threaded")
 	}
 	assert.ErrorContains(t, OneInto(new(string), known)("epoll,oio"), "choose one")
 }

@@ -26,13 +26,16 @@ const (
 	mostCores = 4
 	// spareDescriptors is what a process needs besides its connections.
 	spareDescriptors = 64
+	// mostThreads is safely below where a threaded transport begins to refuse channels.
+	mostThreads = 9000
 )
 
 // A Transport is one to measure.
 type Transport struct {
 	Name        string
 	Model       string // report.NIO or report.OIO
-	MaxChannels int    // or 0
+	Descriptors int    // for each connection
+	Threaded    bool   // each connection takes an OS thread
 }
 
 // A Plan says what to measure.
@@ -182,13 +185,13 @@ func (p Plan) measure(ctx context.Context, at point, transports []Transport, pla
 // beyond names the known limit that rules the point out, if there is one.
 func (at point) beyond(t Transport) string {
 	comma := func(n int) string { return humanize.Comma(int64(n)) }
-	switch descriptors := descriptorLimit(); {
+	switch descriptors := rig.DescriptorLimit(); {
 	case at.most > 0 && at.conns > at.most:
 		return fmt.Sprintf("not run: this workload stops at %s connections, since %s", comma(at.most), at.whyMost)
-	case t.MaxChannels > 0 && at.conns >= t.MaxChannels: // the listener counts too
-		return fmt.Sprintf("not run: this transport is capped at %s channels", comma(t.MaxChannels))
-	case at.conns > descriptors-spareDescriptors:
-		return fmt.Sprintf("not run: a process may open only %s files here (ulimit -Hn)", comma(descriptors))
+	case t.Threaded && at.conns > mostThreads:
+		return "not run: too near Go's limit of 10,000 threads"
+	case at.conns*t.Descriptors > descriptors-spareDescriptors:
+		return fmt.Sprintf("not run: needs over %s descriptors; ulimit -Hn is %s", comma(at.conns*t.Descriptors), comma(descriptors))
 	}
 	return ""
 }
@@ -217,7 +220,8 @@ func (c *contender) finish(ctx context.Context) error {
 	}
 	result := &report.Result{
 		Throughput: throughput.Median, Noise: (throughput.High - throughput.Low) / 2 / throughput.Median,
-		P50: micros(latency.P50), P99: micros(latency.P99), P999: micros(latency.P999),
+		Contention: rig.ContentionOf(c.samples),
+		P50:        micros(latency.P50), P99: micros(latency.P99), P999: micros(latency.P999),
 		Resident: usage.Resident, Loops: usage.Loops, Goroutines: usage.Goroutines, Threads: usage.Threads,
 	}
 	var requests int64

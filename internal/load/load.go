@@ -95,9 +95,13 @@ type engine interface {
 }
 
 // A Client is a set of open connections. One goroutine may use it at a time.
-type Client struct {
-	engines   []engine
-	latencies []*hdrhistogram.Histogram
+type Client struct{ lanes []lane }
+
+// A lane is an engine and what is kept about it between turns.
+type lane struct {
+	engine
+	busy    int
+	latency *hdrhistogram.Histogram
 }
 
 // Dial opens the connections and makes a round trip on each, so that the server
@@ -122,8 +126,7 @@ func dial(ctx context.Context, cfg Config, newEngine func(Config, *script) engin
 		share := cfg
 		share.Busy, share.Idle = (cfg.Busy+i)/loops, (cfg.Idle+i)/loops
 		e := newEngine(share, newScript(cfg.Size, cfg.Line, uint64(i)))
-		c.engines = append(c.engines, e)
-		c.latencies = append(c.latencies, newHistogram())
+		c.lanes = append(c.lanes, lane{e, share.Busy, newHistogram()})
 		if err := e.open(ctx); err != nil {
 			c.Close()
 			return nil, fmt.Errorf("opening %d connections: %w", cfg.Busy+cfg.Idle, err)
@@ -135,10 +138,10 @@ func dial(ctx context.Context, cfg Config, newEngine func(Config, *script) engin
 // Run plays one turn and waits for its last reply. After an error, only Close may be called.
 func (c *Client) Run(ctx context.Context, t Turn) (Result, error) {
 	start := time.Now()
-	pacers := make([]*pacer, len(c.engines))
+	pacers := make([]*pacer, len(c.lanes))
 	group, ctx := errgroup.WithContext(ctx)
-	for i, e := range c.engines {
-		pacers[i] = newPacer(start, t, i, len(c.engines), c.latencies[i])
+	for i, e := range c.lanes {
+		pacers[i] = newPacer(start, t, i, len(c.lanes), e)
 		group.Go(func() error { return e.run(ctx, pacers[i]) })
 	}
 	if err := group.Wait(); err != nil {
@@ -155,8 +158,8 @@ func (c *Client) Run(ctx context.Context, t Turn) (Result, error) {
 // Latency returns the quantiles so far.
 func (c *Client) Latency() Latency {
 	all := newHistogram()
-	for _, h := range c.latencies {
-		all.Merge(h)
+	for _, l := range c.lanes {
+		all.Merge(l.latency)
 	}
 	at := func(q float64) time.Duration { return time.Duration(all.ValueAtQuantile(q)) }
 	return Latency{P50: at(50), P99: at(99), P999: at(99.9)}
@@ -164,17 +167,17 @@ func (c *Client) Latency() Latency {
 
 // ResetLatency forgets the round trips so far, as after a warm-up.
 func (c *Client) ResetLatency() {
-	for _, h := range c.latencies {
-		h.Reset()
+	for _, l := range c.lanes {
+		l.latency.Reset()
 	}
 }
 
 // Close resets every connection, which leaves no port in TIME_WAIT.
 func (c *Client) Close() {
-	for _, e := range c.engines {
+	for _, e := range c.lanes {
 		e.close()
 	}
-	c.engines = nil
+	c.lanes = nil
 }
 
 func newHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, int64(maxLatency), 3) }

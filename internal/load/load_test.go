@@ -85,7 +85,7 @@ func TestCountsWhatTheServerSaw(t *testing.T) {
 
 				result, err := client.Run(t.Context(), Turn{Length: 10 * time.Millisecond})
 				require.NoError(t, err)
-				assert.Positive(t, result.Requests)
+				assert.GreaterOrEqual(t, result.Requests, int64(cfg.Busy))
 				assert.Equal(t, server.requests.Load()-opened, result.Requests)
 				if cfg.Churn {
 					opened += result.Requests
@@ -152,6 +152,14 @@ func TestFixedRateDoesNotHideAStall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheShortestTurnUsesEveryConnection(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, connect connect) {
+		result, err := connect(Config{Addr: serve(t, 8, echo).addr, Busy: 50, Size: 8}).Run(t.Context(), Turn{})
+		require.NoError(t, err)
+		assert.EqualValues(t, 50, result.Requests)
+	})
 }
 
 func TestCancelEndsATurn(t *testing.T) {

@@ -13,13 +13,14 @@ type pacer struct {
 	length   time.Duration
 	gap      float64 // nanoseconds between requests of a fixed rate, or 0
 	phase    float64 // keeps several engines from sending in the same instant
+	fewest   int64   // requests in a closed loop: one for each connection, however short the turn
 	taken    int64
 	answered int64
 	latency  *hdrhistogram.Histogram
 }
 
-func newPacer(start time.Time, t Turn, index, engines int, latency *hdrhistogram.Histogram) *pacer {
-	p := &pacer{start: start, length: t.Length, latency: latency}
+func newPacer(start time.Time, t Turn, index, engines int, l lane) *pacer {
+	p := &pacer{start: start, length: t.Length, fewest: int64(l.busy), latency: l.latency}
 	if t.Rate > 0 {
 		step := float64(time.Second) / t.Rate
 		p.gap, p.phase = step*float64(engines), step*float64(index)
@@ -34,7 +35,7 @@ func (p *pacer) now() time.Duration { return time.Since(p.start) }
 // has the turn's length again in which to clear.
 func (p *pacer) next(now time.Duration) (due time.Duration, ok bool) {
 	if p.gap == 0 {
-		return now, now < p.length || p.taken == 0
+		return now, now < p.length || p.taken < p.fewest
 	}
 	due = p.scheduled()
 	return due, due < p.length && now < 2*p.length

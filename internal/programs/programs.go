@@ -1,11 +1,10 @@
-// Package programs holds the Gyre servers that gyre compare and the benchmarks
-// measure. They are the obvious programs, on default options.
+// Package programs holds what the Gyre servers of gyre compare and of the
+// benchmarks share. They are the obvious programs, on default options.
 package programs
 
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/served"
@@ -13,12 +12,6 @@ import (
 
 // Echo sends back what it receives.
 var Echo = core.OnMessage(func(c *core.Context, in *core.Buffer) { c.Write(in) })
-
-// Blocking is Echo after a call that blocks.
-var Blocking = core.OnMessage(func(c *core.Context, in *core.Buffer) {
-	time.Sleep(served.BlockTime)
-	c.Write(in)
-})
 
 // Only returns the initializer of a pipeline with one handler, which the channels share.
 func Only(handler core.Handler) core.Initializer {

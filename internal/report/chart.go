@@ -2,6 +2,7 @@ package report
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -9,12 +10,12 @@ import (
 	"github.com/go-analyze/charts"
 )
 
-const chartWidth, chartHeight = 480, 290
+const chartWidth, chartHeight, captionHeight = 480, 290, 28
 
 // colours gives NIO cool colours and OIO warm ones, from Okabe and Ito's palette for colour-blind readers.
 var colours = map[string]string{
 	"epoll": "#0072b2", "kqueue": "#0072b2", "uring": "#009e73", "gnet": "#56b4e9",
-	"oio": "#e69f00", "oio-threads": "#d5402b",
+	"oio": "#e69f00", "oio-threaded": "#d5402b",
 }
 
 // A figure is something to plot against the number of connections.
@@ -110,10 +111,18 @@ func logAxis(series charts.LineSeriesList, least, largest float64, f figure) cha
 	}
 }
 
-// draw renders plots as one SVG image, two abreast.
-func draw(plots ...charts.LineChartOption) ([]byte, error) {
+// draw renders plots as one SVG image, two abreast, above the caption if there is one.
+func draw(caption string, plots ...charts.LineChartOption) ([]byte, error) {
 	columns, rows := min(len(plots), 2), (len(plots)+1)/2
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: columns * chartWidth, Height: rows * chartHeight})
+	width, height := columns*chartWidth, rows*chartHeight
+	if caption != "" {
+		height += captionHeight
+	}
+	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: width, Height: height})
+	painter.FilledRect(0, 0, width, height, charts.ColorWhite, charts.ColorWhite, 0)
+	if caption != "" {
+		painter.Text(caption, 14, height-12, 0, charts.FontStyle{FontSize: 8, FontColor: charts.ColorFromHex("#566070")})
+	}
 	for i, plot := range plots {
 		left, top := i%2*chartWidth, i/2*chartHeight
 		cell := painter.Child(charts.PainterBoxOption(charts.NewBox(left, top, left+chartWidth, top+chartHeight)))
@@ -145,7 +154,7 @@ func (r *Report) WriteSVG(w io.Writer) error {
 	if plots == nil {
 		return errors.New("there are no figures to draw")
 	}
-	image, err := draw(plots...)
+	image, err := draw(fmt.Sprintf("%v; %s for the server", r.Machine, plural(r.Settings.Cores, "core")), plots...)
 	if err == nil {
 		_, err = w.Write(image)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// clearGap is the ratio that three rounds in four must pass for a difference to count.
+	// clearGap is the ratio that the nearer quartile of the rounds must pass for a difference to count.
 	clearGap = 1.10
 	// memoryGap is the ratio from which a difference in memory counts.
 	memoryGap = 2
@@ -91,7 +91,7 @@ func cpuSeconds(r Round) float64  { return r.CPUSeconds }
 func wallSeconds(r Round) float64 { return r.Seconds }
 
 func (b bout) nioIsLighter() bool {
-	return b.nio.Resident > 0 && b.oio.Resident >= memoryGap*b.nio.Resident
+	return b.nio.Resident > 0 && b.oio.Resident > memoryGap*b.nio.Resident
 }
 
 // advice names the fewest connections from which NIO is ahead at every number tried.
@@ -116,42 +116,49 @@ func (d duel) advice() string {
 		gains = append(gains, "less CPU from "+connections(bouts[cpu].conns))
 	}
 	if memory < len(bouts) {
-		gains = append(gains, "half the memory or less from "+connections(bouts[memory].conns))
+		gains = append(gains, "under half the memory from "+connections(bouts[memory].conns))
 	}
-	first := min(cpu, memory)
-	if gains == nil {
+	why := fmt.Sprintf("Against %s, %s needs %s.", d.oio, d.nio, strings.Join(gains, ", and "))
+	switch first := min(cpu, memory); first {
+	case 0:
+		return "Unless your handlers block, use NIO at every number of connections tried. " + why
+	case len(bouts):
 		return fmt.Sprintf("Use the model that suits your code: up to %s, NIO (%s) has no lasting lead over OIO (%s) in CPU or memory.",
-			connections(bouts[len(bouts)-1].conns), d.nio, d.oio)
+			connections(bouts[first-1].conns), d.nio, d.oio)
+	default:
+		return fmt.Sprintf("The model starts to matter between %s and %s. Below that, use the one that suits your code; above it, use NIO. %s",
+			comma(bouts[first-1].conns), connections(bouts[first].conns), why)
 	}
-	advice := fmt.Sprintf("Use NIO from about %s: %s needs %s, compared with %s.", connections(bouts[first].conns), d.nio, strings.Join(gains, ", and "), d.oio)
-	if first == 0 {
-		return strings.Replace(advice, "from about "+connections(bouts[0].conns), "at every number of connections tried", 1)
-	}
-	return advice + fmt.Sprintf(" Up to %s, use the model that suits your code.", comma(bouts[first-1].conns))
 }
 
 func (d duel) cpu(workload, name string) string {
 	var level, cheaper, dearer []string
+	count := func(list []string, conns int) string {
+		if list == nil {
+			return connections(conns)
+		}
+		return comma(conns)
+	}
 	for _, b := range d.bouts(workload) {
 		switch lead := b.lead(cpuSeconds); {
 		case lead == 1:
-			level = append(level, comma(b.conns))
+			level = append(level, count(level, b.conns))
 		case lead > 1:
-			cheaper = append(cheaper, fmt.Sprintf("%s (by %s)", comma(b.conns), percent(1-1/lead)))
+			cheaper = append(cheaper, fmt.Sprintf("%s (by %s)", count(cheaper, b.conns), percent(1-1/lead)))
 		case lead > 0:
-			dearer = append(dearer, fmt.Sprintf("%s (by %s)", comma(b.conns), percent(1-lead)))
+			dearer = append(dearer, fmt.Sprintf("%s (by %s)", count(dearer, b.conns), percent(1-lead)))
 		}
 	}
 	var clauses []string
 	for i, counts := range [][]string{cheaper, dearer, level} {
-		if verdict := []string{d.nio + " needs less", d.oio + " needs less", "the two are level"}[i]; counts != nil {
+		if verdict := []string{d.nio + " needs less CPU", d.oio + " needs less CPU", d.nio + " and " + d.oio + " need the same CPU, within noise,"}[i]; counts != nil {
 			clauses = append(clauses, verdict+" at "+english.WordSeries(counts, "and"))
 		}
 	}
 	if clauses == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s, CPU for a request, by number of connections: %s.", name, strings.Join(clauses, "; "))
+	return fmt.Sprintf("%s: %s.", name, strings.Join(clauses, "; "))
 }
 
 // memory describes each transport that matters to the choice at the most connections that it reached.
@@ -190,7 +197,7 @@ func (d duel) pace(workload string) (text string, oioAhead bool) {
 		return fmt.Sprintf("at %s p99 is %s on %s and %s on %s.", connections(b.conns), microseconds(b.nio.P99), d.nio, microseconds(b.oio.P99), d.oio),
 			b.nio.P50 > 2*b.oio.P50
 	}
-	verdict, lead := "they are level", b.lead(wallSeconds)
+	verdict, lead := "neither is clearly ahead", b.lead(wallSeconds)
 	if lead > 1 {
 		verdict = d.nio + " is " + times(lead) + " as fast"
 	} else if lead < 1 {
@@ -221,11 +228,11 @@ func prefixed(prefix, text string) string {
 }
 
 func (r *Report) noise() string {
-	var noises []float64
+	var noises, contentions []float64
 	for _, w := range r.Workloads {
 		for _, row := range w.Rows {
 			if row.Result != nil {
-				noises = append(noises, row.Result.Noise)
+				noises, contentions = append(noises, row.Result.Noise), append(contentions, row.Result.Contention)
 			}
 		}
 	}
@@ -233,10 +240,12 @@ func (r *Report) noise() string {
 		return ""
 	}
 	typical := rig.SpreadOf(noises).Median
-	text := fmt.Sprintf("Noise: ±%s in a typical row, and ±%s at worst. A difference in speed counts above only if it passes %s in three rounds of four.",
+	text := fmt.Sprintf("Noise: ±%s in a typical row, and ±%s at worst. A difference in speed counts only if it passes %s in four rounds of five.",
 		percent(typical), percent(slices.Max(noises)), percent(clearGap-1))
-	if typical > loudNoise {
-		text += " This machine is busy: run again when it is quiet, or with a longer -duration."
+	if taken := rig.SpreadOf(contentions).Median; taken > rig.Crowded {
+		text += fmt.Sprintf(" Other programs took %s of the load's cores, which spoils throughput and latency: run again when the machine is quiet.", percent(taken))
+	} else if typical > loudNoise {
+		text += " A longer -duration would steady the figures."
 	}
 	return text
 }

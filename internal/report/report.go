@@ -71,6 +71,7 @@ type Row struct {
 type Result struct {
 	Throughput float64 `json:"requests_per_second"` // the median of the rounds
 	Noise      float64 `json:"noise"`               // half the distance between their quartiles, over that median
+	Contention float64 `json:"contention"`          // the share of the load's cores that other programs took
 	Missed     int64   `json:"missed"`              // requests of a fixed rate that were never sent
 	P50        float64 `json:"p50_us"`
 	P99        float64 `json:"p99_us"`

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"encoding/xml"
 	"io"
 	"strings"
 	"testing"
@@ -30,20 +31,27 @@ func concluded(workload string, rows ...Row) *Report {
 
 func TestFindingsFollowTheFigures(t *testing.T) {
 	for want, r := range map[string]*Report{
-		"Use NIO from about 100 connections: epoll needs less CPU from 100 connections, and half the memory or less from 1,000": concluded(Echo,
+		"between 10 and 100 connections. Below that, use the one that suits your code; above it, use NIO. Against oio, epoll needs less CPU from 100 connections, and under half the memory from 1,000": concluded(Echo,
 			row("epoll", 1, 8, 5), row("oio", 1, 8, 10), row("epoll", 10, 8, 10), row("oio", 10, 8, 10),
 			row("epoll", 100, 8, 10), row("oio", 100, 9, 15), row("epoll", 1000, 8, 10), row("oio", 1000, 30, 15)),
-		"Use NIO at every number":                 concluded(Echo, row("epoll", 1, 8, 5), row("oio", 1, 8, 10)),
-		"Use the model that suits your code":      concluded(Echo, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
-		"oio needs less at 1 (by 50%)":            concluded(Churn, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
-		"the two are level at 7":                  concluded(Echo, row("epoll", 7, 8, 10, 10, 10, 10, 10), row("oio", 7, 8, 8, 9, 20, 20, 20)),
-		"oio is 50 times as fast. While a handle": concluded(Blocking, row("epoll", 100, 8, 1000), row("oio", 100, 8, 20)),
-		"epoll is 1.5 times as fast":              concluded(Offloaded, row("epoll", 100, 8, 20), row("oio", 100, 8, 30)),
-		"Only one model":                          concluded(Echo, row("oio", 1, 8, 10)),
-		"Nothing was measured":                    concluded(Echo, Row{Transport: "oio", Model: OIO, Stopped: "no"}),
+		"use NIO at every number":                     concluded(Echo, row("epoll", 1, 8, 5), row("oio", 1, 8, 10)),
+		"Use the model that suits your code":          concluded(Echo, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
+		"oio needs less CPU at 1 connection (by 50%)": concluded(Churn, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
+		"need the same CPU, within noise, at 7":                       concluded(Echo, row("epoll", 7, 8, 10, 10, 10, 10, 10), row("oio", 7, 8, 8, 9, 20, 20, 20)),
+		"oio is 50 times as fast. While a handle":     concluded(Blocking, row("epoll", 100, 8, 1000), row("oio", 100, 8, 20)),
+		"epoll is 1.5 times as fast":                  concluded(Offloaded, row("epoll", 100, 8, 20), row("oio", 100, 8, 30)),
+		"Only one model":                              concluded(Echo, row("oio", 1, 8, 10)),
+		"Nothing was measured":                        concluded(Echo, Row{Transport: "oio", Model: OIO, Stopped: "no"}),
 	} {
 		assert.Contains(t, strings.Join(r.Findings, "\n"), want)
 	}
+}
+
+func TestACrowdedMachineIsNamed(t *testing.T) {
+	crowded := row("epoll", 1, 8, 5)
+	assert.NotContains(t, strings.Join(concluded(Echo, crowded).Findings, ""), "Other programs")
+	crowded.Result.Contention = 0.4
+	assert.Contains(t, strings.Join(concluded(Echo, crowded).Findings, ""), "Other programs took 40%")
 }
 
 func written(t *testing.T, write func(io.Writer) error) string {
@@ -68,5 +76,11 @@ func TestOutputs(t *testing.T) {
 	assert.Equal(t, 4, strings.Count(page, `src="data:image/svg`))
 	assert.NotRegexp(t, `<script|https?:|ZgotmplZ`, page)
 
-	assert.Contains(t, written(t, r.WriteSVG), "Echo: server CPU for a request (log scale)")
+	r.Machine.CPU = "A & <B>"
+	var image struct {
+		Text []string `xml:"text"`
+	}
+	require.NoError(t, xml.Unmarshal([]byte(written(t, r.WriteSVG)), &image))
+	assert.Contains(t, image.Text, "Echo: server CPU for a request (log scale)")
+	assert.Contains(t, image.Text[0], "A & <B>")
 }

@@ -10,7 +10,7 @@ const textWidth = 79
 
 var (
 	textColumns = []string{"req/s", "noise", "p50", "p99", "p99.9", "CPU", "MiB", "loops", "gorout.", "threads"}
-	textWidths  = []int{6, 6, 7, 6, 6, 7, 5, 7, 8, 8}
+	textWidths  = []int{6, 6, 6, 6, 6, 7, 5, 6, 8, 8}
 )
 
 // WriteText writes the tables and then the findings, for a terminal of 80 columns.
@@ -50,7 +50,7 @@ func (r *Report) WriteText(w io.Writer, styled bool) error {
 }
 
 func textLine(name string, cells []string) string {
-	line := fmt.Sprintf("  %-11s", name)
+	line := fmt.Sprintf("  %-12s", name)
 	for i, cell := range cells {
 		line += fmt.Sprintf(" %*s", textWidths[i]-1, cell)
 	}

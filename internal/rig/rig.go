@@ -35,11 +35,12 @@ func Split(most int) Placement {
 // A Rig is a server process and, once connected, the process that loads it.
 // One goroutine may use it at a time.
 type Rig struct {
-	Server *child.Process
-	Addr   netip.AddrPort
-	place  Placement
-	cert   []byte
-	load   *child.Process
+	Server   *child.Process
+	Addr     netip.AddrPort
+	place    Placement
+	cert     []byte
+	load     *child.Process
+	spinning int // threads of the load that never sleep during a turn
 }
 
 // Start runs a program that calls [served.Main], and has it listen: on a free
@@ -83,6 +84,9 @@ func (r *Rig) Connect(ctx context.Context, cfg load.Config) error {
 	if cfg.Loops == 0 {
 		cfg.Loops = r.place.Cores
 	}
+	if cfg.Spin && r.cert == nil {
+		r.spinning = min(cfg.Loops, cfg.Busy)
+	}
 	_, err = opDial.Call(ctx, r.load, dialRequest{cfg, r.cert})
 	return err
 }
@@ -91,7 +95,13 @@ func (r *Rig) Connect(ctx context.Context, cfg load.Config) error {
 type Sample struct {
 	load.Result
 	CPU time.Duration // the server's; 0 where the OS does not tell
+	// Contention is the share of its cores that other programs took from the load.
+	// It is known only for a load that spins, and is otherwise 0.
+	Contention float64
 }
+
+// Crowded is the contention from which figures are not to be trusted.
+const Crowded = 0.1
 
 // PerSecond returns the raw throughput.
 func (s Sample) PerSecond() float64 { return float64(s.Requests) / s.Elapsed.Seconds() }
@@ -102,9 +112,15 @@ func (s Sample) PerCPUSecond() float64 { return float64(s.Requests) / s.CPU.Seco
 // Busy returns how many cores the server kept busy.
 func (s Sample) Busy() float64 { return s.CPU.Seconds() / s.Elapsed.Seconds() }
 
+// ContentionOf returns the median contention of samples.
+func ContentionOf(samples []Sample) float64 {
+	return SpreadOf(Each(samples, func(s Sample) float64 { return s.Contention })).Median
+}
+
 // Turn loads the server once.
 func (r *Rig) Turn(ctx context.Context, t load.Turn) (Sample, error) {
 	before, errBefore := r.Server.CPU()
+	loadBefore, _ := r.load.CPU() // it does not fail where a load can be pinned
 	result, err := opRun.Call(ctx, r.load, t)
 	if err != nil {
 		return Sample{}, err
@@ -112,6 +128,9 @@ func (r *Rig) Turn(ctx context.Context, t load.Turn) (Sample, error) {
 	sample := Sample{Result: result}
 	if after, err := r.Server.CPU(); err == nil && errBefore == nil {
 		sample.CPU = after - before
+	}
+	if loadAfter, err := r.load.CPU(); err == nil && r.spinning > 0 {
+		sample.Contention = max(0, 1-(loadAfter-loadBefore).Seconds()/result.Elapsed.Seconds()/float64(r.spinning))
 	}
 	return sample, nil
 }

@@ -5,11 +5,14 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"time"
 
 	"github.com/gyre/gyre/bench/internal/micro"
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/internal/child"
 	"github.com/gyre/gyre/internal/programs"
 	"github.com/gyre/gyre/internal/served"
@@ -39,6 +42,18 @@ func initializer(spec served.Spec) (core.Initializer, error) {
 	switch spec.Program {
 	case served.Echo:
 		return programs.Only(programs.Echo), nil
+	case served.Lines:
+		encoder := codec.LineEncoder("\n")
+		return func(ch *core.Channel) error {
+			return ch.Pipeline().Add(codec.LineDecoder(1024), encoder, programs.Echo)
+		}, nil
+	case served.TLS:
+		certificate, err := tls.X509KeyPair(spec.Cert, spec.Key)
+		if err != nil {
+			return nil, err
+		}
+		secure, err := handler.NewTLS(&tls.Config{Certificates: []tls.Certificate{certificate}})
+		return func(ch *core.Channel) error { return ch.Pipeline().Add(secure.Server(), programs.Echo) }, err
 	case served.Panic:
 		return programs.Only(core.OnMessage(func(c *core.Context, in *core.Buffer) {
 			served.PanicIfAsked(in.Bytes())

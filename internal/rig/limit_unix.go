@@ -1,15 +1,15 @@
 //go:build unix
 
-package compare
+package rig
 
 import (
 	"math"
 	"syscall"
 )
 
-// descriptorLimit returns how many files a process may open. The Go runtime has
+// DescriptorLimit returns how many files a process may open. The Go runtime has
 // raised the soft limit as far as it goes, and will do so in the children.
-func descriptorLimit() int {
+func DescriptorLimit() int {
 	var limit syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
 		return math.MaxInt32
