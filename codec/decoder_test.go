@@ -128,6 +128,23 @@ func TestADecoderThatLeavesHandsItsBytesOn(t *testing.T) {
 		r.goOn()
 		assert.Equal(t, []string{"a", "b\n", "c\n", eof}, r.seen)
 	})
+	t.Run("together with the one behind it", func(t *testing.T) {
+		for _, paused := range []bool{false, true} {
+			r := newRig(t, codec.FixedLengthDecoder(6))
+			inner := codec.LineDecoder(9)
+			require.NoError(t, r.decoder.AddAfter(inner))
+			if r.resume = func() {}; paused {
+				r.on["a"] = r.pause
+			}
+			r.on["b"] = func(c *core.Context) {
+				r.decoder.Remove()
+				c.Pipeline().Context(inner).Remove()
+			}
+			r.FeedString("a\nb\n123456789")
+			r.goOn()
+			assert.Equal(t, "ab123456789", strings.Join(r.seen, ""))
+		}
+	})
 	t.Run("from its own function", func(t *testing.T) {
 		sniffer := func() core.Handler {
 			return codec.Decoder(2, func(c *core.Context, in *codec.Input) error {

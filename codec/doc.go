@@ -16,9 +16,10 @@
 //     handler takes closes the channel.
 //   - Nothing is emitted while the channel is paused, and EOF waits behind the
 //     frames.
-//   - A decoder that leaves the pipeline hands its unread bytes on: at once, or
-//     if a frame is being delivered, when that callback returns. To switch
-//     protocols, use [core.Context.Replace].
+//   - A decoder that leaves the pipeline hands its unread bytes on, paused or
+//     not: at once, or if a frame is being delivered, when that callback
+//     returns. To switch protocols, use [core.Context.Replace]. Of stacked
+//     decoders, remove the one nearest the socket first.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels
 // can share an encoder.

@@ -13,6 +13,7 @@ import (
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/examples/internal/server"
+	"github.com/gyre/gyre/handler"
 )
 
 // These limit what clients can make the server hold.
@@ -21,6 +22,7 @@ const (
 	maxInline  = 64 << 10  // bytes in a command that is typed as a line
 	maxArgs    = 1024      // in a command, its name included
 	maxMemory  = 512 << 20 // bytes in the store
+	maxClients = 10_000
 )
 
 func main() { server.Main("127.0.0.1:6379", listen) }
@@ -34,7 +36,11 @@ func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, erro
 }
 
 func serve(store *store) core.Initializer {
+	clients := handler.NewConnectionLimit(maxClients)
 	return func(ch *core.Channel) error {
+		if err := clients.Admit(ch); err != nil {
+			return err
+		}
 		return ch.Pipeline().Add(codec.Decoder(maxCommand, new(parser).decode), &session{store: store})
 	}
 }
