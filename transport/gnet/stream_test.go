@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/netsock"
 )
 
 func noise(size int) []byte {
@@ -124,6 +125,25 @@ func TestOutputThatGnetSentUnannouncedIsCountedOnce(t *testing.T) {
 		f.expectThenEOF(far, written[inKernel:])
 		require.EqualValues(f, len(written), f.loop.Stats().BytesWritten)
 	})
+}
+
+func TestOutputThatGnetSentInPartIsResumed(t *testing.T) {
+	f := newFixture(t)
+	ch, s, far := f.connect("unix", nil)
+	require.NoError(t, unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, maxWrite/8))
+	var written []byte
+	var inKernel int
+	f.onLoop(func() {
+		written, inKernel = f.blockOutput(ch, s)
+		_, err := io.CopyN(io.Discard, far, int64(inKernel))
+		assert.NoError(t, err)
+		assert.NoError(t, s.conn.Flush())
+		assert.Positive(t, s.buffered())
+		assert.Less(t, s.buffered(), s.ahead)
+		s.takeBack()
+		ch.Close()
+	})
+	f.expectThenEOF(far, written[inKernel:])
 }
 
 // gnet closes at FIN, which it tells from a hang-up only by wrapping io.EOF.
@@ -251,14 +271,21 @@ func TestLendingKeepsSocketOptionsAndAddresses(t *testing.T) {
 		require.NoError(t, err)
 		require.Zero(t, value)
 	}
-	f.onLoop(func() {
-		flags, err := unix.FcntlInt(uintptr(s.conn.Fd()), unix.F_GETFD, 0)
-		assert.NoError(t, err)
-		assert.Equal(t, unix.FD_CLOEXEC, flags)
-	})
 
 	ch, _, far := f.connect("unix", nil) // gnet renames the address of what it is given
 	require.Equal(t, far.RemoteAddr().String(), ch.LocalAddr().String())
+}
+
+func TestCarrierIsClosedOnExec(t *testing.T) {
+	checkLeaks(t)
+	carrier, err := newCarrier(unix.Stderr)
+	require.NoError(t, err)
+	require.NoError(t, netsock.WithDescriptor(carrier.(syscall.Conn), func(fd uintptr) error {
+		flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0)
+		assert.Equal(t, unix.FD_CLOEXEC, flags)
+		return err
+	}))
+	require.NoError(t, carrier.Close())
 }
 
 func TestSocketResetBeforeItIsLent(t *testing.T) {
