@@ -20,6 +20,8 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/netconn"
 	"github.com/gyre/gyre/transport"
 	"github.com/gyre/gyre/transport/oio"
@@ -92,22 +94,34 @@ func eventually(t *testing.T, condition func() bool, what string) {
 	require.Eventually(t, condition, patience, time.Millisecond, what)
 }
 
+func testContract(t *testing.T, on core.Transport, server, client core.Initializer) {
+	t.Parallel()
+	group := newGroupOn(t, on)
+	listener := listen(t, group, server)
+	nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
+		dialled, err := netconn.Dial(t.Context(), group, "tcp", listener.Addr().String(), client)
+		if err != nil {
+			return nil, nil, nil, err
+		}
+		conn, err := listener.Accept()
+		return dialled, conn, func() { _, _ = dialled.Close(), conn.Close() }, err
+	})
+}
+
 func TestNetConnContract(t *testing.T) {
 	for _, on := range []core.Transport{transport.Default(), oio.New()} {
-		t.Run(on.Info().Name, func(t *testing.T) {
-			t.Parallel()
-			group := newGroupOn(t, on)
-			listener := listen(t, group, nil)
-			nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
-				dialled, err := netconn.Dial(t.Context(), group, "tcp", listener.Addr().String(), nil)
-				if err != nil {
-					return nil, nil, nil, err
-				}
-				conn, err := listener.Accept()
-				return dialled, conn, func() { _, _ = dialled.Close(), conn.Close() }, err
-			})
-		})
+		t.Run(on.Info().Name, func(t *testing.T) { testContract(t, on, nil, nil) })
 	}
+	t.Run("behind TLS", func(t *testing.T) {
+		ca := testcert.New(t)
+		server, err := handler.NewTLS(ca.Server())
+		require.NoError(t, err)
+		client, err := handler.NewTLS(ca.Client())
+		require.NoError(t, err)
+		testContract(t, transport.Default(),
+			func(ch *core.Channel) error { return ch.Pipeline().Add(server.Server()) },
+			func(ch *core.Channel) error { return ch.Pipeline().Add(client.Client("localhost")) })
+	})
 }
 
 func TestAnswerFollowsThePeersFIN(t *testing.T) {
