@@ -183,6 +183,7 @@ func resetWithBacklog(x *trial) {
 	for piece := range slices.Chunk(payload(flood), flood/100) {
 		writes = append(writes, near.ch.Send(piece))
 	}
+	x.on(near.ch.Loop(), func() {}) // so that every write has reached the backlog
 	near.await(unwritable)
 	far.ch.Abort(nil)
 	_, cause := outcome(x, near.ch.Closed(), "the close after a reset")

@@ -105,5 +105,10 @@ func contract() []area {
 		{"File", fileRules()},
 		{"Datagram", datagramRules()},
 		{"Capability", capabilityRules()},
+		{"Codec", codecRules()},
+		{"Handler", handlerRules()},
+		{"Offload", offloadRules()},
+		{"TLS", tlsRules()},
+		{"NetConn", netConnRules()},
 	}
 }

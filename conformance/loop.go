@@ -293,9 +293,11 @@ func lockedThread(x *trial) {
 
 func watchdogLogsStack(x *trial) {
 	loop, far := x.servingLoop(core.WithWatchdog(x.scaled(glance)))
-	release := x.block(loop)
-	x.eventually(func() bool { return x.log.count("conformance.(*trial).block") > 0 }, "the blocked task's stack in the log")
-	release()
+	// A loop that is slow to start the task is reported once, with another stack.
+	x.eventually(func() bool {
+		defer x.block(loop)()
+		return holdsWithin(x.scaled(10*glance), func() bool { return x.log.count("conformance.(*trial).block") > 0 })
+	}, "the blocked task's stack in the log")
 	far.ping()
 }
 

@@ -41,6 +41,7 @@ type probe struct {
 	events    []event
 	counts    map[event]int
 	data      []byte
+	sizes     []int // of the reads that made up data
 	datagrams []core.Datagram
 	errs      []error
 	values    []any
@@ -106,7 +107,7 @@ func (p *probe) OnRead(c *core.Context, msg any) {
 	p.record(c, read, func() {
 		switch msg := msg.(type) {
 		case *core.Buffer:
-			p.data = append(p.data, msg.Bytes()...)
+			p.data, p.sizes = append(p.data, msg.Bytes()...), append(p.sizes, msg.Len())
 		case *core.Datagram:
 			p.datagrams = append(p.datagrams, core.Datagram{Data: slices.Clone(msg.Data), Addr: msg.Addr})
 		}
@@ -151,6 +152,16 @@ func (p *probe) count(e event) int {
 }
 
 func (p *probe) received() []byte { return look(p, &p.data) }
+
+// messages returns what was received, cut as it was delivered.
+func (p *probe) messages() (all []string) {
+	sizes := look(p, &p.sizes)
+	rest := p.received()
+	for _, size := range sizes {
+		all, rest = append(all, string(rest[:size])), rest[size:]
+	}
+	return all
+}
 
 // story returns the events of the given kinds, with runs of reads as one.
 func (p *probe) story(kinds ...event) []event {

@@ -67,16 +67,21 @@ func timersKeepOrder(x *trial) {
 	}
 }
 
-// timerResolution asks for one prompt run in many, which load cannot prevent.
+// timerResolution asks for one streak of prompt runs, which load cannot prevent
+// and luck cannot supply.
 func timerResolution(x *trial) {
-	const delay = 100 * time.Microsecond
+	const delay, wanted = 100 * time.Microsecond, 5
 	loop, _ := x.servingLoop()
 	prompt := make(chan struct{})
+	streak := 0
 	var try func()
 	try = func() {
 		start := time.Now()
 		_, _ = loop.Schedule(delay, func() { // refused only once the case is over
-			if time.Since(start) < max(x.scaled(9*delay), 9*delay) {
+			if streak++; time.Since(start) > max(x.scaled(9*delay), 9*delay) {
+				streak = 0
+			}
+			if streak == wanted {
 				close(prompt)
 			} else if x.ctx.Err() == nil {
 				try()
@@ -84,7 +89,7 @@ func timerResolution(x *trial) {
 		})
 	}
 	x.on(loop, try)
-	receive(x, prompt, "one of many 100µs timers to fire in under a millisecond")
+	receive(x, prompt, "five 100µs timers in a row to fire in under a millisecond each")
 }
 
 func fixedRate(x *trial) {

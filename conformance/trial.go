@@ -129,6 +129,13 @@ func (x *trial) Errorf(format string, args ...any) {
 // FailNow ends the calling goroutine, so loops use assert rather than require.
 func (x *trial) FailNow() { runtime.Goexit() }
 
+// test returns the case's testing.T, for libraries that need one.
+func (x *trial) test() *testing.T {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.t
+}
+
 // skipOnThisMachine ends a case that the machine, not the transport, rules out.
 func (x *trial) skipOnThisMachine(reason string) {
 	x.mu.Lock()

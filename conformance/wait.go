@@ -98,15 +98,23 @@ func (x *trial) block(loop core.EventLoop, last ...func()) (release func()) {
 }
 
 // idles requires that the group soon sleeps: for a while, its loops take no
-// turn and the process uses next to no CPU.
+// turn and the process uses next to no CPU. The longer it has been busy the
+// longer it must sleep, since on a loaded machine even a spinning loop has gaps.
 func (x *trial) idles(g *core.Group, when string) {
-	var busy, cpu time.Duration
-	window := max(x.scaled(2*glance), 2*glance)
-	quiet := holdsWithin(x.scaled(patience), func() bool {
+	window := max(x.scaled(glance), glance)
+	var busy, cpu time.Duration // of the last window that was not quiet
+	for quiet, noisy, deadline := 0, 0, x.deadline(); quiet <= noisy/2; {
+		require.True(x, quiet > 0 || time.Now().Before(deadline),
+			"expected the loops to sleep %s, but in %v they worked for %v and the process used %v of CPU", when, window, busy, cpu)
 		busyBefore, cpuBefore := g.Stats().Busy, processCPU()
 		time.Sleep(window)
-		busy, cpu = g.Stats().Busy-busyBefore, processCPU()-cpuBefore
-		return busy == 0 && cpu < window/10
-	})
-	require.True(x, quiet, "expected the loops to sleep %s, but in %v they worked for %v and the process used %v of CPU", when, window, busy, cpu)
+		if worked, used := g.Stats().Busy-busyBefore, processCPU()-cpuBefore; worked == 0 && used < window/5 {
+			quiet++
+		} else {
+			busy, cpu, quiet, noisy = worked, used, 0, min(noisy+1, maxNoisyWindows)
+		}
+	}
 }
+
+// maxNoisyWindows bounds how long idles may ask a group to sleep.
+const maxNoisyWindows = 32
