@@ -21,6 +21,7 @@ import (
 func TestMain(m *testing.M) { servertest.Main(m) }
 
 func TestProgram(t *testing.T) {
+	t.Logf("main is at %p", main) // linked in, so that a change to it clears the test cache
 	program := servertest.Build(t)
 
 	t.Run("prints its address and echoes", func(t *testing.T) {

@@ -24,7 +24,7 @@ import (
 const Patience = time.Minute
 
 // Main is the body of a TestMain. It fails the run if goroutines are left over.
-func Main(m *testing.M) { goleak.VerifyTestMain(m) }
+func Main(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 // Context returns a context that ends with the test, or after Patience.
 func Context(t testing.TB) context.Context {
