@@ -58,17 +58,21 @@ func TestEachFaultIsCaughtByItsCase(t *testing.T) {
 	// The children mostly sleep, so more run at once than t.Parallel would allow.
 	var running sync.WaitGroup
 	defer running.Wait()
-	slots := make(chan struct{}, 4)
+	slots := make(chan struct{}, 6)
 	for _, f := range faults {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
 			t.Run(f.name, func(t *testing.T) {
 				verdict := "--- FAIL: TestSubject/" + f.caughtBy + " "
-				output := runCases(t, f.name, []string{f.caughtBy}, hurried)
-				if !strings.Contains(output, verdict) || !strings.Contains(output, f.symptom) {
-					// On a busy machine the hurry may have failed it sooner, or hidden the fault.
-					output = runCases(t, f.name, []string{f.caughtBy})
+				// On a busy machine the hurry may fail a case too soon, and a loop that
+				// spins may get so little CPU that it seems to sleep.
+				var output string
+				for _, env := range [][]string{{hurried}, {hurried}, {hurried}, {hurried}, nil} {
+					output = runCases(t, f.name, []string{f.caughtBy}, env...)
+					if strings.Contains(output, verdict) && strings.Contains(output, f.symptom) {
+						break
+					}
 				}
 				require.True(t, strings.Contains(output, verdict), "%s did not fail:\n%s", f.caughtBy, output)
 				require.True(t, strings.Contains(output, f.symptom), "%s did not say %q:\n%s", f.caughtBy, f.symptom, output)

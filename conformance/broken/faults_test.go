@@ -4,6 +4,8 @@ package broken_test
 
 import (
 	"io"
+	"net"
+	"os"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -98,11 +100,77 @@ var faults = []fault{
 		},
 	},
 	{
-		name: "leaks a descriptor", caughtBy: "Model/EventOrder", symptom: "descriptor leak",
+		name: "never sends FIN", caughtBy: "HalfClose/CloseWrite", symptom: "expected the peer to see a clean end of stream",
+		closeWrite: func(*stream) error { return nil },
+	},
+	{
+		name: "takes a reset for FIN", caughtBy: "Close/ResetByPeer", symptom: "the close after a reset",
+		readFailed: func(l core.Link, _ error) { l.ReadFailed(io.EOF) },
+	},
+	{
+		name: "ignores a pause", caughtBy: "Pause/WhileReading", symptom: "the transport took all its bytes",
+		setReading: func(s *stream, _ bool) { s.Endpoint.SetReading(true) },
+	},
+	{
+		name: "ignores the read limit", caughtBy: "Backpressure/ReadLimit", symptom: "expected the peer's write to block",
+		setReading: func(s *stream, _ bool) { s.Endpoint.SetReading(true) },
+	},
+	{
+		name: "sleeps through timers", caughtBy: "Timer/NeverEarly", symptom: "expected the timer to fire",
+		wait: func(p core.Poller, timeout time.Duration) (int, error) {
+			if timeout > 0 {
+				timeout = -1
+			}
+			return p.Wait(timeout)
+		},
+	},
+	{
+		name: "forgets interests in a rebuild", caughtBy: "Poller/Rebuild", symptom: "expected the peer to receive 4 bytes",
+		rebuild: func(r core.Rebuilder, streams []*stream) error {
+			for _, s := range streams {
+				s.Endpoint.SetReading(false)
+			}
+			return r.Rebuild()
+		},
+	},
+	{
+		name: "ignores a file's offset", caughtBy: "File/InOrder", symptom: "first differ at offset 4:",
+		sendFile: func(s *stream, file *os.File, _ int64, length int) (int, error) {
+			return s.Endpoint.(core.FileSender).SendFile(file, 0, length)
+		},
+	},
+	{
+		name: "accepts during a pause", caughtBy: "Listen/Pause", symptom: "connections that a paused listener accepted",
+		setAccepting: func(a core.Acceptor, _ bool) { a.SetAccepting(true) },
+	},
+	{
+		name: "keeps a closed listener's address", caughtBy: "Listen/Close", symptom: "a dial to the closed listener",
+		closeAcceptor: func(a core.Acceptor) error {
+			a.SetAccepting(false)
+			return nil
+		},
+	},
+	{
+		name: "drops empty datagrams", caughtBy: "Datagram/Boundaries", symptom: `expected 7 of event "read" but saw 3`,
+		receivedDatagram: func(l core.Link, p []byte, from net.Addr) {
+			if len(p) > 0 {
+				l.ReceivedDatagram(p, from)
+			}
+		},
+	},
+	{
+		name: "reuses a sender's address", caughtBy: "Datagram/ReplyLater", symptom: "expected the peer to receive a datagram",
+		receivedDatagram: func(l core.Link, p []byte, from net.Addr) {
+			sender = *from.(*net.UDPAddr)
+			l.ReceivedDatagram(p, &sender)
+		},
+	},
+	{
+		name: "leaks a descriptor", caughtBy: "Shutdown/LeavesNothing", symptom: "descriptor leak",
 		release: func(core.Poller) error { return nil },
 	},
 	{
-		name: "leaks a goroutine", caughtBy: "Model/EventOrder", symptom: "goroutine leak",
+		name: "leaks a goroutine", caughtBy: "Shutdown/LeavesNothing", symptom: "goroutine leak",
 		release: func(p core.Poller) error {
 			go func() { select {} }()
 			return p.Release()
@@ -110,5 +178,8 @@ var faults = []fault{
 	},
 }
 
-// wakes counts for the process, which runs only one fault.
-var wakes atomic.Int32
+// A process runs only one fault, which may therefore keep its state here.
+var (
+	wakes  atomic.Int32
+	sender net.UDPAddr
+)

@@ -101,7 +101,7 @@ func (p *poller) Attach(socket io.Closer, real core.Link) (core.Endpoint, error)
 	if err != nil || real.Datagrams() {
 		return endpoint, err
 	}
-	s := &stream{Endpoint: endpoint, link: real, fault: p.fault}
+	s := &stream{Endpoint: endpoint, fault: p.fault}
 	p.streams = append(p.streams, s)
 	return s, nil
 }
@@ -114,7 +114,6 @@ func (p *poller) AttachListener(listener net.Listener, link core.ListenerLink) (
 // A stream is no TrySender, so that every byte passes through Send.
 type stream struct {
 	core.Endpoint
-	link  core.Link
 	fault *fault
 }
 
