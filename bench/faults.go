@@ -104,7 +104,7 @@ func (s *session) try(ctx context.Context, f fault, server string) (outcome, err
 
 func (s *session) admit(ctx context.Context, f fault, server string) (*patient, error) {
 	example := f.program == served.Echo && transportOf(server) != ""
-	program := serverProgram(server)
+	program := serverProgram(server, f.program)
 	if example {
 		program = exampleProgram("echo", server)
 	}

@@ -24,11 +24,11 @@ import (
 
 // A mix is all the kinds of client that a soak runs at once.
 type mix struct {
-	*rig.Rig
-	secure netip.AddrPort
-	trust  *tls.Config
-	conns  int
-	seed   uint64
+	server        *rig.Rig
+	plain, secure netip.AddrPort
+	trust         *tls.Config
+	conns         int
+	seed          uint64
 
 	lasting, churned, lastingTLS, churnedTLS atomic.Int64 // round trips
 	streams, streamed, resets, rebuilds      atomic.Int64
@@ -80,8 +80,8 @@ func (m *mix) run(ctx context.Context, length time.Duration) error {
 			})
 		})
 	}
-	echo("lasting connections", load.Config{Addr: m.Addr, Busy: m.conns, Size: 512}, 20_000, &m.lasting)
-	echo("churn", load.Config{Addr: m.Addr, Busy: 16, Size: 100, Churn: true}, 1000, &m.churned)
+	echo("lasting connections", load.Config{Addr: m.plain, Busy: m.conns, Size: 512}, 20_000, &m.lasting)
+	echo("churn", load.Config{Addr: m.plain, Busy: 16, Size: 100, Churn: true}, 1000, &m.churned)
 	echo("lasting TLS", load.Config{Addr: m.secure, TLS: m.trust, Busy: 100, Size: 20 << 10}, 1000, &m.lastingTLS)
 	echo("TLS churn", load.Config{Addr: m.secure, TLS: m.trust, Busy: 4, Size: 100, Churn: true}, 50, &m.churnedTLS)
 
@@ -102,7 +102,7 @@ func (m *mix) rebuild(ctx context.Context, after time.Duration) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 6*patience)
 	defer cancel()
-	rebuilt, err := micro.Rebuild.Call(ctx, m.Server, child.None{})
+	rebuilt, err := micro.Rebuild.Call(ctx, m.server.Server, child.None{})
 	if rebuilt {
 		m.rebuilds.Add(1)
 	}
@@ -116,7 +116,7 @@ func (m *mix) stream(ctx context.Context, random *rand.Rand, data []byte) error 
 	size := 1 + random.IntN(len(data))>>(4*random.IntN(4))
 	data = data[random.IntN(len(data)-size+1):][:size]
 	secure, rude := random.IntN(3) == 0, random.IntN(2) == 0
-	addr := m.Addr
+	addr := m.plain
 	if secure {
 		addr = m.secure
 	}

@@ -36,7 +36,7 @@ func (w redis) measure(ctx context.Context, t *trial) error {
 	for _, server := range t.servers {
 		p := exampleProgram("redis", server)
 		if server == "redcon" {
-			p = serverProgram(server)
+			p = serverProgram(server, "")
 		} else if transportOf(server) == "" {
 			return fmt.Errorf("there is no Redis server on %s", server)
 		}

@@ -39,11 +39,16 @@ func transportOf(server string) string {
 	return transport
 }
 
-func serverProgram(server string) program {
-	if transport := transportOf(server); transport != "" {
-		return program{"bench/internal/servers/gyre", "gyre_" + transport}
+func serverProgram(server string, needs served.Program) program {
+	const servers = "bench/internal/servers/"
+	switch transport := transportOf(server); {
+	case transport == "":
+		return program{pkg: servers + server}
+	case needs == served.TLS:
+		return program{servers + "gyretls", "gyre_" + transport}
+	default:
+		return program{servers + "gyre", "gyre_" + transport}
 	}
-	return program{pkg: "bench/internal/servers/" + server}
 }
 
 func exampleProgram(example, server string) program {
@@ -73,7 +78,7 @@ func (s *session) build(ctx context.Context, p program) (string, error) {
 }
 
 func (s *session) start(ctx context.Context, server string, spec served.Spec, place rig.Placement) (*rig.Rig, error) {
-	binary, err := s.build(ctx, serverProgram(server))
+	binary, err := s.build(ctx, serverProgram(server, spec.Program))
 	if err != nil {
 		return nil, err
 	}

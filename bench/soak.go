@@ -35,12 +35,16 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 			conns = max(1, min(10_000, room))
 		}
 		s.printf("%v. Soaking %s for %v, seed %d.\n\n", rig.ThisMachine(), transport, *duration, *seed)
-		r, err := s.start(ctx, "gyre-"+transport, served.Spec{Program: served.Echo}, rig.Placement{Cores: 2})
+		spec, err := specOf(served.TLS)
+		if err != nil {
+			return err
+		}
+		r, err := s.start(ctx, "gyre-"+transport, spec, rig.Placement{Cores: 2})
 		if err != nil {
 			return err
 		}
 		defer r.Close()
-		m, err := newMix(ctx, r, conns, *seed)
+		m, err := newMix(ctx, r, spec.Cert, conns, *seed)
 		if err == nil {
 			err = s.soak(ctx, m, *duration)
 		}
@@ -51,19 +55,14 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	}
 }
 
-// newMix adds a TLS listener to the server's group.
-func newMix(ctx context.Context, r *rig.Rig, conns int, seed uint64) (*mix, error) {
-	spec, err := specOf(served.TLS)
+// newMix adds a plain listener to the group of a TLS server.
+func newMix(ctx context.Context, r *rig.Rig, cert []byte, conns int, seed uint64) (*mix, error) {
+	addr, err := served.Listen.Call(ctx, r.Server, served.Spec{Program: served.Echo, Addr: "127.0.0.1:0"})
 	if err != nil {
 		return nil, err
 	}
-	spec.Addr = "127.0.0.1:0"
-	addr, err := served.Listen.Call(ctx, r.Server, spec)
-	if err != nil {
-		return nil, err
-	}
-	secure, err := netip.ParseAddrPort(addr)
-	return &mix{Rig: r, secure: secure, trust: rig.Trusting(spec.Cert), conns: conns, seed: seed}, err
+	plain, err := netip.ParseAddrPort(addr)
+	return &mix{server: r, plain: plain, secure: r.Addr, trust: rig.Trusting(cert), conns: conns, seed: seed}, err
 }
 
 // holdings is what a server must give back.
@@ -76,7 +75,7 @@ type holdings struct {
 // compares memory with that after a warm-up, which has grown the tables that the
 // server and the runtime keep for good.
 func (s *session) soak(ctx context.Context, m *mix, duration time.Duration) error {
-	fresh, err := holdingsOf(ctx, m.Rig)
+	fresh, err := holdingsOf(ctx, m.server)
 	if err != nil {
 		return err
 	}
@@ -90,7 +89,7 @@ func (s *session) soak(ctx context.Context, m *mix, duration time.Duration) erro
 		if err := m.run(ctx, phase.length); err != nil {
 			return err
 		}
-		after[i], err = returnTo(ctx, m.Rig, fresh)
+		after[i], err = returnTo(ctx, m.server, fresh)
 		if table = append(table, after[i].row(phase.name)); err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func compareCommand(ctx context.Context, args []string, stdout, stderr io.Writer
 	bar := progressbar.NewOptions(1,
 		progressbar.OptionSetWriter(stderr), progressbar.OptionSetVisibility(isTerminal(stderr)),
 		progressbar.OptionSetWidth(30), progressbar.OptionShowCount(), progressbar.OptionSetPredictTime(false),
-		progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
+		progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish(), progressbar.OptionUseANSICodes(true))
 	plan.Progress = func(done, total int, now string) {
 		bar.ChangeMax(total)
 		bar.Describe(now)
