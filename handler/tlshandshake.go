@@ -196,7 +196,7 @@ func (w closeWatcher) OnAdded(c *core.Context) { w.h.watcher = c }
 
 func (w closeWatcher) OnClose(c *core.Context) {
 	written, sent := c.Progress()
-	if h := w.h; c.Channel().Backlog() <= written-sent {
+	if h := w.h; c.Channel().Backlog() == written-sent {
 		h.s.stop(errAbandoned)
 		h.c.Close()
 	} else {

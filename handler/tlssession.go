@@ -148,9 +148,9 @@ func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
 		if n > 0 && !s.closing {
 			c.FireBytes(plaintext[:n])
 		}
-		switch {
-		case err == nil || err == errStarved:
-		case err == io.EOF:
+		switch err {
+		case nil, errStarved:
+		case io.EOF:
 			s.endInput(c)
 		default:
 			s.fail(c, fmt.Errorf("gyre: reading TLS: %w", err))

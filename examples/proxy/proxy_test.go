@@ -163,7 +163,11 @@ func TestShutdownWaitsForASlowReaderButNotForSilence(t *testing.T) {
 	backend.FeedString("start")
 	loop.Shutdown()
 	loop.Await(func() bool { return up.release != nil && down.release != nil })
+	// Shutdown acts on a release from its own goroutine, so watch the release itself.
+	held, release := true, down.release
+	down.release = func() { held = false; release() }
 	loop.Advance(5 * lull)
+	assert.True(t, held)
 	backend.FeedString(" and end")
 	client.LimitOutput(-1)
 	assert.Equal(t, "start and end", string(client.Output()))
