@@ -11,10 +11,10 @@ import (
 // may call it.
 //
 // A channel takes one descriptor, and holds no buffer while it is idle, except
-// for a datagram channel on Windows. A loop sleeps on Go's timers, which in an
-// idle process can fire up to a millisecond late. On Windows each write is made
-// by a goroutine, files are copied rather than sent by the kernel, and a close
-// cannot see acknowledgements, so it waits for the peer's FIN or its silence.
+// for a datagram channel on Windows. On Linux a timer of a millisecond or more
+// can be a millisecond late, as Go's own can. On Windows each write is made by a
+// goroutine, files are copied rather than sent by the kernel, and a close cannot
+// see acknowledgements, so it waits for the peer's FIN or its silence.
 func New(options ...Option) core.Transport {
 	return newTransport("oio", newGoroutineLoop, options)
 }

@@ -34,6 +34,7 @@ type sleeper struct {
 	wanted  []*call
 	done    []*call
 	timer   *time.Timer
+	alarm   alarm
 	errands sync.WaitGroup
 
 	mu       sync.Mutex
@@ -74,6 +75,9 @@ func (s *sleeper) wait(timeout time.Duration) []*call {
 	s.own, s.idle = own, sleeps && own == nil
 	s.mu.Unlock()
 
+	if sleeps && timeout > 0 {
+		s.alarm.set(s, timeout)
+	}
 	switch {
 	case own != nil:
 		if own.block() {
@@ -166,8 +170,9 @@ func (s *sleeper) collect() {
 	s.own, s.idle, s.woken = nil, false, false
 	for _, c := range s.returned {
 		c.away = false
-		s.done = append(s.done, c)
 	}
+	// They go first, so that a write is reported before the answer to it.
+	s.done = slices.Insert(s.done, 0, s.returned...)
 	clear(s.returned)
 	s.returned = s.returned[:0]
 }
