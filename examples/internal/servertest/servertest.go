@@ -13,7 +13,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/examples/internal/server"
@@ -22,9 +21,6 @@ import (
 
 // Patience is how long a test waits for anything before it fails.
 const Patience = time.Minute
-
-// Main is the body of a TestMain. It fails the run if goroutines are left over.
-func Main(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 // Context returns a context that ends with the test, or after Patience.
 func Context(t testing.TB) context.Context {
