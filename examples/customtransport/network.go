@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -11,8 +12,13 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// acceptQueue is how many connections may wait at a listener.
-const acceptQueue = 1024
+const (
+	// acceptQueue is how many connections may wait at a listener.
+	acceptQueue = 1024
+	// fineWait is the wait below which to poll. A loop's timers must be finer
+	// than a millisecond, and Go's own may not be.
+	fineWait = 250 * time.Microsecond
+)
 
 // A network is the [core.Transport]. For brevity one lock guards all of it, and
 // any change wakes everyone who waits.
@@ -45,6 +51,10 @@ func (n *network) await(deadline *time.Time, condition func() bool) bool {
 			n.changed.Wait()
 		case left <= 0:
 			return false
+		case left < fineWait:
+			n.mu.Unlock()
+			runtime.Gosched()
+			n.mu.Lock()
 		default:
 			alarm := time.AfterFunc(left, func() { n.update(func() {}) })
 			n.changed.Wait()
