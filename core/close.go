@@ -221,6 +221,7 @@ func (ch *Channel) terminate(cause error, reset bool) {
 func (ch *Channel) finish() {
 	ch.phase = phaseFinished
 	ch.failMarks()
+	ch.catchUp() // fails the writes that were still on their way
 	ch.deliverErrors()
 	ch.pipeline.tearDown()
 	extra := ch.extra

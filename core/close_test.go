@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -96,11 +97,16 @@ func TestHandlerCanDeferAClose(t *testing.T) {
 }
 
 func TestShutdownKeepsEveryChannelOpenWhileOneIsHeld(t *testing.T) {
+	synctest.Test(t, shutdownKeepsEveryChannelOpen)
+}
+
+func shutdownKeepsEveryChannelOpen(t *testing.T) {
 	loop, j := looptest.NewLoop(t), &journal{}
 	front, backend := loop.NewChannel(nil), loop.NewChannel(with(j))
 	release := front.Hold()
 	loop.Shutdown()
 	loop.Await(func() bool { return slices.Contains(j.events, "shutdown") })
+	synctest.Wait()
 	loop.Advance(time.Hour)
 	require.False(t, backend.OutputEnded(), "the answer may have to come from it")
 	release()

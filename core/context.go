@@ -51,6 +51,7 @@ func (c *Context) Pipeline() *Pipeline { return &c.ch.pipeline }
 // FireRead gives msg to the next [ReadHandler], unless the channel is closing.
 func (c *Context) FireRead(msg any) {
 	c.mustBeOnLoop("FireRead")
+	c.ch.openBatch()
 	c.ch.pipeline.fireRead(c, msg)
 }
 
@@ -58,12 +59,14 @@ func (c *Context) FireRead(msg any) {
 // or allocating.
 func (c *Context) FireBytes(p []byte) {
 	c.mustBeOnLoop("FireBytes")
+	c.ch.openBatch()
 	c.ch.pipeline.fireBytes(c, p)
 }
 
 // FireEOF gives the end of the input to the next [EOFHandler].
 func (c *Context) FireEOF() {
 	c.mustBeOnLoop("FireEOF")
+	c.ch.endBatch()
 	c.ch.pipeline.fireEOF(c)
 }
 

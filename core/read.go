@@ -16,11 +16,19 @@ const (
 	inputEOFDelivered
 )
 
+type batchStage uint8
+
+const (
+	batchNone batchStage = iota
+	batchOpen            // OnReadComplete is owed
+	batchEnding
+)
+
 type inputState struct {
 	stage    inputStage
 	started  bool // the handlers are active
 	reading  bool // what the endpoint was last told
-	inBatch  bool
+	batch    batchStage
 	resumed  bool // OnResume is owed
 	eofTaken bool // the pipeline's tail has seen EOF, which a handler may originate
 }
@@ -41,10 +49,26 @@ func (k *link) Received(p []byte) { k.channel().receive(payload{bytes: p}, len(p
 
 // BatchEnded implements [Link].
 func (k *link) BatchEnded() {
-	if ch := k.channel(); ch.input.inBatch {
-		ch.input.inBatch = false
-		ch.pipeline.broadcast(onReadComplete)
+	if ch := k.channel(); ch.service.attended {
+		ch.endBatch()
 		ch.serve()
+	}
+}
+
+// openBatch covers messages that a handler fires of its own accord, such as a
+// decoder's last frame.
+func (ch *Channel) openBatch() {
+	if ch.input.batch == batchNone {
+		ch.input.batch = batchOpen
+		ch.notify()
+	}
+}
+
+func (ch *Channel) endBatch() {
+	if ch.input.batch == batchOpen {
+		ch.input.batch = batchEnding
+		ch.pipeline.broadcast(onReadComplete)
+		ch.input.batch = batchNone
 	}
 }
 
@@ -72,12 +96,13 @@ func (ch *Channel) receive(p payload, size int) {
 	case ch.holdsInput() || !ch.wantsInput():
 		ch.holdInput(p)
 	default:
-		ch.input.inBatch, ch.service.attended = true, true
+		ch.service.attended = true
 		ch.deliver(p)
 	}
 }
 
 func (ch *Channel) deliver(p payload) {
+	ch.input.batch = batchOpen
 	if datagram, ok := p.msg.(*Datagram); ok {
 		ch.deliverDatagram(datagram)
 	} else {
@@ -122,8 +147,8 @@ func (ch *Channel) syncReading() {
 // handlers' frames, then held input, then the end of the input.
 func (ch *Channel) resumeInput() {
 	in := &ch.input
-	delivered := in.resumed && !ch.Paused()
-	if in.resumed = false; delivered {
+	resumed := in.resumed && !ch.Paused()
+	if in.resumed = false; resumed {
 		ch.pipeline.resume()
 	}
 	for ch.phase == phaseOpen && ch.holdsInput() && ch.wantsInput() {
@@ -135,11 +160,8 @@ func (ch *Channel) resumeInput() {
 		extra.heldBytes -= int(next.size)
 		ch.deliver(next.payload())
 		next.release()
-		delivered = true
 	}
-	if delivered {
-		ch.pipeline.broadcast(onReadComplete)
-	}
+	ch.endBatch()
 	if ch.phase != phaseOpen || in.stage != inputEnded || ch.holdsInput() || !ch.wantsInput() {
 		return
 	}
@@ -149,6 +171,7 @@ func (ch *Channel) resumeInput() {
 	}
 	in.stage = inputEOFDelivered
 	ch.pipeline.fireEOF(nil)
+	ch.endBatch()
 }
 
 func (ch *Channel) readError() error {

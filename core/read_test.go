@@ -63,3 +63,25 @@ func TestKeepReadingOverridesPauses(t *testing.T) {
 	assert.False(t, ch.Reading())
 	assert.Equal(t, []any{core.NewBuffer([]byte("hello"))}, ch.Messages())
 }
+
+// lastWord fires a message of its own when the input ends.
+type lastWord struct{}
+
+func (lastWord) OnEOF(c *core.Context) {
+	c.FireRead("last")
+	c.FireEOF()
+}
+
+type batchJournal struct{ journal }
+
+func (j *batchJournal) OnReadComplete(*core.Context) { j.note("complete") }
+
+func TestEveryRunOfMessagesEndsInReadComplete(t *testing.T) {
+	first, j := &journal{}, &batchJournal{}
+	ch := looptest.NewChannel(t, first, lastWord{}, j)
+	j.take()
+	first.c.FireRead("from a task")
+	ch.FeedString("read")
+	ch.FeedEOF()
+	assert.Equal(t, []string{"read from a task", "complete", "read read", "complete", "read last", "complete", "EOF"}, j.events[:7])
+}
