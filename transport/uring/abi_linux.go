@@ -102,12 +102,12 @@ type bufferRingRegistration struct {
 	_       [7]uint32
 }
 
-// bufferEntry offers one buffer. The first entry also holds the ring's tail.
+// bufferEntry offers one buffer. The first entry ends with the ring's tail.
 type bufferEntry struct {
 	address uint64
 	length  uint32
 	id      uint16
-	tail    uint16
+	_       uint16
 }
 
 // addressOf is for memory outside any stack, which never moves. Passing it to

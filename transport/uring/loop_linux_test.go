@@ -103,6 +103,7 @@ func TestEchoSurvivesTinyRingsRebuildsAndLostThreads(t *testing.T) {
 		require.NoError(t, group.RebuildSelectors(t.Context()))
 	}
 	clients.Wait()
+	assert.EqualValues(t, 4, group.Next().Stats().Rebuilds, "a lost thread is not a failure of the poller")
 }
 
 func TestAnEchoRoundTripAllocatesNothing(t *testing.T) {

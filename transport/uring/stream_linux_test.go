@@ -242,17 +242,27 @@ func TestPausedStreamsHoldNoBuffers(t *testing.T) {
 		k.deliver(make([]byte, 16<<10))
 	}
 	h.until(func() bool { return !slices.ContainsFunc(paused, func(k *line) bool { return k.wanted }) })
-	pourAndCheck(h, h.readingLines(2), 20_000)
+	h.until(func() bool { return h.inKernel == 0 })
+
+	others := h.readingLines(2)
+	for _, k := range others {
+		k.deliver([]byte("served"))
+	}
+	h.turn(forever)
+	for _, k := range others {
+		assert.Equal(t, "served", string(k.input), "both buffers are there to use")
+	}
+	pourAndCheck(h, others, 20_000)
 }
 
 func TestFloodsTakeTurnsWithTheirNeighbours(t *testing.T) {
 	const flood = 32 << 10
 	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 4, bufferSize: 256})
-	lines := h.readingLines(7)
-	for _, k := range lines[:6] {
+	lines := h.readingLines(8)
+	for _, k := range lines[:7] {
 		k.deliver(make([]byte, flood))
 	}
-	lines[6].deliver([]byte("me too"))
+	lines[7].deliver([]byte("me too"))
 	h.until(func() bool { return !slices.ContainsFunc(lines, func(k *line) bool { return len(k.input) == 0 }) })
 	for _, k := range lines {
 		assert.Less(t, len(k.input), flood/8)
@@ -262,10 +272,12 @@ func TestFloodsTakeTurnsWithTheirNeighbours(t *testing.T) {
 func TestALongRunEndsAMultishotReceive(t *testing.T) {
 	h := newHarness(t, sizes{requests: 64, results: 1024, buffers: 256, bufferSize: 64})
 	k := h.readingLines(1)[0]
-	k.deliver(make([]byte, 32<<10))
+	k.deliver(make([]byte, longestRun*64))
 	h.turn(forever)
-	h.until(func() bool { return k.inKernel == 0 })
-	before := len(k.input)
+	assert.Zero(t, k.cancelled)
+	k.deliver(make([]byte, 2*longestRun*64))
 	h.turn(forever)
-	assert.Len(t, k.input, before+64)
+	assert.Equal(t, kindInput, k.cancelled)
+	pourAndCheck(h, []*line{k}, 1000)
+	assert.Len(t, k.input, 3*longestRun*64+1000)
 }
