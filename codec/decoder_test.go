@@ -287,3 +287,28 @@ func TestASharedDecoderAbortsTheSecondChannel(t *testing.T) {
 	r.FeedString("ne\n")
 	assert.Equal(t, []string{"mine"}, r.seen)
 }
+
+// batcher answers the frames of a batch all together, at its end.
+type batcher struct{ batch []byte }
+
+func (b *batcher) OnRead(_ *core.Context, msg any) {
+	b.batch = append(b.batch, msg.(*core.Buffer).Bytes()...)
+}
+
+func (b *batcher) OnReadComplete(c *core.Context) {
+	c.WriteBytes(b.batch)
+	b.batch = nil
+}
+
+func TestBytesEmittedOutsideAReadEndABatchToo(t *testing.T) {
+	ch := looptest.NewChannel(t, codec.LineDecoder(9), &batcher{})
+	ch.FeedString("a\nlast")
+	ch.FeedEOF()
+	assert.Equal(t, "alast", string(ch.Output()))
+
+	decoder := codec.LineDecoder(9)
+	ch = looptest.NewChannel(t, decoder, &batcher{})
+	ch.FeedString("a\nrest")
+	ch.Pipeline().Context(decoder).Remove()
+	assert.Equal(t, "arest", string(ch.Output()))
+}
