@@ -37,14 +37,12 @@ func (d *datagrams) receive() {
 				arrival.Report(d.link)
 			}
 		}
-		if lasting(err) != nil {
+		if lasting(err) != nil && !d.closed {
 			d.link.ReadFailed(os.NewSyscallError("read", err))
 		}
 		count, more = count+len(arrivals), waiting
 	}
-	if !d.closed {
-		d.link.BatchEnded()
-	}
+	d.link.BatchEnded()
 }
 
 func (d *datagrams) SendDatagrams(batch []core.Datagram) (sent int, err error) {

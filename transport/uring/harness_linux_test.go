@@ -187,7 +187,7 @@ func (k *line) Received(p []byte) {
 	}
 }
 
-func (k *line) BatchEnded()          { k.mustBeOpen(); k.inBatch = false }
+func (k *line) BatchEnded()          { k.inBatch = false }
 func (k *line) ReadFailed(err error) { k.mustBeOpen(); k.inputErr = err }
 
 func (k *line) Sent(n int, err error) {

@@ -112,7 +112,7 @@ func (s *stream) completeReceive(c completion) {
 	case c.failure() != nil:
 		s.endInput(os.NewSyscallError("read", c.failure()))
 	}
-	if !c.followed && !s.closed {
+	if !c.followed || s.closed { // a handler's close does not end its batch
 		s.link.BatchEnded()
 	}
 }

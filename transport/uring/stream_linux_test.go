@@ -54,6 +54,18 @@ func TestSubmitInAHandlerLeavesItsBytesAlone(t *testing.T) {
 	h.until(func() bool { return string(lines[1].input) == "next" })
 }
 
+func TestABatchEndsEvenIfItsHandlerCloses(t *testing.T) {
+	for _, buffers := range []int{1, 3} {
+		h := newHarness(t, sizes{requests: 64, results: 128, buffers: 8, bufferSize: 64})
+		k := h.readingLines(1)[0]
+		k.onInput = func() { require.NoError(t, k.Close(true)) }
+		k.deliver(make([]byte, buffers*64))
+		h.turn(forever)
+		assert.Len(t, k.input, 64)
+		assert.False(t, k.inBatch, "with %d buffers of input", buffers)
+	}
+}
+
 func TestShortSendsKeepTheirOrder(t *testing.T) {
 	for _, chunkSize := range []int{1 << 20, 3001} {
 		t.Run(fmt.Sprint("chunks of ", chunkSize), func(t *testing.T) {
