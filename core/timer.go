@@ -202,7 +202,7 @@ func (t *Timer) repeat() {
 
 func (l *Loop) cancelTimers() {
 	for len(l.timers.entries) > 0 {
-		t := l.timers.entries[len(l.timers.entries)-1].timer
+		t := l.timers.entries[0].timer
 		t.state.CompareAndSwap(timerPending, timerCancelled)
 		t.discard()
 	}

@@ -32,7 +32,7 @@ func TestTimersRunAtTheirInstantAndTiesInOrder(t *testing.T) {
 			require.NoError(t, err)
 			timers, want = append(timers, timer), append(want, run{delay, id})
 		}
-		want = slices.DeleteFunc(want, func(r run) bool { return random.IntN(3) == 0 && timers[r.id].Cancel() })
+		want = slices.DeleteFunc(want, func(r run) bool { return random.IntN(10) < int(seed%10) && timers[r.id].Cancel() })
 		slices.SortStableFunc(want, func(a, b run) int { return cmp.Compare(a.at, b.at) })
 		loop.Advance(time.Millisecond)
 		require.Equal(t, want, got, "seed %d", seed)
