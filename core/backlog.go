@@ -88,7 +88,7 @@ func (ch *Channel) charge(bytes int64) bool {
 // comes to nothing, and so never touches memory that other cores share.
 func (ch *Channel) account(bytes int64) {
 	ch.unposted += bytes
-	if bytes > 0 && ch.backlog.Load()+ch.unposted > min(ch.config.highWater, ch.config.readLimit) {
+	if bytes > 0 && ch.backlog.Load()+ch.unposted > ch.config.calmBacklog {
 		ch.postBacklog()
 	}
 }

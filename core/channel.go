@@ -52,12 +52,11 @@ type Channel struct {
 	slot       int32        // guarded by the group's mu
 
 	// The rest belongs to the loop.
-	depth    int32 // of outbound handlers on the stack
-	out      sendQueue
-	unposted int64             // change in the backlog that others cannot see yet
-	sending  *Future[struct{}] // of the Send that is passing through the pipeline
-	extra    *extras
+	depth    int16 // of outbound handlers on the stack
 	phase    phase
+	out      sendQueue
+	unposted int64 // change in the backlog that others cannot see yet
+	extra    *extras
 	input    inputState
 	output   outputState
 	service  serviceState
@@ -81,19 +80,23 @@ type sharedParts struct {
 
 // extras are the loop's own parts that most channels never need.
 type extras struct {
-	timers      *Timer
-	marks       []mark
-	held        []parcel // input that arrived during a pause
-	heldBytes   int
-	demands     int
-	errors      []error // for OnError
-	readErr     error
-	watch       outputWatch
-	onUnheld    func()
-	onFinished  func()
-	beforeFirst *Context
-	afterLast   *Context
-	failed      bool
+	sending      *Future[struct{}] // of the Send that is passing through the pipeline
+	gates        map[*Context]*gate
+	timers       *Timer
+	marks        []mark
+	held         []parcel // input that arrived during a pause
+	heldBytes    int
+	demands      int
+	errors       []error // for OnError
+	readErr      error
+	watch        outputWatch
+	onUnheld     func()
+	onFinished   func()
+	beforeFirst  *Context
+	afterLast    *Context
+	failed       bool
+	droppedWrite bool
+	copiesFiles  bool
 }
 
 func (ch *Channel) extras() *extras {
@@ -249,7 +252,7 @@ func (ch *Channel) serve() {
 		ch.deliverNotices()
 	}
 	if ch.phase < phaseClosed {
-		if state.writes && ch.pipeline.outbound {
+		if state.writes && ch.pipeline.events&onFlush != 0 {
 			ch.flushHandlers(nil)
 		}
 		state.writes = false
@@ -293,10 +296,17 @@ func (ch *Channel) raise(err error) {
 }
 
 // containPanic is deferred around a channel's user code.
-func (ch *Channel) containPanic() {
-	if value := recover(); value != nil {
-		ch.fail(newPanicError(value))
+func (ch *Channel) containPanic() { ch.recovered(recover()) }
+
+func (ch *Channel) recovered(value any) {
+	if value == nil {
+		return
 	}
+	err := newPanicError(value)
+	if future := ch.sending(); future != nil {
+		future.fail(err)
+	}
+	ch.fail(err)
 }
 
 func (ch *Channel) logFailure(message string, err error) {

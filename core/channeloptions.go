@@ -31,6 +31,7 @@ type channelConfig struct {
 	lowWater, highWater int64
 	readLimit           int64
 	maxBacklog          int64
+	calmBacklog         int64 // the most at which no limit has to be looked at
 	closeTimeout        time.Duration
 	stallTimeout        time.Duration
 	dialTimeout         time.Duration
@@ -82,6 +83,7 @@ func (g *Group) channelConfig(network string, accepted bool, options []ChannelOp
 	} else if config.readLimit <= 0 {
 		config.readLimit = math.MaxInt64
 	}
+	config.calmBacklog = min(config.highWater, config.readLimit, config.maxBacklog-1)
 	if config.loop != nil && config.loop.group != g {
 		return nil, errors.New("gyre: OnLoop: the loop belongs to another group")
 	}

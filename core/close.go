@@ -213,6 +213,7 @@ func (ch *Channel) terminate(cause error, reset bool) {
 	}
 	// The kernel may still hold these, so they go to the collector, not a pool.
 	ch.out.first, ch.out.last = nil, nil
+	ch.service.attended = false // a closed endpoint need not end its batch
 	ch.notify()
 }
 

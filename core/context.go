@@ -1,6 +1,10 @@
 package core
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/petermattis/goid"
+)
 
 type contextState uint8
 
@@ -19,18 +23,22 @@ type Context struct {
 	ch         *Channel
 	prev, next *Context
 	handler    Handler
-	gate       *gate
 	events     eventSet
 	heard      eventSet // closes that the handler has been given
 	state      contextState
+	gated      bool
 }
 
 var errRemoved = errors.New("gyre: the handler has left its pipeline")
 
 func (c *Context) mustBeOnLoop(method string) {
-	if !c.ch.loop.InEventLoop() {
-		panic("gyre: Context." + method + " was called off its event loop: use the Channel, or Loop().Execute")
+	if c.ch.loop.goroutine.Load() != goid.Get() {
+		panicOffLoop(method)
 	}
+}
+
+func panicOffLoop(method string) {
+	panic("gyre: Context." + method + " was called off its event loop: use the Channel, or Loop().Execute")
 }
 
 func (ch *Channel) mustBeOnLoop(method string) {
@@ -89,14 +97,22 @@ func (c *Context) FireError(err error) {
 // closing is dropped; use Send to know.
 func (c *Context) Write(msg any) {
 	c.mustBeOnLoop("Write")
-	c.write(payloadOf(msg))
+	if b, ok := msg.(*Buffer); !ok || b == nil {
+		c.write(payloadOf(msg))
+	} else if !c.writeQuickly(b.data) {
+		c.write(payload{bytes: b.data})
+	}
 }
 
-// WriteBytes is Write for a slice, and spares the allocation that making an
-// interface of it costs.
-func (c *Context) WriteBytes(p []byte) {
+// WriteBytes writes one message made of parts, such as a header and a body. It
+// spares the allocation that making an interface of a slice costs.
+func (c *Context) WriteBytes(parts ...[]byte) {
 	c.mustBeOnLoop("WriteBytes")
-	c.write(payload{bytes: p})
+	if len(parts) != 1 {
+		c.writeParts(parts)
+	} else if !c.writeQuickly(parts[0]) {
+		c.write(payload{bytes: parts[0]})
+	}
 }
 
 func (c *Context) write(p payload) {

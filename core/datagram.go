@@ -27,7 +27,7 @@ func (ch *Channel) queueDatagram(p []byte, to net.Addr) error {
 		to = nil // some kernels refuse even the peer's own address
 	}
 	c := chunkOf(p)
-	c.addr, c.future = to, ch.sending
+	c.addr, c.future = to, ch.sending()
 	ch.out.push(c)
 	ch.out.written++
 	ch.account(datagramSize(p))

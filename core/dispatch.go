@@ -30,17 +30,34 @@ func (p *Pipeline) nextOutbound(origin *Context, events eventSet) *Context {
 	if origin != nil {
 		c = origin.prev
 	}
-	for c != nil && (c.state == contextRemoved || c.events&events == 0 && c.gate == nil) {
+	for c != nil && (c.state == contextRemoved || c.events&events == 0 && !c.gated) {
 		c = c.prev
 	}
 	return c
 }
 
 func (p *Pipeline) fireRead(origin *Context, msg any) {
-	if c := p.nextInbound(origin, onRead); c != nil && p.ch.phase == phaseOpen {
-		defer p.ch.containPanic()
-		c.handler.(ReadHandler).OnRead(c, msg)
+	c := p.first
+	if origin != nil {
+		c = origin.next
 	}
+	for c != nil && c.events&onRead == 0 {
+		c = c.next
+	}
+	if c != nil && c.state != contextActive {
+		c = p.nextInbound(origin, onRead)
+	}
+	if c == nil || p.ch.phase != phaseOpen {
+		return
+	}
+	returned := false // asking recover would cost each message a call
+	defer func() {
+		if !returned {
+			p.ch.recovered(recover())
+		}
+	}()
+	c.handler.(ReadHandler).OnRead(c, msg)
+	returned = true
 }
 
 func (p *Pipeline) fireBytes(origin *Context, bytes []byte) {

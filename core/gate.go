@@ -18,11 +18,13 @@ func (c *Context) PauseWrites() (resume func()) {
 	if c.state == contextRemoved {
 		return func() {}
 	}
-	if c.gate == nil {
-		c.gate = &gate{}
-		c.ch.pipeline.outbound = true
+	if extra := c.ch.extras(); !c.gated {
+		if extra.gates == nil {
+			extra.gates = map[*Context]*gate{}
+		}
+		c.gated, extra.gates[c] = true, &gate{}
 	}
-	g := c.gate
+	g := c.gate()
 	g.pauses++
 	return c.once("PauseWrites", func() {
 		if g.pauses--; g.pauses == 0 {
@@ -50,15 +52,32 @@ func (c *Context) once(method string, undo func()) func() {
 	}
 }
 
+// gate is kept beside the channel, since few handlers ever have one.
+func (c *Context) gate() *gate {
+	if !c.gated {
+		return nil
+	}
+	return c.ch.extra.gates[c]
+}
+
+func (c *Context) removeGate() {
+	extra := c.ch.extra
+	c.gated = false
+	if delete(extra.gates, c); len(extra.gates) == 0 {
+		extra.gates = nil
+	}
+}
+
 func (c *Context) holdBack(s signal) {
-	c.gate.waiting = append(c.gate.waiting, s)
+	g := c.gate()
+	g.waiting = append(g.waiting, s)
 	c.ch.account(s.parcel.size)
 }
 
 func (c *Context) openGate() {
-	for g := c.gate; g != nil && g.pauses == 0; g = c.gate {
+	for g := c.gate(); g != nil && g.pauses == 0; g = c.gate() {
 		if len(g.waiting) == 0 {
-			c.gate = nil
+			c.removeGate()
 			return
 		}
 		s := g.waiting[0]
@@ -69,8 +88,8 @@ func (c *Context) openGate() {
 
 // dropGate passes on what waited for a handler that has been removed.
 func (c *Context) dropGate() {
-	if g := c.gate; g != nil {
-		c.gate = nil
+	if g := c.gate(); g != nil {
+		c.removeGate()
 		for _, s := range g.waiting {
 			c.replay(s)
 		}
@@ -88,13 +107,13 @@ func (c *Context) replay(s signal) {
 		}
 		return
 	}
-	outer := ch.sending
-	ch.sending = s.future
+	outer := ch.sending()
+	ch.setSending(s.future)
 	if bypass {
 		ch.pass(c, s.parcel.payload())
 	} else {
 		c.handleWrite(s.parcel.payload())
 	}
-	ch.sending = outer
+	ch.setSending(outer)
 	s.parcel.release()
 }

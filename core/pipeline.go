@@ -17,7 +17,6 @@ type Pipeline struct {
 	ch          *Channel
 	first, last *Context
 	events      eventSet // of every handler that it has had
-	outbound    bool     // whether a write may meet a handler or a gate
 	stage       pipelineStage
 }
 
@@ -86,7 +85,7 @@ func (p *Pipeline) check(handlers []Handler) error {
 // settle comes before a change. It has the handlers pass on what they have
 // buffered, so that earlier writes meet the pipeline that they were made for.
 func (p *Pipeline) settle() {
-	if ch := p.ch; p.outbound && ch.depth == 0 && ch.phase == phaseOpen {
+	if ch := p.ch; p.events&onFlush != 0 && ch.depth == 0 && ch.phase == phaseOpen {
 		ch.flushHandlers(nil)
 	}
 }
@@ -145,7 +144,6 @@ func (p *Pipeline) welcome(linked []*Context) {
 		}
 		c.events, _ = eventsOf(c.handler)
 		p.events |= c.events
-		p.outbound = p.outbound || c.events&(onWrite|onFlush) != 0
 		c.notice(onAdded)
 		if p.stage == pipelineActive {
 			c.activate()

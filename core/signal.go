@@ -35,7 +35,7 @@ func (ch *Channel) travel(origin *Context, s signal) {
 		if c = ch.pipeline.nextOutbound(c, onFlush|s.event()); c == nil {
 			break
 		}
-		if c.gate != nil {
+		if c.gated {
 			c.holdBack(s)
 			return
 		}

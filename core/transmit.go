@@ -25,8 +25,6 @@ type outputState struct {
 	stage          outputStage
 	awaitingSent   bool // the endpoint owes a Sent, and may hold queued bytes
 	flushing       bool
-	droppedSome    bool
-	copiesFiles    bool
 	toldUnwritable bool
 	closeWanted    bool // by FIN or shutdown, once no hold is left
 	closeRequested bool
@@ -117,7 +115,7 @@ func (ch *Channel) offerBytes() (offered, n int, err error) {
 
 func (ch *Channel) offerFile() (offered, n int, err error) {
 	region := ch.out.first.file
-	if sender, ok := ch.endpoint.(FileSender); ok && !ch.output.copiesFiles {
+	if sender, ok := ch.endpoint.(FileSender); ok && !ch.extras().copiesFiles {
 		offered = int(min(region.Length, maxOffer))
 		n, err = sender.SendFile(region.File, region.Offset, offered)
 		return offered, n, err
@@ -145,8 +143,8 @@ func (ch *Channel) noteSent(n int, err error) {
 	ch.unposted -= ch.out.consume(&ch.loop.scratch, n)
 	switch {
 	case err == nil:
-	case region != nil && errors.Is(err, errors.ErrUnsupported) && !ch.output.copiesFiles:
-		ch.output.copiesFiles = true
+	case region != nil && errors.Is(err, errors.ErrUnsupported) && !ch.extras().copiesFiles:
+		ch.extras().copiesFiles = true
 	case region != nil && errors.Is(err, io.EOF):
 		ch.breakOff(ch.opError("write", fmt.Errorf("%q shrank while it was being sent: %w", region.File.Name(), io.ErrUnexpectedEOF)))
 	default:

@@ -151,7 +151,7 @@ type Endpoint interface {
 	// CloseWrite sends FIN. No send is outstanding.
 	CloseWrite() error
 	// Close closes the socket, with a reset if asked. It is called once, and
-	// the endpoint does not use its link afterwards.
+	// the endpoint reports nothing more, though it may still end its batch.
 	Close(reset bool) error
 }
 
@@ -191,7 +191,8 @@ type Link interface {
 	Received(p []byte)
 	// ReceivedDatagram reports one datagram, with a sender that can be kept.
 	ReceivedDatagram(p []byte, from net.Addr)
-	// BatchEnded must follow each run of Received or ReceivedDatagram.
+	// BatchEnded must follow each run of Received or ReceivedDatagram, unless
+	// the endpoint has been closed.
 	BatchEnded()
 	// ReadFailed reports the end of a stream's input: [io.EOF] for the peer's
 	// FIN, or an error. On a datagram channel reading goes on.

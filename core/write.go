@@ -69,11 +69,6 @@ func (ch *Channel) write(origin *Context, p payload, future *Future[struct{}]) e
 			return err
 		}
 	}
-	if future == nil && !ch.pipeline.outbound && ch.sending == nil {
-		ch.noteWrites()
-		ch.queue(p)
-		return nil
-	}
 	ch.emit(origin, p, future)
 	return nil
 }
@@ -88,23 +83,36 @@ func (ch *Channel) emit(origin *Context, p payload, future *Future[struct{}]) {
 		return
 	}
 	ch.noteWrites()
-	outer := ch.sending
+	outer := ch.sending()
 	if future != nil || ch.depth == 0 {
-		ch.sending = future
+		ch.setSending(future)
 	}
 	ch.pass(origin, p)
 	if future != nil {
 		ch.travel(origin, signal{kind: signalMark, future: future})
 	}
-	ch.sending = outer
+	ch.setSending(outer)
+}
+
+func (ch *Channel) sending() *Future[struct{}] {
+	if ch.extra == nil {
+		return nil
+	}
+	return ch.extra.sending
+}
+
+func (ch *Channel) setSending(future *Future[struct{}]) {
+	if future != nil || ch.extra != nil {
+		ch.extras().sending = future
+	}
 }
 
 func (ch *Channel) pass(origin *Context, p payload) {
 	switch c := ch.pipeline.nextOutbound(origin, onWrite); {
 	case c == nil || ch.phase >= phaseClosed:
 		ch.queue(p)
-	case c.gate != nil:
-		c.holdBack(signal{kind: signalWrite, parcel: p.keep(), future: ch.sending})
+	case c.gated:
+		c.holdBack(signal{kind: signalWrite, parcel: p.keep(), future: ch.sending()})
 	default:
 		c.handleWrite(p)
 	}
@@ -133,29 +141,30 @@ func (c *Context) handleWrite(p payload) {
 }
 
 func (c *Context) callWrite(msg any) error {
-	c.ch.depth++
-	defer c.ch.leaveOutbound()
-	return c.handler.(WriteHandler).OnWrite(c, msg)
+	ch, returned := c.ch, false
+	ch.depth++
+	defer func() {
+		if ch.depth--; !returned {
+			ch.recovered(recover())
+		}
+	}()
+	err := c.handler.(WriteHandler).OnWrite(c, msg)
+	returned = true
+	return err
 }
 
 // leaveOutbound is deferred around an outbound handler.
 func (ch *Channel) leaveOutbound() {
 	ch.depth--
-	if value := recover(); value != nil {
-		err := newPanicError(value)
-		if ch.sending != nil {
-			ch.sending.fail(err)
-		}
-		ch.fail(err)
-	}
+	ch.recovered(recover())
 }
 
 // reject fails one message. Someone must hear of it: its future if it has one,
 // and otherwise the pipeline.
 func (ch *Channel) reject(err error) {
 	switch {
-	case ch.sending != nil:
-		ch.sending.fail(err)
+	case ch.sending() != nil:
+		ch.sending().fail(err)
 	case ch.config.datagrams:
 		ch.raise(datagramError{err})
 	default:
@@ -166,9 +175,9 @@ func (ch *Channel) reject(err error) {
 // queue is the head of the pipeline.
 func (ch *Channel) queue(p payload) {
 	if ch.output.stage != outputOpen && !ch.mayStillFlush() {
-		ch.output.droppedSome = true
-		if ch.sending != nil {
-			ch.sending.fail(ch.refusal())
+		ch.extras().droppedWrite = true
+		if ch.sending() != nil {
+			ch.sending().fail(ch.refusal())
 		}
 		return
 	}
@@ -194,5 +203,5 @@ func (ch *Channel) queue(p payload) {
 // mayStillFlush lets handlers pass on what they had buffered when an error
 // closed the channel behind them, unless that would leave a hole.
 func (ch *Channel) mayStillFlush() bool {
-	return ch.output.flushing && ch.output.stage == outputEnding && !ch.output.droppedSome
+	return ch.output.flushing && ch.output.stage == outputEnding && !ch.extras().droppedWrite
 }

@@ -3,6 +3,7 @@ package core_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -162,4 +163,31 @@ func TestFileIsCopiedInOrderAndCheckedFirst(t *testing.T) {
 	assert.Zero(t, ch.Backlog())
 	assert.ErrorContains(t, outcome(ch.Send(core.FileRegion{File: file, Offset: 1, Length: 200_000})), "do not lie within")
 	assert.ErrorIs(t, outcome(ch.Send(core.FileRegion{})), os.ErrInvalid)
+}
+
+func TestPartsAreOneMessage(t *testing.T) {
+	large := bytes.Repeat([]byte("b"), 100_000)
+	for want, encoders := range map[string][]core.Handler{"%s": nil, "[%s]": {bracket}} {
+		j := &journal{}
+		ch := looptest.NewChannel(t, append(encoders, j)...)
+		var expected []byte
+		for _, body := range [][]byte{large[:1], large[:2], nil, large, large[:3]} {
+			j.c.WriteBytes([]byte("head"), body)
+			expected = fmt.Appendf(expected, want, "head"+string(body))
+		}
+		assert.True(t, bytes.Equal(expected, ch.Output()), want)
+	}
+}
+
+func TestSmallWritesOfOneBatchMeetTheLimits(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	j := &journal{}
+	ch := loop.NewChannel(with(j), core.WithWatermarks(5, 10), core.WithMaxBacklog(20))
+	for written := 1; written <= 20; written++ {
+		j.c.WriteBytes([]byte("x"))
+		require.Equal(t, written <= 10, ch.Writable(), "after %d bytes", written)
+	}
+	require.NoError(t, ch.Err())
+	j.c.WriteBytes([]byte("x"))
+	assert.ErrorIs(t, ch.Err(), core.ErrBacklogFull)
 }

@@ -167,5 +167,5 @@ func TestIdleChannelIsSmall(t *testing.T) {
 	require.Eventually(t, func() bool { return group.Stats().BytesWritten == (channels+1)*512 }, time.Minute, time.Millisecond)
 	each := (liveHeap() - before) / channels
 	t.Logf("%d bytes of heap for each idle channel", each)
-	assert.LessOrEqual(t, each, int64(512))
+	assert.LessOrEqual(t, each, int64(420))
 }

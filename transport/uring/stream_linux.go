@@ -42,7 +42,7 @@ func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 }
 
 func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
-func (e *endpoint) RemoteAddr() net.Addr { return e.socket.Remote }
+func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
 func (e *endpoint) SetReading(on bool)   { e.wantInput(on) }
 func (e *endpoint) CloseWrite() error    { return e.socket.CloseWrite() }
 func (e *endpoint) closeSocket() error   { return e.socket.Close() }

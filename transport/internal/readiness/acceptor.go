@@ -27,8 +27,7 @@ func (l *Loop) AttachListener(listener net.Listener, link core.ListenerLink) (co
 		return nil, err
 	}
 	a := &acceptor{watch: watch{fd: int32(taken.FD)}, listener: taken, link: link}
-	a.owner = a
-	l.add(&a.watch)
+	l.add(a)
 	return a, nil
 }
 

@@ -28,17 +28,16 @@ func (l *Loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 		return nil, err
 	}
 	e := &endpoint{watch: watch{fd: int32(taken.FD)}, socket: *taken, link: link}
-	l.add(&e.watch)
 	if link.Datagrams() {
-		e.owner = datagramEndpoint{e}
+		l.add(datagramEndpoint{e})
 		return datagramEndpoint{e}, nil
 	}
-	e.owner = e
+	l.add(e)
 	return e, nil
 }
 
 func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
-func (e *endpoint) RemoteAddr() net.Addr { return e.socket.Remote }
+func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
 
 func (e *endpoint) SetReading(on bool) {
 	if err := e.set(Readable, on); err != nil {

@@ -46,7 +46,7 @@ type Loop struct {
 	newPoller func() (Poller, error)
 	syscalls  Syscalls
 
-	watched []*watch // by token
+	watched []watcher // by token
 	free    []int32
 	events  []Event
 	ready   []readyWatch
@@ -56,15 +56,23 @@ type Loop struct {
 // watch is a descriptor's entry in its loop.
 type watch struct {
 	loop     *Loop
-	owner    interface{ serve(ready Interest) }
 	fd       int32
 	token    int32
 	interest Interest
 }
 
+// watcher is an endpoint or an acceptor, which embeds its watch.
+type watcher interface {
+	entry() *watch
+	serve(ready Interest)
+}
+
+func (w *watch) entry() *watch { return w }
+
 // readyWatch holds the entry rather than its token, so that an event for a
 // closed descriptor cannot reach the one that reuses its number.
 type readyWatch struct {
+	owner watcher
 	watch *watch
 	ready Interest
 }
@@ -80,8 +88,10 @@ func (l *Loop) Wait(timeout time.Duration) (int, error) {
 		if uint(event.Token) >= uint(len(l.watched)) {
 			continue
 		}
-		if w := l.watched[event.Token]; w != nil && w.interest&event.Ready != 0 {
-			l.ready = append(l.ready, readyWatch{w, event.Ready})
+		if owner := l.watched[event.Token]; owner != nil {
+			if w := owner.entry(); w.interest&event.Ready != 0 {
+				l.ready = append(l.ready, readyWatch{owner, w, event.Ready})
+			}
 		}
 	}
 	return len(l.ready), nil
@@ -91,7 +101,7 @@ func (l *Loop) Wait(timeout time.Duration) (int, error) {
 func (l *Loop) Dispatch() {
 	for _, event := range l.ready {
 		if ready := event.ready & event.watch.interest; ready != 0 {
-			event.watch.owner.serve(ready)
+			event.owner.serve(ready)
 		}
 	}
 	clear(l.ready)
@@ -112,10 +122,11 @@ func (l *Loop) Rebuild() error {
 	if err != nil {
 		return err
 	}
-	for _, w := range l.watched {
-		if w == nil || w.interest == 0 {
+	for _, owner := range l.watched {
+		if owner == nil || owner.entry().interest == 0 {
 			continue
 		}
+		w := owner.entry()
 		if err := poller.Watch(int(w.fd), w.token, 0, w.interest); err != nil {
 			return errors.Join(err, poller.Close())
 		}
@@ -125,14 +136,15 @@ func (l *Loop) Rebuild() error {
 	return nil
 }
 
-func (l *Loop) add(w *watch) {
+func (l *Loop) add(owner watcher) {
+	w := owner.entry()
 	w.loop = l
 	if last := len(l.free) - 1; last >= 0 {
 		w.token, l.free = l.free[last], l.free[:last]
-		l.watched[w.token] = w
+		l.watched[w.token] = owner
 	} else {
 		w.token = int32(len(l.watched))
-		l.watched = append(l.watched, w)
+		l.watched = append(l.watched, owner)
 	}
 	// Room for both directions of each descriptor, and for a wake.
 	if len(l.events) < MaxEvents && len(l.events) <= 2*len(l.watched) {

@@ -5,6 +5,7 @@ package sock
 import (
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"syscall"
 )
@@ -31,6 +32,34 @@ func netAddr(network string, address syscall.Sockaddr) net.Addr {
 		return &net.UnixAddr{Net: network}
 	}
 }
+
+// tcpPeer is a TCP address in a third of the memory of package net's, for each
+// idle channel to keep.
+type tcpPeer struct {
+	ip     [net.IPv6len]byte
+	zone   uint32
+	port   uint16
+	ipSize uint8
+}
+
+func peerAddr(network string, address syscall.Sockaddr) net.Addr {
+	switch a := address.(type) {
+	case *syscall.SockaddrInet4:
+		peer := &tcpPeer{port: uint16(a.Port), ipSize: net.IPv4len}
+		copy(peer.ip[:], a.Addr[:])
+		return peer
+	case *syscall.SockaddrInet6:
+		return &tcpPeer{ip: a.Addr, zone: a.ZoneId, port: uint16(a.Port), ipSize: net.IPv6len}
+	}
+	return netAddr(network, address)
+}
+
+func (p *tcpPeer) expand() *net.TCPAddr {
+	return &net.TCPAddr{IP: slices.Clone(p.ip[:p.ipSize]), Port: int(p.port), Zone: zoneName(p.zone)}
+}
+
+func (p *tcpPeer) Network() string { return "tcp" }
+func (p *tcpPeer) String() string  { return p.expand().String() }
 
 func zoneName(index uint32) string {
 	if index == 0 {

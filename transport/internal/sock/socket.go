@@ -20,8 +20,10 @@ import (
 
 // Socket is a non-blocking descriptor that Go's own poller does not watch.
 type Socket struct {
-	FD            int
-	Local, Remote net.Addr
+	FD    int
+	Local net.Addr
+	// Remote may be in a compact form; users are shown RemoteAddr.
+	Remote net.Addr
 }
 
 // Take returns the Socket behind what [core.Driver.Attach] is given. A socket
@@ -66,7 +68,12 @@ func duplicate(socket io.Closer) (fd int, err error) {
 func (s *Socket) LocalAddr() net.Addr { return s.Local }
 
 // RemoteAddr implements [core.Endpoint].
-func (s *Socket) RemoteAddr() net.Addr { return s.Remote }
+func (s *Socket) RemoteAddr() net.Addr {
+	if peer, ok := s.Remote.(*tcpPeer); ok {
+		return peer.expand()
+	}
+	return s.Remote
+}
 
 // Close closes the descriptor.
 func (s *Socket) Close() error {
@@ -181,7 +188,7 @@ func (l *Listener) Accept() (*Socket, error) {
 
 // Connection wraps a descriptor that was accepted from the listener.
 func (l *Listener) Connection(fd int, peer syscall.Sockaddr) *Socket {
-	s := &Socket{FD: fd, Local: l.Addr, Remote: netAddr(l.Addr.Network(), peer)}
+	s := &Socket{FD: fd, Local: l.Addr, Remote: peerAddr(l.Addr.Network(), peer)}
 	if bound, ok := l.Addr.(*net.TCPAddr); ok && bound.IP.IsUnspecified() {
 		if local, err := syscall.Getsockname(fd); err == nil {
 			s.Local = netAddr("tcp", local)
