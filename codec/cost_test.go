@@ -27,9 +27,9 @@ func framings(size int) map[string]framing {
 }
 
 func (f framing) frame(t testing.TB, size int) []byte {
-	frame, err := f.encoder.(*encoder).encode(make([]byte, 0, 16), bytes.Repeat([]byte("x"), size))
-	require.NoError(t, err)
-	return frame
+	ch := plainChannel(t, f.encoder)
+	require.NoError(t, ch.Write(bytes.Repeat([]byte("x"), size)))
+	return ch.Output()
 }
 
 // sink counts frames and errors, and takes what is written.

@@ -56,6 +56,10 @@ const (
 
 type decoder struct {
 	decode DecodeFunc
+	// cutWhole, unless nil, is a short cut past decode for the usual frame: one
+	// that is good and lies whole at the start of p. It returns where the frame
+	// ends and where the next begins, which is zero for anything else.
+	cutWhole func(p []byte) (end, next int)
 	// window is the most that decode sees at once, so that a long frame fares
 	// the same in one read as in many.
 	window  int
@@ -111,7 +115,7 @@ func (d *decoder) run(c *core.Context, read []byte) {
 	u := unread{held: d.held, lent: read}
 	d.held = nil
 	for ch, more := c.Channel(), true; more && !d.removed && !ch.Paused(); {
-		more = d.step(c, &u)
+		more = d.emitWhole(c, &u) || d.step(c, &u)
 		if d.late != nil {
 			u.keep()
 			u.held = u.held.add(d.late.bytes())
@@ -128,6 +132,26 @@ func (d *decoder) run(c *core.Context, read []byte) {
 	}
 	u.keep()
 	d.held, d.busy = u.held, false
+}
+
+// emitWhole emits the frames that cutWhole finds, and reports whether there were any.
+func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
+	if d.cutWhole == nil || u.held != nil || d.in.need > 0 || d.in.skip > 0 || d.stage != inputOpen {
+		return false
+	}
+	rest := u.lent
+	for ch := c.Channel(); len(rest) > 0 && !d.removed && !ch.Paused(); {
+		end, next := d.cutWhole(rest)
+		if next == 0 {
+			break
+		}
+		c.FireBytes(rest[:end])
+		rest = rest[next:]
+	}
+	consumed := len(u.lent) - len(rest)
+	d.in.position += int64(consumed)
+	u.lent = rest
+	return consumed > 0
 }
 
 // step emits at most one thing, and reports whether to go on.

@@ -22,7 +22,9 @@ func LineDecoder(maxLine int) core.Handler {
 		return errNotPositive("LineDecoder", "maximum line length", maxLine)
 	}
 	d := &delimited{maxFrame: maxLine, delimiters: lineEndings, lines: true}
-	return newDecoder(maxLine, len("\r\n"), d.decode)
+	lines := newDecoder(maxLine, len("\r\n"), d.decode)
+	lines.cutWhole = d.cutLine
+	return lines
 }
 
 // LineEncoder returns an encoder that ends each message with ending, which is
@@ -32,7 +34,7 @@ func LineEncoder(ending string) core.Handler {
 	if !slices.Contains(lineEndings, ending) {
 		return fmt.Errorf(`codec: LineEncoder: the ending must be "\n" or "\r\n", not %q`, ending)
 	}
-	return suffixEncoder(ending, "\n")
+	return &suffixEncoder{suffix: []byte(ending), mark: []byte("\n")}
 }
 
 // DelimiterDecoder returns a decoder of frames that end at the first of any of
@@ -73,19 +75,43 @@ func DelimiterEncoder(delimiter string) core.Handler {
 	if delimiter == "" {
 		return errors.New("codec: DelimiterEncoder: the delimiter is empty")
 	}
-	return suffixEncoder(delimiter, delimiter)
+	return &suffixEncoder{suffix: []byte(delimiter), mark: []byte(delimiter)}
 }
 
 // suffixEncoder appends suffix, whose end is the mark that decoders look for.
-func suffixEncoder(suffix, mark string) *encoder {
-	sought := []byte(mark)
-	return &encoder{framing: len(suffix), encode: func(frame, msg []byte) ([]byte, error) {
-		frame = append(append(frame, msg...), suffix...)
-		if at := bytes.Index(frame, sought); at < len(msg) {
-			return nil, fmt.Errorf("%w: %q would end the message at byte %d of %d", ErrMalformed, mark, at, len(msg))
+type suffixEncoder struct{ suffix, mark []byte }
+
+func (e *suffixEncoder) OnWrite(c *core.Context, msg any) error {
+	buffer, ok := msg.(*core.Buffer)
+	if !ok {
+		c.Write(msg)
+		return nil
+	}
+	body := buffer.Bytes()
+	var at int
+	if len(e.mark) == 1 {
+		at = bytes.IndexByte(body, e.mark[0])
+	} else {
+		at = e.earlyMark(body)
+	}
+	if at >= 0 {
+		return fmt.Errorf("%w: %q would end the message at byte %d of %d", ErrMalformed, e.mark, at, len(body))
+	}
+	c.WriteBytes(body, e.suffix)
+	return nil
+}
+
+// earlyMark returns where the mark starts in body, or -1. It may run on into the suffix.
+func (e *suffixEncoder) earlyMark(body []byte) int {
+	if at := bytes.Index(body, e.mark); at >= 0 {
+		return at
+	}
+	for n := min(len(e.mark)-1, len(body)); n > 0; n-- {
+		if bytes.HasSuffix(body, e.mark[:n]) && bytes.HasPrefix(e.suffix, e.mark[n:]) {
+			return len(body) - n
 		}
-		return frame, nil
-	}}
+	}
+	return -1
 }
 
 type delimited struct {
@@ -93,6 +119,17 @@ type delimited struct {
 	delimiters []string
 	lines      bool
 	discarding bool // the rest of a frame that has been refused
+}
+
+func (d *delimited) cutLine(p []byte) (end, next int) {
+	at := bytes.IndexByte(p, '\n')
+	if end = at; at > 0 && p[at-1] == '\r' {
+		end--
+	}
+	if d.discarding || end > d.maxFrame {
+		return 0, 0
+	}
+	return end, at + 1
 }
 
 func (d *delimited) decode(c *core.Context, in *Input) error {
