@@ -68,8 +68,11 @@ func watermarks(x *trial) {
 func countsQueuedWrites(x *trial) {
 	near, far := x.accept(x.group(), nil)
 	release := x.block(near.ch.Loop())
-	near.write(payload(mib))
+	near.write(payload(64 * kib))
+	require.True(x, near.ch.Writable(), "expected writable at the default high watermark")
+	near.write(payload(65 * kib)[64*kib:])
 	require.False(x, near.ch.Writable(), "expected unwritable before the loop has run")
+	near.write(payload(mib)[65*kib:])
 	require.GreaterOrEqual(x, near.ch.Backlog(), int64(mib))
 	release()
 	far.expect(payload(mib))

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"errors"
-	"runtime"
 
 	"github.com/stretchr/testify/require"
 
@@ -61,9 +60,7 @@ func bindUDP(x *trial) error {
 }
 
 func bindUnixgram(x *trial) error {
-	if runtime.GOOS == "windows" {
-		x.skipOnThisMachine("has no Unix datagram sockets")
-	}
+	x.needUnixDatagrams()
 	path := x.tempPath()
 	_, err := x.group().ListenPacket(x.limited(), "unixgram", path, nil)
 	return err

@@ -5,10 +5,10 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/core"
@@ -27,7 +27,7 @@ func closeRules() []rule {
 		must("The peer's FIN follows its last byte and, by default, closes the channel after the backlog has been sent.",
 			by("PeerFIN", peerFINCloses)),
 		must("A close ends without the peer's help once the output has been delivered. It gives up with `ErrStalled` after `WithCloseTimeout` without progress, and not while there is some.",
-			by("SilentPeer", closeWithSilentPeer), by("Timeout", closeTimesOut), by("SlowReader", closeOutlastsSlowReader)),
+			by("SilentPeer", closeWithSilentPeer), by("EndlessPeer", closeWithEndlessPeer), by("Timeout", closeTimesOut), by("SlowReader", closeOutlastsSlowReader)),
 		must("A reset reaches the pipeline as one error that matches `syscall.ECONNRESET`, and then inactive. Unsent writes fail, and the backlog is released.",
 			by("ResetByPeer", resetByPeer), by("ResetWithBacklog", resetWithBacklog)),
 		must("Tasks, timers, reads and closes take effect while a write is blocked, and while a read is.",
@@ -36,6 +36,8 @@ func closeRules() []rule {
 			by("StaleHandle", staleHandle), by("StaleEvent", staleEvent), by("Churn", churn)),
 		must("Both closes pass through the pipeline, where a handler can defer them and write meanwhile. `Abort` does not ask.",
 			by("Deferred", deferredClose)),
+		must("A handler may close or abort its own channel in any event. The channel then ends, with one inactive event and no further read.",
+			by("InsideRead", closeInsideRead), by("InsideOtherEvents", abortInsideOtherEvents)),
 	}
 }
 
@@ -65,6 +67,23 @@ func closeWithUnreadInput(x *trial) {
 	far.hangUp()
 	near.closesCleanly()
 	require.Zero(x, near.count(read), "reads that reached the handlers of a closing channel")
+
+	// Here the kernel has taken all the output, but cannot deliver it yet.
+	near, far = x.accept(x.group(), paused)
+	written := 0
+	for ; near.ch.Backlog() == 0; written += 4 * kib {
+		x.on(near.ch.Loop(), func() {
+			assert.NoError(x, near.ch.Write(payload(written + 4*kib)[written:]))
+			near.ch.Flush()
+		})
+		holdsWithin(x.scaled(glance/3), func() bool { return near.ch.Backlog() == 0 })
+	}
+	near.ch.Close()
+	for piece := range slices.Chunk(payload(written), 32*kib) {
+		_, _ = far.Write([]byte("unread")) // this may fail once everything is delivered
+		far.expect(piece)
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func closeIsIdempotent(x *trial) {
@@ -121,6 +140,13 @@ func closeWithSilentPeer(x *trial) {
 	near.closesCleanly()
 	far.hear("bye")
 	far.expectEOF()
+}
+
+func closeWithEndlessPeer(x *trial) {
+	near, far := x.accept(x.group(), paused, core.WithCloseTimeout(x.scaled(2*glance)))
+	far.sendEndlessly()
+	near.write("bye")
+	receive(x, near.ch.Close().Done(), "the close to end although the peer keeps sending")
 }
 
 func closeTimesOut(x *trial) {
@@ -183,7 +209,6 @@ func resetWithBacklog(x *trial) {
 	for piece := range slices.Chunk(payload(flood), flood/100) {
 		writes = append(writes, near.ch.Send(piece))
 	}
-	x.on(near.ch.Loop(), func() {}) // so that every write has reached the backlog
 	near.await(unwritable)
 	far.ch.Abort(nil)
 	_, cause := outcome(x, near.ch.Closed(), "the close after a reset")
@@ -223,68 +248,6 @@ func actWhileBlocked(x *trial) {
 	failure(x, stuck, net.ErrClosed, "the blocked write")
 }
 
-func staleHandle(x *trial) {
-	s := x.serve(x.group(), with(echo()))
-	old, far := s.connect()
-	old.write(payload(flood))
-	old.await(unwritable)
-	old.ch.Abort(nil)
-	old.closesWith(core.ErrAborted)
-	far.hangUp()
-
-	_, heir := s.connect()
-	failure(x, old.ch.Send("stale"), net.ErrClosed, "a write on the closed channel")
-	old.ch.Pause()
-	old.ch.Flush()
-	old.ch.CloseWrite()
-	old.ch.Close()
-	old.ch.Abort(nil)
-	heir.ping()
-	heir.expectSilence("from operations on another channel")
-}
-
-// staleEvent has one batch of events close a channel, accept another in its
-// place, and then report on the first.
-func staleEvent(x *trial) {
-	g := x.group()
-	s := x.serve(g, with(echo()))
-	for range 5 {
-		victim, victimPeer := x.dial(g, nil, core.OnLoop(s.Loop()))
-		_, killerPeer := x.dial(g, with(&hooks{read: func(*core.Context, *core.Buffer) { victim.ch.Abort(nil) }}), core.OnLoop(s.Loop()))
-		release := x.block(s.Loop())
-		killerPeer.say("kill")
-		heirPeer := x.dialRaw(s.Addr())
-		victimPeer.say("not for the heir")
-		victimPeer.closeWrite()
-		release()
-		receive(x, victim.ch.Closed().Done(), "the aborted channel to close")
-		heir := s.next()
-		heirPeer.ping()
-		heir.hear("ping")
-		require.Equal(x, []event{active, read}, heir.life())
-	}
-}
-
-func churn(x *trial) {
-	g := x.group(core.WithLoops(2))
-	s := x.serve(g, with(echo()))
-	x.together(10, func(client int) {
-		for round := range 10 {
-			name := strconv.Itoa(client) + "/" + strconv.Itoa(round)
-			near := x.dialTo(g, s.Addr(), nil)
-			near.write(name)
-			near.hear(name)
-			if round%2 == 0 {
-				near.ch.Abort(nil)
-				continue
-			}
-			near.ch.CloseWrite()
-			near.closesCleanly()
-		}
-	})
-	x.eventually(func() bool { return g.Stats().Channels == 0 }, "both ends of every connection to close")
-}
-
 // deferrer keeps the closes that reach it, for the case to carry out.
 type deferrer struct{ asked chan func() }
 
@@ -317,5 +280,45 @@ func deferredClose(x *trial) {
 		near.ch.Abort(nil)
 		receive(x, near.ch.Closed().Done(), "the channel to close")
 		require.Empty(x, d.asked, "expected the handler to be asked once, and not about Abort")
+	}
+}
+
+func abort(c *core.Context) { c.Channel().Abort(nil) }
+
+func closeInsideRead(x *trial) {
+	g := x.group()
+	for _, end := range []func(*core.Context){abort, (*core.Context).Close} {
+		for _, size := range []int{1, 48 * kib} {
+			initialize, resume := x.pausable(&hooks{read: func(c *core.Context, _ *core.Buffer) { end(c) }})
+			near, far := x.accept(g, initialize)
+			far.send(payload(size))
+			resume()
+			far.expectEnd()
+			far.hangUp()
+			receive(x, near.ch.Closed().Done(), "the close future of a channel that was closed in its own read")
+			require.Equal(x, 1, near.count(read), "reads")
+			require.Equal(x, 1, near.count(inactive), "inactive events")
+		}
+	}
+}
+
+func abortInsideOtherEvents(x *trial) {
+	g := x.group()
+	for name, h := range map[event]*hooks{
+		readComplete: {readComplete: abort},
+		eof:          {eof: abort},
+		unwritable: {
+			read:        func(c *core.Context, _ *core.Buffer) { c.Write(payload(flood)) },
+			writability: func(c *core.Context, _ bool) { abort(c) },
+		},
+		inactive: {inactive: abort},
+	} {
+		near, far := x.accept(g, with(h))
+		far.say("x")
+		if name == eof || name == inactive {
+			far.closeWrite()
+		}
+		receive(x, near.ch.Closed().Done(), "the close future of a channel that was aborted in "+string(name))
+		require.Equal(x, 1, near.count(inactive), "inactive events")
 	}
 }

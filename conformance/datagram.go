@@ -15,13 +15,14 @@ import (
 func datagramRules() []rule {
 	rules := []rule{
 		must("Each datagram is one message with its sender, empty ones too. None is split or coalesced, in either direction.",
-			by("Boundaries", datagramBoundaries), by("Burst", datagramBurst), by("IPv6", datagramIPv6)),
+			by("Boundaries", datagramBoundaries), by("Burst", datagramBurst), by("Large", largeDatagram), by("IPv6", datagramIPv6)),
 		must("A sender's address can be kept, and answered later from any goroutine.",
 			by("ReplyLater", replyLater)),
 		must("A dialled datagram channel talks to its peer alone, and takes plain bytes.",
 			by("Connected", connectedDatagrams)),
 		must("A send that fails, or finds the queue full, fails alone, and the channel stays open.",
-			by("BadSend", badSendFailsAlone), by("QueueFull", datagramQueueFull)),
+			by("BadSend", badSendFailsAlone), by("QueueFull", datagramQueueFull),
+			by("FullReceiver", fullReceiver).needing(core.CapUnixDatagrams)),
 		must("A connected send to a closed port is reported as `syscall.ECONNREFUSED`, and the channel stays open.",
 			by("ClosedPort", sendToClosedPort)),
 		must("A paused datagram channel delivers nothing, and leaves its datagrams in the kernel.",
@@ -29,75 +30,12 @@ func datagramRules() []rule {
 		must("A UDP address that is in use is refused with `syscall.EADDRINUSE`.",
 			by("AddressInUse", datagramAddressInUse).needing(core.CapExclusiveUDP)),
 		must("Closing a datagram channel, or shutting its group down, sends what was written first.",
-			by("Close", datagramClose)),
+			by("Close", datagramClose), by("CloseInsideRead", datagramCloseInsideRead)),
 		must("Unix datagram sockets and adopted UDP sockets behave the same.",
 			by("Unix", unixDatagrams).needing(core.CapUnixDatagrams), by("Adopt", adoptDatagrams)),
 	}
 	// The far ends are package net's.
 	return allNeeding(core.CapDatagrams|core.CapOSSockets, rules)
-}
-
-// A correspondent is the far end of a datagram channel.
-type correspondent struct {
-	net.PacketConn
-	x *trial
-}
-
-func (x *trial) correspondentAt(network, address string) *correspondent {
-	conn, err := net.ListenPacket(network, address)
-	require.NoError(x, err)
-	x.closeAtEnd(conn)
-	return &correspondent{conn, x}
-}
-
-func (x *trial) correspondent() *correspondent { return x.correspondentAt("udp", anyPort) }
-
-func (c *correspondent) send(data []byte, to net.Addr) {
-	_, err := c.WriteTo(data, to)
-	require.NoError(c.x, err)
-}
-
-func (c *correspondent) expect(want []byte) (from net.Addr) {
-	require.NoError(c.x, c.SetReadDeadline(c.x.deadline()))
-	got := make([]byte, len(want)+kib)
-	n, from, err := c.ReadFrom(got)
-	require.NoError(c.x, err, "expected the peer to receive a datagram of %d bytes", len(want))
-	c.x.sameBytes(want, got[:n], "the peer's next datagram")
-	return from
-}
-
-// echoes requires that datagrams of several sizes come back from addr.
-func (c *correspondent) echoes(addr net.Addr) {
-	for _, size := range []int{1, 0, 1400} {
-		c.send(payload(size), addr)
-		require.Equal(c.x, addr.String(), c.expect(payload(size)).String(), "the answer's sender")
-	}
-}
-
-func (x *trial) bindAt(g *core.Group, network, address string, initialize core.Initializer, options ...core.ChannelOption) *probe {
-	p := x.newProbe()
-	_, err := g.ListenPacket(x.limited(), network, address, p.before(initialize), options...)
-	require.NoError(x, err, "expected ListenPacket to succeed")
-	return p
-}
-
-func (x *trial) bind(initialize core.Initializer, options ...core.ChannelOption) *probe {
-	return x.bindAt(x.group(), "udp", anyPort, initialize, options...)
-}
-
-func echoDatagrams() core.Initializer {
-	return with(core.OnMessage(func(c *core.Context, d *core.Datagram) { c.Write(d) }))
-}
-
-// expectDatagrams waits until the channel has received exactly want, from one sender.
-func (p *probe) expectDatagrams(from net.Addr, want ...[]byte) {
-	p.awaitCount(read, len(want))
-	got := look(p, &p.datagrams)
-	require.Len(p.x, got, len(want), "the datagrams received")
-	for i, d := range got {
-		p.x.sameBytes(want[i], d.Data, "datagram "+strconv.Itoa(i))
-		require.Equal(p.x, from.String(), d.Addr.String(), "the sender of datagram %d", i)
-	}
 }
 
 func datagramBoundaries(x *trial) {
@@ -129,6 +67,15 @@ func datagramBurst(x *trial) {
 	for i := range count {
 		far.expect([]byte(strconv.Itoa(i)))
 	}
+}
+
+func largeDatagram(x *trial) {
+	const largest = 65507 // of UDP over IPv4
+	g := x.group(core.WithSendBuffer(2*socketBuffer), core.WithReceiveBuffer(2*socketBuffer))
+	addr := x.bindAt(g, "udp", anyPort, echoDatagrams()).ch.LocalAddr()
+	near := x.dialTo(g, addr, nil)
+	success(x, near.ch.Send(payload(largest)), "the largest datagram")
+	near.expectDatagrams(addr, payload(largest))
 }
 
 func datagramIPv6(x *trial) {
@@ -213,7 +160,30 @@ func datagramQueueFull(x *trial) {
 	for range 4 {
 		far.expect(d.Data)
 	}
+	x.eventually(func() bool { return near.ch.Backlog() == 0 }, "the queue to empty")
 	far.echoes(near.ch.LocalAddr())
+}
+
+// fullReceiver uses a Unix socket, the only kind that holds its sender back. On
+// some systems the sends then wait, and on others they fail.
+func fullReceiver(x *trial) {
+	x.needUnixDatagrams()
+	const count = 300
+	g, far := x.group(), x.correspondentAt("unixgram", x.tempPath())
+	near := x.dialTo(g, far.LocalAddr(), nil)
+	var sends []*core.Future[struct{}]
+	for i := range count {
+		sends = append(sends, near.ch.Send(payload(kib + i)[i:]))
+	}
+	x.idles(g, "while a receiver is full")
+	for i, send := range sends {
+		if _, err := outcome(x, send, "a send"); err == nil {
+			far.expect(payload(kib + i)[i:])
+		} else {
+			x.requireErrno(err, syscall.ENOBUFS, "a send to a full receiver")
+		}
+	}
+	require.True(x, near.ch.Active(), "expected the channel to stay open")
 }
 
 func sendToClosedPort(x *trial) {
@@ -292,10 +262,22 @@ func datagramClose(x *trial) {
 	}
 }
 
-func unixDatagrams(x *trial) {
-	if runtime.GOOS == "windows" {
-		x.skipOnThisMachine("has no Unix datagram sockets")
+func datagramCloseInsideRead(x *trial) {
+	far := x.correspondent()
+	for _, end := range []func(*core.Context){abort, (*core.Context).Close} {
+		near := x.bind(with(core.OnMessage(func(c *core.Context, _ *core.Datagram) { end(c) })))
+		release := x.block(near.ch.Loop())
+		for range 3 {
+			far.send([]byte("x"), near.ch.LocalAddr())
+		}
+		release()
+		receive(x, near.ch.Closed().Done(), "the close future of a channel that was closed in its own read")
+		require.Equal(x, 1, near.count(read), "reads")
 	}
+}
+
+func unixDatagrams(x *trial) {
+	x.needUnixDatagrams()
 	g := x.group()
 	far := x.correspondentAt("unixgram", x.tempPath())
 	near := x.bindAt(g, "unixgram", x.tempPath(), echoDatagrams())

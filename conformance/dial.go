@@ -182,7 +182,7 @@ func serverClosesAtOnce(x *trial) {
 	g := x.group(core.WithLoops(2))
 	addrs := []net.Addr{
 		x.serve(g, with(&hooks{active: (*core.Context).Close})).Addr(),
-		x.serve(g, with(&hooks{active: func(c *core.Context) { c.Channel().Abort(nil) }})).Addr(),
+		x.serve(g, with(&hooks{active: abort})).Addr(),
 	}
 	x.together(4, func(client int) {
 		for range 50 {

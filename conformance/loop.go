@@ -151,11 +151,7 @@ func busyChannelStarvesNothing(x *trial) {
 	})
 	loop := busy.ch.Loop()
 	_, neighbour := x.dial(g, with(echo()), core.OnLoop(loop))
-	x.spawn(func() {
-		for err := error(nil); err == nil; {
-			_, err = firehose.Write(payload(256 * kib))
-		}
-	})
+	firehose.sendEndlessly()
 	x.eventually(func() bool { return swallowed.Load() > 2 }, "the busy channel to be read")
 	for range 2 {
 		neighbour.ping()

@@ -62,6 +62,15 @@ func (p *peer) say(text string) { p.send([]byte(text)) }
 // when it has.
 func (p *peer) sendBehind(data []byte) <-chan struct{} { return p.x.spawn(func() { p.send(data) }) }
 
+// sendEndlessly sends from another goroutine until the connection ends.
+func (p *peer) sendEndlessly() {
+	p.x.spawn(func() {
+		for err := error(nil); err == nil; {
+			_, err = p.Write(payload(256 * kib))
+		}
+	})
+}
+
 func (p *peer) read(size int) []byte {
 	_ = p.SetReadDeadline(p.x.deadline()) // a closed connection fails the read too
 	got := make([]byte, size)

@@ -68,6 +68,7 @@ func ioRatio(x *trial) {
 
 	require.NoError(x, g.SetIORatio(99))
 	x.keepBusy(loop)
+	x.linger()
 	far.say("x")
 	receive(x, ranAtRead, "a read among endless tasks at ratio 99")
 }

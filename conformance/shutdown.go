@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"net"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -163,7 +164,7 @@ func shutdownIdle(x *trial) {
 func shutdownRace(x *trial) {
 	for range 5 {
 		g := x.group(core.WithLoops(2))
-		s := x.serve(g, nil)
+		s := x.serve(x.group(), nil)
 		near := x.dialTo(g, s.Addr(), nil)
 		var owed, paid atomic.Int64
 		pay := func() { paid.Add(1) }
@@ -191,12 +192,13 @@ func shutdownRace(x *trial) {
 				require.NoError(x, g.Shutdown(x.limited()))
 				return
 			}
-			for tries := 0; tries < 200 && !isDone(s.Closed().Done()) || tries < 3; tries++ {
+			// Bounded, since tasks that keep coming rightly keep a loop alive.
+			for tries := 0; tries < 100 && !isDone(g.Terminated().Done()); tries++ {
 				race[i]()
+				runtime.Gosched()
 			}
-			for tries := 0; i < 2 && tries < 200; tries++ {
-				race[i]()
-			}
+			receive(x, g.Terminated().Done(), "the group to terminate")
+			race[i]()
 		})
 		require.Equal(x, owed.Load(), paid.Load(), "accepted tasks and callbacks, against those that ran")
 	}

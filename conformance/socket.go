@@ -65,6 +65,7 @@ func (x *trial) converse(near *probe, far *peer) {
 	})
 	far.expect(data)
 	far.expectEOF()
+	_ = far.Close() // under TLS this fails to say goodbye twice
 	near.closesCleanly()
 }
 

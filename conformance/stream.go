@@ -15,7 +15,7 @@ func streamRules() []rule {
 			by("Receive", receiveIntact), by("Send", sendIntact), by("Echo", echoIntact),
 			by("EchoUnscribbled", echoUnscribbled), by("GatheringWrite", gatheringWrite), by("ManyChannels", manyChannels)),
 		must("Writes need no flush, wherever they are made. `Flush` sends at once.",
-			by("NoForgottenFlush", noForgottenFlush), by("FlushSendsNow", flushSendsNow)),
+			by("NoForgottenFlush", noForgottenFlush), by("FlushSendsNow", flushSendsNow), by("BufferingHandler", bufferingHandler)),
 		must("A read-complete event ends each batch of reads, and none comes without a cause.",
 			by("ReadComplete", readCompleteEndsBatch)),
 	}
@@ -108,6 +108,32 @@ func flushSendsNow(x *trial) {
 		<-x.ctx.Done()
 	}))
 	far.hear("now")
+}
+
+// hoarder is a handler that keeps what is written until it is told to flush.
+type hoarder struct{ kept []byte }
+
+func (h *hoarder) OnWrite(_ *core.Context, msg any) error {
+	h.kept = append(h.kept, msg.(*core.Buffer).Bytes()...)
+	return nil
+}
+
+func (h *hoarder) OnFlush(c *core.Context) {
+	if len(h.kept) > 0 {
+		c.WriteBytes(h.kept)
+		h.kept = nil
+	}
+}
+
+func bufferingHandler(x *trial) {
+	near, far := x.accept(x.group(), with(&hoarder{}, echo()))
+	far.ping()
+	x.on(near.ch.Loop(), func() {
+		assert.NoError(x, near.ch.Write("last"))
+		near.ch.Close()
+	})
+	far.hear("last")
+	far.expectEOF()
 }
 
 func readCompleteEndsBatch(x *trial) {
