@@ -51,6 +51,9 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 		if output, size := r.Server.Output(); size > 0 {
 			s.printf("The server printed %s bytes, starting %q\n\n", count(size), output[:min(len(output), 1000)])
 		}
+		if err == nil {
+			s.printf("Passed: no wrong byte, no hang, and the server is back at its baseline.\n")
+		}
 		return err
 	}
 }
@@ -97,7 +100,6 @@ func (s *session) soak(ctx context.Context, m *mix, duration time.Duration) erro
 	if allowed := after[0].Live + after[0].Live/10 + 1<<20; after[1].Live > allowed {
 		return fmt.Errorf("the server keeps %s of heap and stacks, up from %s", mebibytes(after[1].Live), mebibytes(after[0].Live))
 	}
-	s.printf("Passed: no wrong byte, no hang, and the server is back at its baseline.\n\n")
 	return nil
 }
 

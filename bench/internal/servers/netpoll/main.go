@@ -1,6 +1,6 @@
-//go:build linux
+//go:build linux && (amd64 || arm64)
 
-// Command netpoll is the benchmarks' server on netpoll.
+// Command netpoll is the benchmarks' server on netpoll, which does not build on 32-bit systems.
 package main
 
 import (
