@@ -152,9 +152,9 @@ type datagramConn interface {
 
 type datagramEndpoint struct {
 	endpoint
-	socket datagramConn
-	from   net.Addr
-	batch  []core.Datagram
+	socket   datagramConn
+	from     net.Addr
+	outgoing core.Datagram
 }
 
 func newDatagramEndpoint(s *sleeper, conn datagramConn, link core.Link) *datagramEndpoint {
@@ -187,25 +187,24 @@ func (e *datagramEndpoint) reportReceived() {
 	e.link.BatchEnded()
 }
 
+// SendDatagrams takes only the first. In a batch, one that blocked would hold up
+// the futures of those that had gone before it.
 func (e *datagramEndpoint) SendDatagrams(batch []core.Datagram) (int, error) {
-	e.batch = append(e.batch[:0], batch...)
+	e.outgoing = batch[0]
 	e.startWrite()
 	return 0, nil
 }
 
 func (e *datagramEndpoint) send() bool {
-	defer clear(e.batch)
-	for e.sent, e.writeErr = 0, nil; e.sent < len(e.batch); e.sent++ {
-		var err error
-		if d := e.batch[e.sent]; d.Addr == nil {
-			_, err = e.socket.Write(d.Data)
-		} else {
-			_, err = e.socket.WriteTo(d.Data, d.Addr)
-		}
-		if err != nil {
-			e.writeErr = commonError(err)
-			break
-		}
+	var err error
+	if d := e.outgoing; d.Addr == nil {
+		_, err = e.socket.Write(d.Data)
+	} else {
+		_, err = e.socket.WriteTo(d.Data, d.Addr)
+	}
+	e.outgoing, e.sent, e.writeErr = core.Datagram{}, 0, commonError(err)
+	if err == nil {
+		e.sent = 1
 	}
 	return true
 }
