@@ -117,6 +117,10 @@ func (ch *Channel) closeIfWanted() {
 		return
 	}
 	ch.reportUnheld()
+	// Input that has left the kernel and waits only on the backlog is answered first.
+	if ch.flags.Load()&flagThrottled != 0 {
+		return
+	}
 	inputDone := ch.input.eofTaken || ch.input.stage == inputEOFDelivered && ch.wantsInput()
 	if !ch.output.closeRequested && (ch.output.closeWanted || inputDone && ch.output.stage == outputEnded) {
 		ch.catchUp()

@@ -135,3 +135,24 @@ func TestFailCannotBeOverruled(t *testing.T) {
 	assert.ErrorIs(t, outcome(ch.Closed()), os.ErrDeadlineExceeded)
 	assert.Empty(t, logs.String())
 }
+
+func TestShutdownAnswersInputThatTheReadLimitHeldBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := looptest.NewLoop(t)
+		reader, deaf := loop.NewChannel(with(echo), core.WithReadLimit(1)), loop.NewChannel(with(echo), core.WithReadLimit(1))
+		for _, ch := range []*looptest.Channel{reader, deaf} {
+			ch.LimitOutput(0)
+			ch.FeedString("first,", "second,", "third")
+		}
+		loop.Shutdown()
+		for range 2 { // telling the pipelines, and closing
+			synctest.Wait()
+			loop.Run()
+		}
+		reader.LimitOutput(-1)
+		assert.Equal(t, "first,second,third", string(reader.Output()))
+		loop.Advance(time.Minute)
+		assert.NoError(t, outcome(reader.Closed()))
+		assert.ErrorIs(t, outcome(deaf.Closed()), core.ErrStalled)
+	})
+}

@@ -32,7 +32,8 @@ func (ch *Channel) patience() time.Duration {
 	if ch.output.awaitingSent {
 		limit = ch.config.stallTimeout
 	}
-	closing := ch.phase == phaseClosing || ch.output.awaitingSent && (ch.output.closeRequested || ch.output.stage == outputEnding)
+	out := &ch.output
+	closing := ch.phase == phaseClosing || out.awaitingSent && (out.closeWanted || out.closeRequested || out.stage == outputEnding)
 	if closing && (limit == 0 || ch.config.closeTimeout < limit) {
 		limit = ch.config.closeTimeout
 	}
