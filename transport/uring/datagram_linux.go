@@ -23,7 +23,7 @@ func (d *datagrams) complete(c completion) {
 	switch {
 	case d.closed:
 	case c.kind == kindOutput:
-		d.link.Sent(0, writeError(c.failure()))
+		d.completeWait(c)
 	default:
 		d.receive()
 	}

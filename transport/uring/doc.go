@@ -3,6 +3,9 @@
 // sends go out in one system call. That pays most on loops with many busy
 // connections. It lacks no capability.
 //
+// Datagram channels and file regions only wait in the ring, and move their bytes
+// with recvmmsg, sendmmsg and sendfile. Flush and large writes also send directly.
+//
 // It needs Linux 6.1 or later. Where the kernel is older, or seccomp or the
 // sysctl kernel.io_uring_disabled forbids io_uring, as Docker does by default,
 // [github.com/gyre/gyre/core.NewGroup] fails with an error that says
@@ -10,6 +13,10 @@
 //
 // Each loop is locked to a thread, so handing work between a loop and other
 // goroutines costs more than on epoll.
+//
+// The kernel accepts all waiting connections at once. Those that a pause of the
+// listener overtakes are kept until it ends, with a descriptor each. A listener
+// notices a lowered RLIMIT_NOFILE only when it next resumes accepting.
 //
 // # Memory
 //

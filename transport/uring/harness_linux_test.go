@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"path/filepath"
 	"runtime"
 	"testing"
 	"time"
@@ -33,15 +34,22 @@ func skipIfForbidden(t *testing.T, err error) {
 	require.NoError(t, err)
 }
 
+// checkDescriptors finds leaked sockets, rings and eventfds. It leaves out files,
+// which the C library may open for a moment as a thread starts.
 func checkDescriptors(t *testing.T) {
-	count := func() int {
-		entries, err := os.ReadDir("/proc/self/fd")
+	open := func() (targets []string) {
+		links, err := filepath.Glob("/proc/self/fd/*")
 		require.NoError(t, err)
-		return len(entries)
+		for _, link := range links {
+			if target, err := os.Readlink(link); err == nil && !filepath.IsAbs(target) {
+				targets = append(targets, target)
+			}
+		}
+		return targets
 	}
 	require.NoError(t, listen(t).Close()) // so that Go's poller has its descriptors
-	before := count()
-	t.Cleanup(func() { assert.Equal(t, before, count(), "open descriptors") })
+	before := open()
+	t.Cleanup(func() { assert.ElementsMatch(t, before, open(), "open descriptors") })
 }
 
 func listen(t *testing.T) net.Listener {
@@ -206,7 +214,6 @@ func (k *line) queue(chunks ...[]byte) {
 
 // clog leaves the socket no room, now or once what it holds is acknowledged.
 func (k *line) clog() {
-	require.NoError(k.t, k.peer.SetReadBuffer(4<<10))
 	for block := make([]byte, 256<<10); ; {
 		n, err := k.TrySend(block)
 		require.NoError(k.t, err)

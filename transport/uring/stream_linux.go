@@ -8,47 +8,7 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/transport/internal/sock"
 )
-
-// endpoint is what streams and datagram sockets have in common.
-type endpoint struct {
-	watch
-	socket sock.Socket
-	link   core.Link
-}
-
-// Attach implements [core.Driver].
-func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
-	taken, err := sock.Take(socket)
-	if err != nil {
-		return nil, err
-	}
-	common := endpoint{socket: *taken, link: link}
-	if link.Datagrams() {
-		if l.inbox == nil {
-			l.inbox = new(sock.Inbox)
-		}
-		d := &datagrams{common}
-		l.add(&d.watch, d, taken.FD)
-		return d, nil
-	}
-	l.needBuffers()
-	s := &stream{endpoint: common}
-	l.add(&s.watch, s, taken.FD)
-	return s, nil
-}
-
-func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
-func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
-func (e *endpoint) SetReading(on bool)   { e.wantInput(on) }
-func (e *endpoint) CloseWrite() error    { return e.socket.CloseWrite() }
-func (e *endpoint) closeSocket() error   { return e.socket.Close() }
-
-// awaitRoom owes a Sent of nothing.
-func (e *endpoint) awaitRoom() { e.request(kindOutput, pollRequest(unix.POLLOUT)) }
 
 type stream struct {
 	endpoint
@@ -65,6 +25,10 @@ type stream struct {
 // longestRun is the run that gets a stream rationed. That also avoids kernels'
 // stalling a multishot receive that never catches up.
 const longestRun = 8
+
+// sendFlags keep a send from waiting for room by itself. After the peer's FIN
+// the kernel would do that on a worker thread, one for each such peer.
+const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 
 // maxVector is the most chunks that one send takes.
 const maxVector = 64
@@ -93,9 +57,12 @@ func (s *stream) inputRequest() sqe {
 
 func (s *stream) complete(c completion) {
 	switch {
-	case c.kind == kindOutput:
+	case c.kind == kindOutput && (s.chunk != nil || s.vector != nil):
 		s.completeSend(c)
-	case !s.closed:
+	case s.closed:
+	case c.kind == kindOutput:
+		s.completeWait(c)
+	default:
 		s.completeReceive(c)
 	}
 }
@@ -136,21 +103,19 @@ func (s *stream) endInput(err error) {
 }
 
 func (s *stream) completeSend(c completion) {
-	sent := 0
-	if s.chunk != nil || s.vector != nil { // otherwise it was a wait for room
-		sent = int(max(c.result, 0))
-	}
 	if s.vector != nil {
 		clear(s.vector.chunks[:s.vector.message.Iovlen])
 		vectors.Put(s.vector)
 	}
 	s.chunk, s.vector = nil, nil
-	if !s.closed {
-		s.link.Sent(sent, writeError(c.failure()))
+	switch {
+	case s.closed:
+	case c.result == -int32(unix.EAGAIN):
+		s.awaitRoom()
+	default:
+		s.link.Sent(int(max(c.result, 0)), writeError(c.failure()))
 	}
 }
-
-func writeError(err error) error { return os.NewSyscallError("write", lasting(err)) }
 
 // Send joins the turn's one submission. The first send of a quiet turn has
 // nothing to share a system call with, and saves its completion by going at once.
@@ -161,11 +126,10 @@ func (s *stream) Send(chunks [][]byte) (int, error) {
 	case s.loop.quiet:
 		s.loop.quiet = false
 		n, err := s.TrySend(first)
-		if n == len(first) || err != nil {
-			return n, err
+		if n < len(first) && err == nil {
+			s.awaitRoom()
 		}
-		s.queueChunk(first[n:])
-		return n, nil
+		return n, err
 	default:
 		s.queueChunk(first)
 	}
@@ -174,7 +138,7 @@ func (s *stream) Send(chunks [][]byte) (int, error) {
 
 func (s *stream) queueChunk(p []byte) {
 	s.chunk = &p[0]
-	s.request(kindOutput, sqe{opcode: opSend, address: addressOf(s.chunk), length: uint32(len(p)), opFlags: unix.MSG_NOSIGNAL})
+	s.request(kindOutput, sqe{opcode: opSend, address: addressOf(s.chunk), length: uint32(len(p)), opFlags: sendFlags})
 }
 
 func (s *stream) queueVector(chunks [][]byte) {
@@ -186,7 +150,7 @@ func (s *stream) queueVector(chunks [][]byte) {
 	v.message = unix.Msghdr{Iov: &v.chunks[0]}
 	v.message.SetIovlen(len(chunks))
 	s.vector = v
-	s.request(kindOutput, sqe{opcode: opSendmsg, address: addressOf(&v.message), length: 1, opFlags: unix.MSG_NOSIGNAL})
+	s.request(kindOutput, sqe{opcode: opSendmsg, address: addressOf(&v.message), length: 1, opFlags: sendFlags})
 }
 
 // TrySend bypasses the ring, which would need a copy of the bytes to keep.

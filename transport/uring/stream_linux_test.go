@@ -4,9 +4,13 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
+	"time"
 	"weak"
 
 	"github.com/stretchr/testify/assert"
@@ -66,6 +70,50 @@ func TestABatchEndsEvenIfItsHandlerCloses(t *testing.T) {
 	}
 }
 
+func TestABlockedSendToAHalfClosedPeerWaitsIdly(t *testing.T) {
+	file, err := os.Open(os.Args[0])
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, file.Close()) }()
+	for name, offer := range map[string]func(k *line){
+		"bytes": func(k *line) { k.queue([]byte("x")) },
+		"file": func(k *line) {
+			_, err := k.SendFile(file, 0, 256<<10)
+			require.NoError(k.t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHarness(t, usual)
+			k := h.readingLines(1)[0]
+			k.clog()
+			require.NoError(t, k.peer.CloseWrite())
+			h.until(func() bool { return k.inputErr != nil })
+			offer(k)
+			for turns := 0; h.wait(5*time.Millisecond) > 0; turns++ {
+				require.Less(t, turns, 10, "the loop spins")
+				h.Dispatch()
+			}
+			assert.Empty(t, k.sent, "there is no room")
+			assert.False(t, hasKernelWorker(t))
+
+			var reader sync.WaitGroup
+			reader.Go(func() { _, _ = io.Copy(io.Discard, k.peer) })
+			h.until(func() bool { return len(k.sent) > 0 })
+			assert.Zero(t, h.inKernel)
+			require.NoError(t, k.CloseWrite())
+			reader.Wait()
+		})
+	}
+}
+
+func hasKernelWorker(t *testing.T) bool {
+	threads, err := filepath.Glob("/proc/self/task/*/comm")
+	require.NoError(t, err)
+	return slices.ContainsFunc(threads, func(path string) bool {
+		name, _ := os.ReadFile(path) // the thread may have ended
+		return bytes.HasPrefix(name, []byte("iou-wrk"))
+	})
+}
+
 func TestShortSendsKeepTheirOrder(t *testing.T) {
 	for _, chunkSize := range []int{1 << 20, 3001} {
 		t.Run(fmt.Sprint("chunks of ", chunkSize), func(t *testing.T) {
@@ -100,7 +148,6 @@ func TestOfferedBytesLiveUntilTheKernelAnswers(t *testing.T) {
 		t.Run(fmt.Sprint(chunks, " chunks"), func(t *testing.T) {
 			h := newHarness(t, usual)
 			k := h.line()
-			k.clog()
 			offer := make([][]byte, chunks)
 			for i := range offer {
 				offer[i] = make([]byte, 64<<10)
@@ -108,13 +155,12 @@ func TestOfferedBytesLiveUntilTheKernelAnswers(t *testing.T) {
 			held := weak.Make(&offer[chunks-1][0])
 			k.queue(offer...)
 			clear(offer)
-			h.turn(0)
 			require.Equal(t, 1, h.inKernel)
 
 			require.NoError(t, k.Close(true))
 			k.stream = &stream{endpoint: endpoint{watch: watch{closed: true}}} // as core forgets it
 			runtime.GC()
-			assert.NotNil(t, held.Value(), "collected while the kernel held it")
+			assert.NotNil(t, held.Value(), "collected while a request named it")
 
 			h.until(func() bool { return h.inKernel == 0 })
 			runtime.GC()
@@ -129,6 +175,7 @@ func TestCloseCancelsAndReapsWhatIsInFlight(t *testing.T) {
 	k.clog()
 	k.queue([]byte("never sent"))
 	h.turn(0)
+	h.Submit()
 	require.Equal(t, 2, h.inKernel)
 
 	require.NoError(t, k.Close(true))

@@ -1,0 +1,67 @@
+package uring
+
+import (
+	"io"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
+
+// endpoint is what streams and datagram sockets have in common.
+type endpoint struct {
+	watch
+	socket sock.Socket
+	link   core.Link
+}
+
+// Attach implements [core.Driver].
+func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
+	taken, err := sock.Take(socket)
+	if err != nil {
+		return nil, err
+	}
+	common := endpoint{socket: *taken, link: link}
+	if link.Datagrams() {
+		if l.inbox == nil {
+			l.inbox = new(sock.Inbox)
+		}
+		d := &datagrams{common}
+		l.add(&d.watch, d, taken.FD)
+		return d, nil
+	}
+	l.needBuffers()
+	s := &stream{endpoint: common}
+	l.add(&s.watch, s, taken.FD)
+	return s, nil
+}
+
+func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
+func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
+func (e *endpoint) SetReading(on bool)   { e.wantInput(on) }
+func (e *endpoint) CloseWrite() error    { return e.socket.CloseWrite() }
+func (e *endpoint) closeSocket() error   { return e.socket.Close() }
+
+// awaitRoom owes a Sent of nothing.
+func (e *endpoint) awaitRoom() { e.request(kindOutput, pollRequest(unix.POLLOUT)) }
+
+// completeWait follows awaitRoom. The kernel adds the peer's FIN to every poll,
+// so from then on only a multishot poll, which reports changes, can sleep.
+func (e *endpoint) completeWait(c completion) {
+	onlyFIN := c.result > 0 && c.result&(unix.POLLOUT|unix.POLLERR|unix.POLLHUP) == 0
+	switch ended := c.flags&cqeMore == 0; {
+	case ended && onlyFIN:
+		request := pollRequest(unix.POLLOUT)
+		request.length = pollMultishot
+		e.request(kindOutput, request)
+	case ended:
+		e.link.Sent(0, writeError(c.failure()))
+	case !onlyFIN:
+		e.cancel(kindOutput)
+	}
+}
+
+func writeError(err error) error { return os.NewSyscallError("write", lasting(err)) }
