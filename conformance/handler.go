@@ -75,7 +75,8 @@ func readTimeout(x *trial) {
 	far.expectEOF()
 	require.GreaterOrEqual(x, time.Since(start), timeout, "the time until the close")
 	far.hangUp()
-	require.ErrorIs(x, near.closesWith(handler.ErrReadTimeout), os.ErrDeadlineExceeded)
+	near.closesWith(handler.ErrReadTimeout)
+	near.closesWith(os.ErrDeadlineExceeded)
 }
 
 func writeTimeout(x *trial) {

@@ -196,9 +196,8 @@ func (p *probe) write(msg any) {
 
 func (p *probe) closesCleanly() { success(p.x, p.ch.Closed(), "the channel's close") }
 
-// closesWith returns the cause of the channel's close, which must match want.
-func (p *probe) closesWith(want error) error {
-	return failure(p.x, p.ch.Closed(), want, "the channel's close future")
+func (p *probe) closesWith(want error) {
+	failure(p.x, p.ch.Closed(), want, "the channel's close future")
 }
 
 // hooks is a handler made of functions. Events without one pass by.

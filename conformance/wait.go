@@ -33,10 +33,9 @@ func success[T any](x *trial, future *core.Future[T], what string) T {
 }
 
 // failure waits for a future that must fail with want.
-func failure[T any](x *trial, future *core.Future[T], want error, what string) error {
+func failure[T any](x *trial, future *core.Future[T], want error, what string) {
 	_, err := outcome(x, future, what)
 	require.ErrorIs(x, err, want, "expected %s to fail", what)
-	return err
 }
 
 func isDone(done <-chan struct{}) bool {
