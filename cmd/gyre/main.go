@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/gyre/gyre/internal/rig"
@@ -58,7 +59,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 func dispatch(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if len(args) == 0 {
-		return usageError{errors.New("name a command\n" + usage)}
+		return usageError{fmt.Errorf("name a command\n%s", strings.TrimSpace(usage))}
 	}
 	switch args[0] {
 	case "compare":
