@@ -48,7 +48,7 @@ func (d *door) AcceptFailed(err error) {
 
 func (d *door) Accepted(socket io.Closer) {
 	assert.True(d.t, d.accepting, "a connection was reported during a pause")
-	d.peers = append(d.peers, socket.(*sock.Socket).Remote.String())
+	d.peers = append(d.peers, socket.(*sock.Socket).RemoteAddr().String())
 	assert.NoError(d.t, socket.Close())
 	if d.onAccept != nil {
 		d.onAccept()
