@@ -36,6 +36,9 @@ const (
 //
 // Any goroutine may call its methods. On the loop they take effect at once, and
 // from elsewhere they are queued, but never out of the order they were made in.
+// Two things follow. Another goroutine's write can land between two of a
+// handler's, so a frame must be one write, or be made by an encoder. And what a
+// task does to a channel is ordered by when it runs, not by when it was queued.
 type Channel struct {
 	loop     *Loop
 	config   *channelConfig
@@ -76,6 +79,8 @@ type sharedParts struct {
 	closed          *Future[struct{}]
 	room            chan struct{} // closed when the channel turns writable
 	cause           error
+	writeErr        error // why the output ended before the input
+	runningOp       bool  // the loop's own
 }
 
 // extras are the loop's own parts that most channels never need.
@@ -88,6 +93,7 @@ type extras struct {
 	heldBytes    int
 	demands      int
 	errors       []error // for OnError
+	writeErr     error
 	readErr      error
 	watch        outputWatch
 	onUnheld     func()
@@ -172,7 +178,12 @@ func (ch *Channel) attach(socket io.Closer) (err error) {
 // activate runs the initializer, tells the handlers and starts reading.
 func (ch *Channel) activate(initialize Initializer) error {
 	if err := ch.runInitializer(initialize); err != nil {
-		ch.terminate(err, false)
+		if ch.out.written == 0 {
+			ch.terminate(err, false)
+		} else { // it has a refusal to send
+			ch.input.started = true
+			ch.beginClosing(err)
+		}
 		return err
 	}
 	ch.pipeline.activate()
@@ -247,6 +258,7 @@ func (l *Loop) serveDue() {
 func (ch *Channel) serve() {
 	state := &ch.service
 	state.attended = true
+	ch.loop.scratch.sentDirectly = 0
 	if state.notices {
 		state.notices = false
 		ch.deliverNotices()

@@ -57,8 +57,8 @@ func (op *channelOp) run(*Loop) {
 	channelOps.Put(op)
 }
 
-// catchUp runs the queued operations, unless the caller is an outbound handler:
-// its own operation came before them, and they would split its frame.
+// catchUp runs the queued operations, unless the caller is an outbound handler
+// or part of a queued operation. Its own operation then came before them.
 func (ch *Channel) catchUp() {
 	if ch.queuedOps.Load() > 0 && ch.depth == 0 {
 		ch.runQueuedOps()
@@ -66,6 +66,9 @@ func (ch *Channel) catchUp() {
 }
 
 func (ch *Channel) runQueuedOps() {
+	if ch.shared.runningOp {
+		return
+	}
 	for left := ch.queuedOps.Load(); left > 0 && ch.queuedOps.Load() > 0; left-- {
 		ch.runFirstOp()
 	}
@@ -79,7 +82,8 @@ func (ch *Channel) runFirstOp() {
 	}
 	ch.queuedOps.Add(-1)
 	ch.loop.mu.Unlock()
-	op.done = true
+	op.done, ch.shared.runningOp = true, true
+	defer func() { ch.shared.runningOp = false }()
 	if op.call != nil {
 		op.call()
 		return

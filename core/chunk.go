@@ -62,13 +62,14 @@ func (c *chunk) recycle() {
 
 // scratch is what a loop reuses from one channel to the next.
 type scratch struct {
-	keepsChunks bool // false for a loop of one channel, which idles with no buffer
-	scribbles   bool
-	spare       [chunkClasses]*chunk
-	buffers     []*Buffer
-	datagram    Datagram
-	vector      [][]byte
-	datagrams   []Datagram
+	keepsChunks  bool // false for a loop of one channel, which idles with no buffer
+	scribbles    bool
+	sentDirectly int // since a channel was last served
+	spare        [chunkClasses]*chunk
+	buffers      []*Buffer
+	datagram     Datagram
+	vector       [][]byte
+	datagrams    []Datagram
 }
 
 // newChunk prefers the chunk last freed, which is still in the cache.

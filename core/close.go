@@ -113,12 +113,15 @@ func (ch *Channel) reachEOF() {
 }
 
 func (ch *Channel) closeIfWanted() {
+	if ch.phase == phaseOpen && ch.input.eofTaken && ch.writeError() != nil {
+		ch.breakOff(ch.writeError()) // no hold's answer could be sent
+	}
 	if ch.phase != phaseOpen || ch.holds.Load() > 0 {
 		return
 	}
 	ch.reportUnheld()
 	// Input that has left the kernel and waits only on the backlog is answered first.
-	if ch.flags.Load()&flagThrottled != 0 {
+	if ch.OverReadLimit() {
 		return
 	}
 	inputDone := ch.input.eofTaken || ch.input.stage == inputEOFDelivered && ch.wantsInput()
@@ -126,6 +129,13 @@ func (ch *Channel) closeIfWanted() {
 		ch.catchUp()
 		ch.requestClose(nil)
 	}
+}
+
+func (ch *Channel) writeError() error {
+	if ch.extra == nil {
+		return nil
+	}
+	return ch.extra.writeErr
 }
 
 func (ch *Channel) reportUnheld() {
@@ -175,6 +185,9 @@ func (ch *Channel) advanceClosing() {
 	closing := ch.phase == phaseClosing
 	switch {
 	case ch.phase >= phaseClosed:
+	case refused(ch.backlog.Load()): // a FIN would pass the cut stream off as whole
+	case closing && ch.writeError() != nil:
+		ch.breakOff(ch.writeError())
 	case closing && ch.readError() != nil:
 		ch.breakOff(ch.readError())
 	case ch.out.first != nil:
@@ -225,10 +238,14 @@ func (ch *Channel) terminate(cause error, reset bool) {
 // future.
 func (ch *Channel) finish() {
 	ch.phase = phaseFinished
+	defer ch.depart() // even if a handler ends the goroutine
 	ch.failMarks()
 	ch.catchUp() // fails the writes that were still on their way
 	ch.deliverErrors()
 	ch.pipeline.tearDown()
+}
+
+func (ch *Channel) depart() {
 	extra := ch.extra
 	for extra != nil && extra.timers != nil {
 		timer := extra.timers
@@ -268,6 +285,7 @@ func (ch *Channel) failMarks() {
 	}
 	ch.completeMarks()
 	for _, unsent := range ch.extra.marks {
+		ch.unposted -= unsent.cost
 		unsent.future.fail(ch.refusal())
 	}
 	ch.extra.marks = nil

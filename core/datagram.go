@@ -3,6 +3,7 @@ package core
 import (
 	"errors"
 	"net"
+	"slices"
 )
 
 // datagramError concerns one datagram, so it closes nothing when unhandled.
@@ -27,11 +28,22 @@ func (ch *Channel) queueDatagram(p []byte, to net.Addr) error {
 		to = nil // some kernels refuse even the peer's own address
 	}
 	c := chunkOf(p)
-	c.addr, c.future = to, ch.sending()
+	c.addr, c.future = cloneAddr(to), ch.sending()
 	ch.out.push(c)
 	ch.out.written++
 	ch.account(datagramSize(p))
 	return nil
+}
+
+// cloneAddr lets the writer reuse its address, as package net does.
+func cloneAddr(addr net.Addr) net.Addr {
+	if udp, ok := addr.(*net.UDPAddr); ok && udp != nil {
+		return &net.UDPAddr{IP: slices.Clone(udp.IP), Port: udp.Port, Zone: udp.Zone}
+	}
+	if unix, ok := addr.(*net.UnixAddr); ok && unix != nil {
+		return &net.UnixAddr{Name: unix.Name, Net: unix.Net}
+	}
+	return addr
 }
 
 func (ch *Channel) offerDatagrams() (offered, n int, err error) {

@@ -57,12 +57,12 @@ func (g *Group) Terminated() *Future[struct{}] { return g.terminated }
 
 func (g *Group) drain() {
 	g.closeListeners()
-	// Channels that are dialled during one round are closed in the next.
-	for channels := g.channelsOrSeal(); len(channels) > 0; channels = g.channelsOrSeal() {
-		awaitEach(channels, (*Channel).announceShutdown)
-		awaitEach(channels, (*Channel).closeForShutdown)
-	}
+	g.closeChannels()
+	g.mu.Lock()
+	g.stage = max(g.stage, groupSealed)
+	g.mu.Unlock()
 	g.stopDials()
+	g.closeChannels() // those that were dialled meanwhile
 	for _, loop := range g.livingLoops() {
 		loop.drain()
 	}
@@ -84,12 +84,15 @@ func (g *Group) closeListeners() {
 	}
 }
 
-func (g *Group) channelsOrSeal() []*Channel {
+func (g *Group) closeChannels() {
+	channels := g.openChannels()
+	awaitEach(channels, (*Channel).announceShutdown)
+	awaitEach(channels, (*Channel).closeForShutdown)
+}
+
+func (g *Group) openChannels() []*Channel {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(g.channels) == 0 {
-		g.stage = max(g.stage, groupSealed)
-	}
 	return slices.Clone(g.channels)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -188,4 +189,16 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		_, err := core.NewExecutorGroup(option)
 		assert.ErrorContains(t, err, name)
 	}
+}
+
+func TestTimersThatRunBehindDoNotHoldShutdownOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		group := newExecutors(t, core.WithLoops(1))
+		for range 100 {
+			_, err := group.Next().ScheduleAtFixedRate(0, time.Millisecond, func() { time.Sleep(time.Millisecond) })
+			require.NoError(t, err)
+		}
+		time.Sleep(time.Second)
+		assert.NoError(t, group.Shutdown(patient(t)))
+	})
 }

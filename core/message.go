@@ -98,7 +98,7 @@ func (p payload) keep() parcel {
 		kept.chunk, kept.size = chunkOf(p.bytes), int64(len(p.bytes))
 	case *Datagram:
 		kept.chunk, kept.size = chunkOf(m.Data), int64(len(m.Data))
-		kept.msg = &Datagram{Data: kept.chunk.data, Addr: m.Addr}
+		kept.msg = &Datagram{Data: kept.chunk.data, Addr: cloneAddr(m.Addr)}
 	case Sizer:
 		kept.size = int64(m.Size())
 	}

@@ -33,7 +33,9 @@ func (ch *Channel) patience() time.Duration {
 		limit = ch.config.stallTimeout
 	}
 	out := &ch.output
-	closing := ch.phase == phaseClosing || out.awaitingSent && (out.closeWanted || out.closeRequested || out.stage == outputEnding)
+	shuttingDown := ch.extra != nil && ch.extra.onUnheld != nil
+	closing := ch.phase == phaseClosing ||
+		out.awaitingSent && (shuttingDown || out.closeWanted || out.closeRequested || out.stage == outputEnding)
 	if closing && (limit == 0 || ch.config.closeTimeout < limit) {
 		limit = ch.config.closeTimeout
 	}

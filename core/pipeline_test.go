@@ -140,3 +140,16 @@ func TestAttributes(t *testing.T) {
 	_, found := core.NewKey[int]("unset").Get(ch)
 	assert.Equal(t, []any{"new", "twin", false}, []any{value, other, found})
 }
+
+type leaver struct{ farewell }
+
+func (*leaver) OnFlush(c *core.Context) { c.Remove() }
+
+func TestHandlerThatLeavesInOnFlushIsNotAskedToClose(t *testing.T) {
+	l := &leaver{}
+	ch := looptest.NewLoop(t).NewChannel(nil)
+	require.NoError(t, ch.Pipeline().Add(l))
+	ch.Close()
+	assert.True(t, ch.OutputEnded())
+	assert.Zero(t, l.asked)
+}

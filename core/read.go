@@ -210,6 +210,10 @@ func (ch *Channel) Paused() bool {
 	return ch.pauses.Load() > 0 || ch.flags.Load()&(flagThrottled|flagClosing) != 0
 }
 
+// OverReadLimit reports whether the channel has stopped reading because of its
+// backlog; see [WithReadLimit]. Work that adds to the backlog should wait too.
+func (ch *Channel) OverReadLimit() bool { return ch.flags.Load()&flagThrottled != 0 }
+
 // KeepReading has the socket read in spite of pauses, until stop is called on
 // the loop. It is for a handshake, which must finish whatever later handlers
 // want. [Channel.Paused] is unaffected, so the handler should pass nothing on.

@@ -104,6 +104,18 @@ func (q *sendQueue) consumeFile(n int) (freed int64) {
 	return fileRegionSize
 }
 
+// clear empties the queue of a stream, and returns by how much the backlog fell.
+func (q *sendQueue) clear() (freed int64) {
+	for q.first != nil {
+		if c := q.pop(); c.file != nil {
+			freed += fileRegionSize
+		} else {
+			freed += int64(len(c.data) - c.sent)
+		}
+	}
+	return freed
+}
+
 func (q *sendQueue) pushFront(c *chunk) {
 	if c.next = q.first; q.first == nil {
 		q.last = c

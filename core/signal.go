@@ -57,7 +57,7 @@ func (ch *Channel) travel(origin *Context, s signal) {
 func (c *Context) handleSignal(s signal) (taken bool) {
 	c.callFlush()
 	event := c.events & s.event()
-	if event == 0 {
+	if event == 0 || c.state == contextRemoved {
 		return false
 	}
 	// A handler hears of each close once; it may be deferring the first.
@@ -113,15 +113,27 @@ func (ch *Channel) flush(origin *Context) {
 type mark struct {
 	position int64
 	future   *Future[struct{}]
+	cost     int64
 }
 
+// Futures for a mass of tiny messages outweigh their bytes, so all but the
+// first few count towards the backlog.
+const (
+	freeMarks = 256
+	markCost  = 128
+)
+
 func (ch *Channel) addMark(future *Future[struct{}]) {
-	if ch.phase >= phaseClosed || ch.output.stage != outputOpen {
+	if ch.phase >= phaseClosed || ch.extras().droppedWrite {
 		future.fail(ch.refusal())
 		return
 	}
-	extra := ch.extras()
-	extra.marks = append(extra.marks, mark{ch.out.written, future})
+	m := mark{position: ch.out.written, future: future}
+	if len(ch.extra.marks) >= freeMarks {
+		m.cost = markCost
+		ch.account(markCost)
+	}
+	ch.extra.marks = append(ch.extra.marks, m)
 	ch.noteWrites()
 }
 
@@ -129,6 +141,10 @@ func (ch *Channel) completeMarks() {
 	marks := ch.extra.marks
 	for len(marks) > 0 && marks[0].position <= ch.out.sent {
 		marks[0].future.complete(struct{}{}, nil)
+		if marks[0].cost > 0 {
+			ch.unposted -= marks[0].cost
+			ch.noteWrites()
+		}
 		marks[0], marks = mark{}, marks[1:]
 	}
 	if ch.extra.marks = marks; len(marks) == 0 {

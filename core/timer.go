@@ -159,7 +159,8 @@ func (t *Timer) discard() {
 
 // queueDueTimers puts due timers behind the tasks that are already waiting.
 func (l *Loop) queueDueTimers(now time.Duration) {
-	if !l.timers.isDue(now) {
+	// Timers that run behind would otherwise keep a drained loop busy for ever.
+	if !l.timers.isDue(now) || l.ending.draining && now >= l.ending.quietUntil {
 		return
 	}
 	l.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 )
 
 const (
@@ -34,7 +35,7 @@ func (ch *Channel) queueBytes(p []byte) {
 	if len(p) >= directSendSize && ch.out.first == nil {
 		p = p[ch.sendDirectly(p):]
 	}
-	if len(p) > 0 && ch.phase < phaseClosed {
+	if len(p) > 0 && ch.output.stage != outputEnded {
 		ch.out.append(&ch.loop.scratch, p, !ch.output.awaitingSent)
 		ch.account(int64(len(p)))
 	}
@@ -42,15 +43,17 @@ func (ch *Channel) queueBytes(p []byte) {
 
 func (ch *Channel) sendDirectly(p []byte) int {
 	sender, ok := ch.endpoint.(TrySender)
-	if !ok {
+	allowance := sendsPerTurn*maxOffer - ch.loop.scratch.sentDirectly
+	if !ok || allowance <= 0 {
 		return 0
 	}
-	n, err := sender.TrySend(p[:min(len(p), sendsPerTurn*maxOffer)])
+	n, err := sender.TrySend(p[:min(len(p), allowance)])
+	ch.loop.scratch.sentDirectly += n
 	ch.out.written += int64(n)
 	ch.out.sent += int64(n)
 	ch.loop.counters.bytesWritten.Add(int64(n))
 	if err != nil {
-		ch.breakOff(ch.opError("write", err))
+		ch.writeFailed(err)
 	}
 	return n
 }
@@ -148,8 +151,28 @@ func (ch *Channel) noteSent(n int, err error) {
 	case region != nil && errors.Is(err, io.EOF):
 		ch.breakOff(ch.opError("write", fmt.Errorf("%q shrank while it was being sent: %w", region.File.Name(), io.ErrUnexpectedEOF)))
 	default:
-		ch.breakOff(ch.opError("write", err))
+		ch.writeFailed(err)
 	}
+}
+
+// writeFailed ends the output. EPIPE means that the peer closed in good order,
+// so what it sent before is still handled, for at most the close timeout.
+func (ch *Channel) writeFailed(err error) {
+	cause := ch.opError("write", err)
+	if !errors.Is(err, syscall.EPIPE) || ch.phase != phaseOpen || ch.readError() != nil || ch.input.eofTaken {
+		ch.breakOff(cause)
+		return
+	}
+	ch.loop.mu.Lock()
+	ch.sharedLocked().writeErr = cause
+	ch.loop.mu.Unlock()
+	ch.output.stage = outputEnded
+	ch.extras().droppedWrite, ch.extra.writeErr = true, cause
+	ch.seal()
+	ch.unposted -= ch.out.clear()
+	ch.failMarks()
+	_, _ = ch.Schedule(ch.config.closeTimeout, func() { ch.breakOff(cause) })
+	ch.notify()
 }
 
 // Sent implements [Link].

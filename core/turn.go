@@ -238,7 +238,18 @@ func (l *Loop) surviveGoexit(p Poller) {
 	}
 	if !l.ending.wrapped {
 		l.log().Error("gyre: runtime.Goexit ended a loop's goroutine", "loop", l.id)
+		l.post(followUp(l.serveEveryChannel))
 		go l.run(p)
+	}
+}
+
+// serveEveryChannel picks up whatever a goroutine that ended had in hand.
+func (l *Loop) serveEveryChannel() {
+	for _, ch := range l.group.openChannels() {
+		if ch.loop == l {
+			ch.service = serviceState{writes: true}
+			ch.notify()
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -58,7 +59,15 @@ func (ch *Channel) submit(p payload, future *Future[struct{}]) error {
 	return nil
 }
 
-func (ch *Channel) refusal() error { return ch.opError("write", closedError(ch.Err())) }
+func (ch *Channel) refusal() error {
+	var cause error
+	ch.loop.mu.Lock()
+	if ch.shared != nil {
+		cause = cmp.Or(ch.shared.cause, ch.shared.writeErr)
+	}
+	ch.loop.mu.Unlock()
+	return ch.opError("write", closedError(cause))
+}
 
 // write starts a message on its way, on the loop, from origin or the tail.
 func (ch *Channel) write(origin *Context, p payload, future *Future[struct{}]) error {

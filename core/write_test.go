@@ -191,3 +191,40 @@ func TestSmallWritesOfOneBatchMeetTheLimits(t *testing.T) {
 	j.c.WriteBytes([]byte("x"))
 	assert.ErrorIs(t, ch.Err(), core.ErrBacklogFull)
 }
+
+type hello struct{}
+
+func (hello) OnActive(c *core.Context) { c.Write("hello") }
+
+func TestQueuedAddIsWholeBeforeLaterWrites(t *testing.T) {
+	ch := looptest.NewChannel(t)
+	elsewhere(func() {
+		assert.NoError(t, ch.Pipeline().Add(hello{}, bracket))
+		assert.NoError(t, ch.Write("secret"))
+		ch.Close()
+	})
+	assert.Equal(t, "hello[secret]", string(ch.Output()))
+}
+
+func TestSendSucceedsThroughAnEncoderThatCloses(t *testing.T) {
+	ch := looptest.NewChannel(t, encoder(func(c *core.Context, msg any) error {
+		c.Write(msg)
+		c.Close()
+		return nil
+	}))
+	sent := ch.Send("bye")
+	assert.Equal(t, "bye", string(ch.Output()))
+	assert.NoError(t, outcome(sent))
+}
+
+func TestWaitingFuturesCountTowardsTheBacklog(t *testing.T) {
+	ch := looptest.NewChannel(t)
+	ch.LimitOutput(0)
+	for range 1000 {
+		ch.Send("x")
+	}
+	assert.False(t, ch.Writable())
+	ch.LimitOutput(-1)
+	assert.True(t, ch.Writable())
+	assert.Zero(t, ch.Backlog())
+}
