@@ -12,9 +12,10 @@ import (
 // once. work may block, and answers through the Channel. A [*core.Buffer],
 // [*core.Datagram] or []byte is copied for it, and is its to keep.
 //
-// Reading pauses while the queue is full; see [WithQueueLimit]. The peer's FIN
-// and the errors of earlier handlers wait behind the queue. At shutdown reading
-// stops, and the channel closes when the queue is done.
+// Reading pauses while the queue is full (see [WithQueueLimit]), and work waits
+// while the channel is over its read limit. The peer's FIN and the errors of
+// earlier handlers wait behind the queue. At shutdown reading stops, and the
+// channel closes when the queue is done.
 //
 // An error from work, a panic in it or an executor's refusal closes the channel,
 // and is the cause; earlier answers are still sent. A later OnError hears of an
@@ -40,7 +41,9 @@ type offload[T any] struct {
 	resume   func() // of the pause, while it is full
 	restart  func() // of the pause for shutdown
 	eof      bool   // waits behind the queue
+	backedUp bool   // the next job waits for the peer to take earlier answers
 	stopped  bool
+	removed  bool
 	reported error // later handlers have had it, and need not again as the cause
 }
 
@@ -82,7 +85,7 @@ func keep(msg any) (kept any, size int) {
 func (h *offload[T]) OnError(c *core.Context, err error) {
 	switch {
 	case h.reported != nil && errors.Is(err, h.reported):
-	case h.job == nil || !c.Channel().Active():
+	case len(h.queue) == 0 || !c.Channel().Active():
 		c.FireError(err)
 	default:
 		h.push(c, queued[T]{err: err})
@@ -90,10 +93,16 @@ func (h *offload[T]) OnError(c *core.Context, err error) {
 }
 
 func (h *offload[T]) OnEOF(c *core.Context) {
-	if h.job == nil {
+	if len(h.queue) == 0 {
 		c.FireEOF()
 	} else {
 		h.eof = true
+	}
+}
+
+func (h *offload[T]) OnWritability(c *core.Context, writable bool) {
+	if writable && h.backedUp && !h.stopped {
+		h.advance(c)
 	}
 }
 
@@ -115,6 +124,8 @@ func (h *offload[T]) OnInactive(*core.Context) { h.stop() }
 func (h *offload[T]) OnRemoved(c *core.Context) {
 	if h.owns(c) {
 		undo(&h.restart)
+		h.removed = true // it hears of writability no more
+		h.OnWritability(c, true)
 	}
 }
 
@@ -148,6 +159,10 @@ func (h *offload[T]) advance(c *core.Context) {
 	}
 	if ch.Err() != nil {
 		h.stop()
+	}
+	if h.backedUp = len(h.queue) > 0 && ch.OverReadLimit() && !ch.Writable() && !h.removed; h.backedUp {
+		h.job = nil
+		return
 	}
 	if len(h.queue) > 0 {
 		msg := h.queue[0].msg

@@ -278,3 +278,25 @@ func TestOffloadRefusesBadArguments(t *testing.T) {
 	assert.ErrorContains(t, err, "nil")
 	assert.ErrorContains(t, looptest.NewChannel(t).Pipeline().Add(handler.Offload(nil, answer)), "Offloader")
 }
+
+func TestOffloadWaitsWhileTheChannelIsOverItsReadLimit(t *testing.T) {
+	offloader, executors := newOffloader(t, 1)
+	const answers, size = 20, 100
+	ch := looptest.NewLoop(t, quiet).NewChannel(func(ch *core.Channel) error {
+		return ch.Pipeline().Add(codec.LineDecoder(9), handler.Offload(offloader, func(ch *core.Channel, _ *core.Buffer) error {
+			return ch.Write(make([]byte, size))
+		}))
+	}, core.WithWatermarks(10, 50), core.WithReadLimit(2*size), core.WithMaxBacklog(5*size))
+	ch.LimitOutput(0)
+	ch.FeedString(strings.Repeat("get\n", answers))
+	for received := 0; received < answers*size; received += len(ch.Output()) {
+		ch.Loop().Await(func() bool { return ch.OverReadLimit() || received+int(ch.Backlog()) == answers*size || !ch.Active() })
+		// Whatever job had been started is done once the executor has run another.
+		_, err := core.Submit(executors, func() (bool, error) { return true, nil }).Wait(bounded(t))
+		require.NoError(t, err)
+		ch.Loop().Run()
+		require.LessOrEqual(t, ch.Backlog(), int64(3*size))
+		require.NoError(t, ch.Err())
+		ch.LimitOutput(int(ch.Backlog()))
+	}
+}
