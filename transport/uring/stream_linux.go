@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 type stream struct {
@@ -71,6 +73,7 @@ func (s *stream) completeReceive(c completion) {
 	switch {
 	case c.result > 0:
 		s.pace(c.flags&cqeInputWaiting != 0)
+		s.socket.NoteReceived()
 		s.link.Received(c.input)
 	case c.result == 0:
 		s.endInput(io.EOF)
@@ -120,6 +123,7 @@ func (s *stream) completeSend(c completion) {
 // Send joins the turn's one submission. The first send of a quiet turn has
 // nothing to share a system call with, and saves its completion by going at once.
 func (s *stream) Send(chunks [][]byte) (int, error) {
+	sock.NoteSending()
 	switch first := chunks[0]; {
 	case len(chunks) > 1:
 		s.queueVector(chunks[:min(len(chunks), maxVector)])

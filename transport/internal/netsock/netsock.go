@@ -109,7 +109,7 @@ func control(options core.SocketOptions, listens bool) func(network, address str
 			if listens {
 				return Bequeath(fd, options)
 			}
-			return setBuffers(fd, options)
+			return SetBuffers(fd, options)
 		})
 		if err == nil && options.Control != nil {
 			err = options.Control(network, address, raw)
@@ -118,8 +118,8 @@ func control(options core.SocketOptions, listens bool) func(network, address str
 	}
 }
 
-// setBuffers runs before the handshake, which fixes the window's scale.
-func setBuffers(fd uintptr, options core.SocketOptions) error {
+// SetBuffers sizes the kernel's buffers. Call it before the handshake, which fixes the window's scale.
+func SetBuffers(fd uintptr, options core.SocketOptions) error {
 	if size := options.ReceiveBuffer; size > 0 {
 		if err := setSocketOption(fd, syscall.SO_RCVBUF, size); err != nil {
 			return fmt.Errorf("gyre: WithReceiveBuffer(%d): %w", size, err)

@@ -14,7 +14,7 @@ import (
 // Bequeath sets options on a listening socket for its connections to inherit,
 // which spares each of them the syscalls.
 func Bequeath(fd uintptr, options core.SocketOptions) error {
-	if err := setBuffers(fd, options); err != nil {
+	if err := SetBuffers(fd, options); err != nil {
 		return err
 	}
 	// Package net knows each system's keep-alive options, but offers them only

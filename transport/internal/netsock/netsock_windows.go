@@ -9,7 +9,7 @@ import (
 )
 
 // Bequeath sets options on a listening socket for its connections to inherit.
-func Bequeath(fd uintptr, options core.SocketOptions) error { return setBuffers(fd, options) }
+func Bequeath(fd uintptr, options core.SocketOptions) error { return SetBuffers(fd, options) }
 
 func setSocketOption(fd uintptr, option, value int) error {
 	return os.NewSyscallError("setsockopt", syscall.SetsockoptInt(syscall.Handle(fd), syscall.SOL_SOCKET, option, value))

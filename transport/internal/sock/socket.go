@@ -157,6 +157,7 @@ type Listener struct {
 	// original is kept open for a Unix socket, since it knows whether closing
 	// should remove the file.
 	original net.Listener
+	options  core.SocketOptions
 }
 
 // TakeListener is Take for a listener.
@@ -165,7 +166,7 @@ func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener,
 	if err != nil {
 		return nil, err
 	}
-	taken := &Listener{FD: fd, Addr: listener.Addr()}
+	taken := &Listener{FD: fd, Addr: listener.Addr(), options: options}
 	if err := netsock.Bequeath(uintptr(fd), options); err != nil {
 		return nil, errors.Join(err, taken.Close())
 	}
@@ -193,6 +194,10 @@ func (l *Listener) Connection(fd int, peer syscall.Sockaddr) *Socket {
 		if local, err := syscall.Getsockname(fd); err == nil {
 			s.Local = netAddr("tcp", local)
 		}
+	}
+	if s.isUnix() {
+		// Linux does not pass these on. The listener has shown them to be valid.
+		_ = netsock.SetBuffers(uintptr(fd), l.options)
 	}
 	return s
 }

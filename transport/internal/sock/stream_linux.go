@@ -22,18 +22,22 @@ func result(n, _ uintptr, errno syscall.Errno) (int, error) {
 
 // Read reads from a stream, and returns a bare errno.
 func (s *Socket) Read(p []byte) (int, error) {
-	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.FD),
+	n, err := result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.FD),
 		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0))
+	s.NoteReceived()
+	return n, err
 }
 
 // Write writes to a stream, and returns a bare errno.
 func (s *Socket) Write(p []byte) (int, error) {
+	NoteSending()
 	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.FD),
 		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0))
 }
 
 // WriteVector is Write for several chunks.
 func (s *Socket) WriteVector(chunks [][]byte) (int, error) {
+	NoteSending()
 	var vector [maxVector]unix.Iovec
 	count := min(len(chunks), maxVector)
 	for i, chunk := range chunks[:count] {
