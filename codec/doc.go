@@ -22,7 +22,9 @@
 //     decoders, remove the one nearest the socket first.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels
-// can share an encoder.
+// can share an encoder. A message that an encoder refuses fails alone if it has
+// a future, from Send. After a Write the error goes to OnError, and closes the
+// channel unless a handler takes it.
 //
 // Any goroutine may call the constructors. Given a bad argument they return an
 // error in the handler's place, with which [core.Pipeline.Add] then fails.

@@ -172,6 +172,10 @@ func WithDialTimeout(timeout time.Duration) ChannelOption {
 
 // WithHalfClose keeps a channel open for writing after the peer's FIN, until it
 // is closed or sends its own. By default the FIN closes it.
+//
+// Some handler must then answer every EOF, even one that comes before any
+// request, or the channel stays open. To allow half-close in only one stage of
+// a protocol, leave this off and have that stage's [EOFHandler] keep the EOF.
 func WithHalfClose(allowed bool) ChannelOption {
 	return func(c *channelConfig) error {
 		c.halfClose = allowed

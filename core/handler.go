@@ -36,7 +36,8 @@ type ReadCompleteHandler interface{ OnReadComplete(c *Context) }
 
 // EOFHandler takes the peer's FIN, which follows the last byte. The tail closes
 // the channel once no hold is left, unless [WithHalfClose] is on; so a handler
-// that does not call [Context.FireEOF] keeps the channel open.
+// that does not call [Context.FireEOF] keeps the channel open, until it is
+// closed or sends its own FIN. A handler added after the EOF does not hear it.
 type EOFHandler interface{ OnEOF(c *Context) }
 
 // EventHandler takes user events, which are any values that handlers fire.
@@ -49,6 +50,7 @@ type ErrorHandler interface{ OnError(c *Context, err error) }
 
 // WritabilityHandler hears that the backlog has crossed a watermark. The states
 // alternate, starting with false, and are never reported from inside a write.
+// A handler added while the channel is unwritable hears true first.
 type WritabilityHandler interface {
 	OnWritability(c *Context, writable bool)
 }
@@ -59,7 +61,8 @@ type WritabilityHandler interface {
 type ResumeHandler interface{ OnResume(c *Context) }
 
 // ShutdownHandler hears that the group is shutting down. The channel still
-// works, and is closed once no hold is left.
+// works, and is closed once no hold is left; OnShutdown is in time to take one.
+// A handler added afterwards does not hear it.
 type ShutdownHandler interface{ OnShutdown(c *Context) }
 
 // InactiveHandler hears, once, that the channel has closed. [Channel.Err] says
@@ -93,6 +96,9 @@ type CloseHandler interface{ OnClose(c *Context) }
 
 // OnMessage returns a handler that gives messages of type T to handle and
 // passes the rest on. It keeps no state, so channels can share it.
+//
+// A stream's bytes and a decoder's frames are [*Buffer], never []byte or
+// string. A message that no handler takes is dropped without an error.
 func OnMessage[T any](handle func(c *Context, msg T)) Handler {
 	if handle == nil {
 		return nil

@@ -36,7 +36,8 @@ func (p *Pipeline) Add(handlers ...Handler) error { return p.addAtEnd(handlers, 
 func (p *Pipeline) AddFirst(handlers ...Handler) error { return p.addAtEnd(handlers, true) }
 
 // Context returns the context of a handler, or nil if it is not in the
-// pipeline. Only the channel's loop may call it.
+// pipeline. Handlers are told apart by ==, so one that cannot be compared is
+// never found. Only the channel's loop may call it.
 func (p *Pipeline) Context(handler Handler) *Context {
 	p.ch.mustBeOnLoop("Pipeline.Context")
 	if handler == nil || !reflect.ValueOf(handler).Comparable() {
