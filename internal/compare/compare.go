@@ -191,7 +191,7 @@ func (at point) beyond(t Transport) string {
 	case t.Threaded && at.conns > mostThreads:
 		return "not run: too near Go's limit of 10,000 threads"
 	case at.conns*t.Descriptors > descriptors-spareDescriptors:
-		return fmt.Sprintf("not run: needs over %s descriptors; ulimit -Hn is %s", comma(at.conns*t.Descriptors), comma(descriptors))
+		return fmt.Sprintf("not run: needs %s descriptors; ulimit -Hn is %s", comma(at.conns*t.Descriptors+spareDescriptors), comma(descriptors))
 	}
 	return ""
 }

@@ -126,39 +126,51 @@ func (d duel) advice() string {
 		return fmt.Sprintf("Use the model that suits your code: up to %s, NIO (%s) has no lasting lead over OIO (%s) in CPU or memory.",
 			connections(bouts[first-1].conns), d.nio, d.oio)
 	default:
-		return fmt.Sprintf("The model starts to matter between %s and %s. Below that, use the one that suits your code; above it, use NIO. %s",
+		return fmt.Sprintf("The model starts to matter between %s and %s. Below that, use the one that suits your code; above it, use NIO and offload what blocks. %s",
 			comma(bouts[first-1].conns), connections(bouts[first].conns), why)
 	}
 }
 
 func (d duel) cpu(workload, name string) string {
-	var level, cheaper, dearer []string
-	count := func(list []string, conns int) string {
-		if list == nil {
-			return connections(conns)
-		}
-		return comma(conns)
-	}
+	verdicts := [...]string{d.nio + " needs less CPU", d.oio + " needs less CPU", d.nio + " and " + d.oio + " need the same CPU, within noise,"}
+	var counts, savings [len(verdicts)][]string
 	for _, b := range d.bouts(workload) {
-		switch lead := b.lead(cpuSeconds); {
-		case lead == 1:
-			level = append(level, count(level, b.conns))
+		verdict, lead := 2, b.lead(cpuSeconds)
+		switch {
+		case lead == 0:
+			continue
 		case lead > 1:
-			cheaper = append(cheaper, fmt.Sprintf("%s (by %s)", count(cheaper, b.conns), percent(1-1/lead)))
-		case lead > 0:
-			dearer = append(dearer, fmt.Sprintf("%s (by %s)", count(dearer, b.conns), percent(1-lead)))
+			verdict = 0
+		case lead < 1:
+			verdict = 1
+		}
+		counts[verdict] = append(counts[verdict], comma(b.conns))
+		if lead != 1 {
+			savings[verdict] = append(savings[verdict], percent(1-min(lead, 1/lead)))
 		}
 	}
 	var clauses []string
-	for i, counts := range [][]string{cheaper, dearer, level} {
-		if verdict := []string{d.nio + " needs less CPU", d.oio + " needs less CPU", d.nio + " and " + d.oio + " need the same CPU, within noise,"}[i]; counts != nil {
-			clauses = append(clauses, verdict+" at "+english.WordSeries(counts, "and"))
+	for i, verdict := range verdicts {
+		if counts[i] == nil {
+			continue
 		}
+		clause := verdict + " at " + english.WordSeries(counts[i], "and") + " connection"
+		if counts[i][len(counts[i])-1] != "1" {
+			clause += "s"
+		}
+		if savings[i] != nil {
+			clause += " (by " + english.WordSeries(savings[i], "and") + ")"
+		}
+		clauses = append(clauses, clause)
 	}
+	return prefixed(name+": ", sentence(clauses))
+}
+
+func sentence(clauses []string) string {
 	if clauses == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s: %s.", name, strings.Join(clauses, "; "))
+	return strings.Join(clauses, "; ") + "."
 }
 
 // memory describes each transport that matters to the choice at the most connections that it reached.
@@ -180,10 +192,7 @@ func (d duel) memory() string {
 				mebibytes(row.Result.Resident), plural(row.Result.Goroutines, "goroutine"), plural(row.Result.Threads, "thread")))
 		}
 	}
-	if clauses == nil {
-		return ""
-	}
-	return "Memory: " + strings.Join(clauses, "; ") + "."
+	return prefixed("Memory: ", sentence(clauses))
 }
 
 // pace compares the two at the workload's most connections, and says whether OIO is ahead.

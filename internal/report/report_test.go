@@ -31,7 +31,7 @@ func concluded(workload string, rows ...Row) *Report {
 
 func TestFindingsFollowTheFigures(t *testing.T) {
 	for want, r := range map[string]*Report{
-		"between 10 and 100 connections. Below that, use the one that suits your code; above it, use NIO. Against oio, epoll needs less CPU from 100 connections, and under half the memory from 1,000": concluded(Echo,
+		"between 10 and 100 connections. Below that, use the one that suits your code; above it, use NIO and offload what blocks. Against oio, epoll needs less CPU from 100 connections, and under half the memory from 1,000": concluded(Echo,
 			row("epoll", 1, 8, 5), row("oio", 1, 8, 10), row("epoll", 10, 8, 10), row("oio", 10, 8, 10),
 			row("epoll", 100, 8, 10), row("oio", 100, 9, 15), row("epoll", 1000, 8, 10), row("oio", 1000, 30, 15)),
 		"use NIO at every number":                     concluded(Echo, row("epoll", 1, 8, 5), row("oio", 1, 8, 10)),
