@@ -8,6 +8,9 @@ import (
 
 // Capability is a set of things that a transport may be unable to do. A call
 // that needs one that is lacking fails with [errors.ErrUnsupported].
+//
+// A feature that is added later will be an optional interface of the seam, so
+// that no existing transport comes to claim it by silence.
 type Capability uint32
 
 const (

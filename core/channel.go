@@ -102,6 +102,7 @@ type extras struct {
 	afterLast    *Context
 	failed       bool
 	droppedWrite bool
+	toldShutdown bool
 	copiesFiles  bool
 }
 

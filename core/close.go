@@ -18,7 +18,8 @@ func (ch *Channel) Close() *Future[struct{}] {
 
 // CloseWrite passes through the pipeline, and sends FIN after the backlog.
 // Reading goes on, and later writes fail. The channel closes by itself once the
-// peer's FIN has arrived too. On a datagram channel it only ends the writes.
+// peer's FIN has arrived too and no hold is left. On a datagram channel it only
+// ends the writes.
 func (ch *Channel) CloseWrite() {
 	ch.seal()
 	ch.inOrder(func() { ch.travel(nil, signal{kind: signalCloseWrite}) })
@@ -90,7 +91,7 @@ func (ch *Channel) announceShutdown(done func()) {
 		done()
 		return
 	}
-	ch.extras().onUnheld = done
+	ch.extras().onUnheld, ch.extra.toldShutdown = done, true
 	ch.pipeline.broadcast(onShutdown)
 	ch.notify()
 }

@@ -24,7 +24,7 @@ type Context struct {
 	prev, next *Context
 	handler    Handler
 	events     eventSet
-	heard      eventSet // closes that the handler has been given
+	heard      eventSet // what it has been told of closes, shutdown and unwritability
 	state      contextState
 	gated      bool
 }

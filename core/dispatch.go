@@ -152,11 +152,18 @@ func (c *Context) notice(event eventSet) {
 	case onActive:
 		h.(ActiveHandler).OnActive(c)
 	case onWritability:
-		h.(WritabilityHandler).OnWritability(c, !c.ch.output.toldUnwritable)
+		// One that joins during a broadcast may already know the state.
+		if unwritable := c.ch.output.toldUnwritable; unwritable != (c.heard&event != 0) {
+			c.heard ^= event
+			h.(WritabilityHandler).OnWritability(c, !unwritable)
+		}
 	case onResume:
 		h.(ResumeHandler).OnResume(c)
 	case onShutdown:
-		h.(ShutdownHandler).OnShutdown(c)
+		if c.heard&event == 0 {
+			c.heard |= event
+			h.(ShutdownHandler).OnShutdown(c)
+		}
 	case onInactive:
 		h.(InactiveHandler).OnInactive(c)
 	case onRemoved:

@@ -66,6 +66,9 @@ func eventsOf(h Handler) (eventSet, error) {
 	i.note(onFlush, inspect[FlushHandler](&i, has(t.MethodByName("OnFlush"))))
 	i.note(onCloseWrite, inspect[CloseWriteHandler](&i, has(t.MethodByName("OnCloseWrite"))))
 	i.note(onClose, inspect[CloseHandler](&i, has(t.MethodByName("OnClose"))))
+	if has(t.MethodByName("OnEof")) || has(t.MethodByName("OnInActive")) || has(t.MethodByName("OnShutDown")) {
+		i.err = fmt.Errorf("gyre: %T has an event's name in the wrong case: write OnEOF, OnInactive, OnShutdown", h)
+	}
 	if i.err == nil && i.events == 0 {
 		i.err = fmt.Errorf("gyre: %T handles no event: give it a method such as OnRead, or use OnMessage", h)
 	}

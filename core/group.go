@@ -32,6 +32,8 @@ type Group struct {
 	ioRatio atomic.Int32
 	backlog atomic.Int64 // of all channels
 
+	strayMessage sync.Once // for the warning
+
 	goroutinesMu sync.RWMutex
 	goroutines   map[int64]struct{}
 

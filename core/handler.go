@@ -1,5 +1,10 @@
 package core
 
+import (
+	"fmt"
+	"reflect"
+)
+
 // A Handler is a value that implements at least one of the interfaces below.
 // Events that it does not implement pass it by. All run on the channel's loop,
 // where a panic closes that channel alone.
@@ -50,7 +55,7 @@ type ErrorHandler interface{ OnError(c *Context, err error) }
 
 // WritabilityHandler hears that the backlog has crossed a watermark. The states
 // alternate, starting with false, and are never reported from inside a write.
-// A handler added while the channel is unwritable hears true first.
+// A handler added while the channel is unwritable hears so after OnActive.
 type WritabilityHandler interface {
 	OnWritability(c *Context, writable bool)
 }
@@ -62,7 +67,7 @@ type ResumeHandler interface{ OnResume(c *Context) }
 
 // ShutdownHandler hears that the group is shutting down. The channel still
 // works, and is closed once no hold is left; OnShutdown is in time to take one.
-// A handler added afterwards does not hear it.
+// A handler added afterwards hears it after OnActive.
 type ShutdownHandler interface{ OnShutdown(c *Context) }
 
 // InactiveHandler hears, once, that the channel has closed. [Channel.Err] says
@@ -98,7 +103,8 @@ type CloseHandler interface{ OnClose(c *Context) }
 // passes the rest on. It keeps no state, so channels can share it.
 //
 // A stream's bytes and a decoder's frames are [*Buffer], never []byte or
-// string. A message that no handler takes is dropped without an error.
+// string. The first time that a message is passed on to nobody, the group logs
+// a warning.
 func OnMessage[T any](handle func(c *Context, msg T)) Handler {
 	if handle == nil {
 		return nil
@@ -111,7 +117,13 @@ type messageHandler[T any] struct{ handle func(*Context, T) }
 func (h *messageHandler[T]) OnRead(c *Context, msg any) {
 	if typed, ok := msg.(T); ok {
 		h.handle(c, typed)
-	} else {
-		c.FireRead(msg)
+		return
 	}
+	if c.ch.pipeline.nextInbound(c, onRead) == nil {
+		c.ch.loop.group.strayMessage.Do(func() {
+			c.ch.loop.log().Warn("gyre: dropping messages that no handler takes",
+				"type", fmt.Sprintf("%T", msg), "wanted", reflect.TypeFor[T]().String())
+		})
+	}
+	c.FireRead(msg)
 }

@@ -33,7 +33,7 @@ func (ch *Channel) patience() time.Duration {
 		limit = ch.config.stallTimeout
 	}
 	out := &ch.output
-	shuttingDown := ch.extra != nil && ch.extra.onUnheld != nil
+	shuttingDown := ch.extra != nil && ch.extra.toldShutdown
 	closing := ch.phase == phaseClosing ||
 		out.awaitingSent && (shuttingDown || out.closeWanted || out.closeRequested || out.stage == outputEnding)
 	if closing && (limit == 0 || ch.config.closeTimeout < limit) {

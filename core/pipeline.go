@@ -148,7 +148,19 @@ func (p *Pipeline) welcome(linked []*Context) {
 		c.notice(onAdded)
 		if p.stage == pipelineActive {
 			c.activate()
+			c.bringUpToDate()
 		}
+	}
+}
+
+// bringUpToDate gives a late handler the notices that still hold.
+func (c *Context) bringUpToDate() {
+	ch := c.ch
+	if ch.output.toldUnwritable && c.state == contextActive {
+		c.notice(onWritability)
+	}
+	if ch.extra != nil && ch.extra.toldShutdown && c.state == contextActive {
+		c.notice(onShutdown)
 	}
 }
 

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,12 +11,17 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/looptest"
+	"github.com/gyre/gyre/transport"
 )
 
 type misspelt struct{}
 
 func (misspelt) OnActive(*core.Context)             {}
 func (misspelt) OnRead(*core.Context, *core.Buffer) {}
+
+type miscased struct{ greeter }
+
+func (miscased) OnEof(*core.Context) {}
 
 func TestAddRefusesWhatWouldNeverBeCalled(t *testing.T) {
 	ch := looptest.NewChannel(t)
@@ -24,6 +30,7 @@ func TestAddRefusesWhatWouldNeverBeCalled(t *testing.T) {
 		"is nil":           core.OnMessage[int](nil),
 		"handles no event": func(*core.Context, any) {},
 		"wrong signature":  misspelt{},
+		"wrong case":       miscased{},
 		"only a pointer":   journal{},
 		"bad arguments":    errors.New("bad arguments"),
 	} {
@@ -152,4 +159,35 @@ func TestHandlerThatLeavesInOnFlushIsNotAskedToClose(t *testing.T) {
 	ch.Close()
 	assert.True(t, ch.OutputEnded())
 	assert.Zero(t, l.asked)
+}
+
+func TestLateHandlerHearsWhatStillHolds(t *testing.T) {
+	early, late := &journal{}, &journal{}
+	ch := looptest.NewLoop(t).NewChannel(with(early), core.WithWatermarks(1, 1))
+	ch.LimitOutput(0)
+	require.NoError(t, ch.Write("backlog"))
+	defer ch.Hold()()
+	ch.Loop().Shutdown()
+	ch.Loop().Await(func() bool { return slices.Contains(early.events, "shutdown") })
+	require.NoError(t, ch.Pipeline().Add(late))
+	ch.LimitOutput(-1)
+	assert.Equal(t, []string{"added", "active", "writable false", "shutdown", "writable true"}, late.events)
+}
+
+func TestOnMessageOfTheWrongTypeIsReportedOnce(t *testing.T) {
+	logs := &logBuffer{}
+	group, err := core.NewGroup(transport.Default(), logs.option())
+	require.NoError(t, err)
+	listener, err := group.Listen(patient(t), "tcp", "127.0.0.1:0", with(core.OnMessage(func(*core.Context, []byte) {})))
+	require.NoError(t, err)
+	for range 2 {
+		ch, err := group.Dial(patient(t), "tcp", listener.Addr().String(), nil)
+		require.NoError(t, err)
+		require.NoError(t, ch.Write("lost"))
+		ch.CloseWrite()
+		_, err = ch.Closed().Wait(patient(t))
+		require.NoError(t, err)
+	}
+	require.NoError(t, group.Shutdown(patient(t)))
+	assert.Equal(t, 1, strings.Count(logs.String(), "type=*core.Buffer wanted=[]uint8"))
 }

@@ -14,7 +14,7 @@ import (
 // [Offload] to it. Channels take turns, a message each, on whichever executor is
 // free. It knows only of its own work, so give each group one Offloader.
 type Offloader struct {
-	maxMessages, maxBytes int
+	queueLimits
 
 	mu      sync.Mutex
 	free    []core.EventLoop
@@ -22,13 +22,15 @@ type Offloader struct {
 }
 
 // An OffloadOption configures an [Offloader].
-type OffloadOption func(*Offloader) error
+type OffloadOption func(*queueLimits) error
+
+type queueLimits struct{ maxMessages, maxBytes int }
 
 // WithQueueLimit pauses a channel's reading once that many messages or bytes
 // are unfinished, until half of them are done. The defaults are 64 and 1 MiB.
 // A message that is not bytes counts for its [core.Sizer] size, if it has one.
 func WithQueueLimit(messages, bytes int) OffloadOption {
-	return func(o *Offloader) error {
+	return func(o *queueLimits) error {
 		if messages <= 0 || bytes <= 0 {
 			return fmt.Errorf("gyre: WithQueueLimit(%d, %d): both must be positive", messages, bytes)
 		}
@@ -46,11 +48,11 @@ func NewOffloader(executors *core.Group, options ...OffloadOption) (*Offloader, 
 	if name := executors.Transport().Name; name != "executor" {
 		return nil, fmt.Errorf("gyre: NewOffloader: blocking work would stall the loops of this %s group: use core.NewExecutorGroup", name)
 	}
-	o := &Offloader{maxMessages: 64, maxBytes: 1 << 20, free: slices.Collect(executors.Loops())}
+	o := &Offloader{queueLimits: queueLimits{maxMessages: 64, maxBytes: 1 << 20}, free: slices.Collect(executors.Loops())}
 	if len(o.free) == 0 {
 		return nil, fmt.Errorf("gyre: NewOffloader: %w", core.ErrShutdown)
 	}
-	if err := apply(o, options); err != nil {
+	if err := apply(&o.queueLimits, options); err != nil {
 		return nil, err
 	}
 	return o, nil

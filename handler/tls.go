@@ -36,20 +36,25 @@ var errNoTLS = errors.New("gyre: the channel has no TLS handler")
 // decoded are then taken for TLS, so none can pose as protected. Removing a TLS
 // handler aborts its channel.
 type TLS struct {
-	config           *tls.Config
-	handshakeTimeout time.Duration
-	closeWait        time.Duration
-	bareFIN          bool
-	slots            slots
+	config *tls.Config
+	tlsLimits
+	slots slots
 }
 
 // A TLSOption configures a [TLS].
-type TLSOption func(*TLS) error
+type TLSOption func(*tlsLimits) error
+
+type tlsLimits struct {
+	handshakeTimeout time.Duration
+	maxHandshakes    int
+	closeWait        time.Duration
+	bareFIN          bool
+}
 
 // WithHandshakeTimeout closes a channel with [ErrHandshakeTimeout] if its
 // handshake takes longer, waiting for its turn included. The default is 10 s.
 func WithHandshakeTimeout(timeout time.Duration) TLSOption {
-	return func(t *TLS) error {
+	return func(t *tlsLimits) error {
 		t.handshakeTimeout = timeout
 		return positive("WithHandshakeTimeout", timeout)
 	}
@@ -62,8 +67,8 @@ func WithHandshakeTimeout(timeout time.Duration) TLSOption {
 // nobody out. It has no goroutine until its first turn, which on a server
 // follows the client's first whole record, and a parked one from then on.
 func WithMaxHandshakes(count int) TLSOption {
-	return func(t *TLS) error {
-		t.slots.free = count
+	return func(t *tlsLimits) error {
+		t.maxHandshakes = count
 		return positive("WithMaxHandshakes", count)
 	}
 }
@@ -72,7 +77,7 @@ func WithMaxHandshakes(count int) TLSOption {
 // close_notify with its own or with FIN, discarding what else arrives. By
 // default Close does not wait.
 func WithCloseNotifyWait(limit time.Duration) TLSOption {
-	return func(t *TLS) error {
+	return func(t *tlsLimits) error {
 		t.closeWait = limit
 		return positive("WithCloseNotifyWait", limit)
 	}
@@ -82,7 +87,7 @@ func WithCloseNotifyWait(limit time.Duration) TLSOption {
 // [tls.Conn] does. It suits protocols that mark the ends of their own messages,
 // whose clients often leave close_notify out.
 func WithOptionalCloseNotify() TLSOption {
-	return func(t *TLS) error {
+	return func(t *tlsLimits) error {
 		t.bareFIN = true
 		return nil
 	}
@@ -97,10 +102,11 @@ func NewTLS(config *tls.Config, options ...TLSOption) (*TLS, error) {
 	if config.Renegotiation != tls.RenegotiateNever {
 		return nil, fmt.Errorf("gyre: NewTLS: renegotiation would block the loop: %w", errors.ErrUnsupported)
 	}
-	t := &TLS{config: config, handshakeTimeout: 10 * time.Second, slots: slots{free: 64}}
-	if err := apply(t, options); err != nil {
+	t := &TLS{config: config, tlsLimits: tlsLimits{handshakeTimeout: 10 * time.Second, maxHandshakes: 64}}
+	if err := apply(&t.tlsLimits, options); err != nil {
 		return nil, err
 	}
+	t.slots.free = t.maxHandshakes
 	return t, nil
 }
 
