@@ -13,7 +13,7 @@ import (
 )
 
 // maxBatch is the most that a transport may read from one channel in a batch,
-// or have on its way when reading stops.
+// or have on its way when reading stops, given the suite's small socket buffers.
 const maxBatch = 512 * kib
 
 func backpressureRules() []rule {
@@ -30,7 +30,7 @@ func backpressureRules() []rule {
 			by("WriteContext", writeContextWaits)),
 		must("An accepted channel stops reading while more than 1 MiB is unsent, and resumes by itself. A dialled one keeps reading, so two ends cannot deadlock.",
 			by("ReadLimit", readLimit), by("NoDeadlock", bothEndsFlood)),
-		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of 512 KiB, sleeps meanwhile, and loses nothing.",
+		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of reads, sleeps meanwhile, and loses nothing.",
 			by("Proxy", proxyBackpressure)),
 		must("A write to a stream that already holds `WithMaxBacklog` fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
 			by("MaxBacklog", maxBacklog)),

@@ -21,7 +21,7 @@ func loopRules() []rule {
 			by("NoLostWakeup", noLostWakeup), by("WakeupElision", wakeupElision)),
 		must("A loop with nothing to do sleeps.",
 			by("IdleSleeps", idleSleeps)),
-		must("Neither tasks nor I/O starve the other, and a busy channel does not starve its neighbours.",
+		must("Neither tasks nor I/O starve the other, and a busy channel does not starve its neighbours: a batch of reads is at most 2 MiB.",
 			by("TasksDoNotStarveIO", tasksDoNotStarveIO), by("BusyChannelStarvesNothing", busyChannelStarvesNothing)),
 		must("A panic in a task is logged with its stack, or fails the future of `Submit`, and the loop goes on.",
 			by("TaskPanic", taskPanic)),
@@ -141,18 +141,32 @@ func tasksDoNotStarveIO(x *trial) {
 }
 
 func busyChannelStarvesNothing(x *trial) {
-	g := x.group()
-	var swallowed atomic.Int64
+	const largestBatch = 2 * mib
+	var options []core.Option
+	if x.has(core.CapOSSockets) && runtime.GOOS == "linux" { // where too large a size is cut down, not refused
+		options = append(options, core.WithReceiveBuffer(2*largestBatch))
+	}
+	g := x.group(options...)
+	var swallowed, batch atomic.Int64
 	busy, firehose := x.accept(g, func(ch *core.Channel) error {
-		return ch.Pipeline().AddFirst(&hooks{read: func(*core.Context, *core.Buffer) {
-			swallowed.Add(1)
-			time.Sleep(200 * time.Microsecond) // slower than the peer, so input never runs out
-		}})
+		return ch.Pipeline().AddFirst(&hooks{
+			read: func(_ *core.Context, in *core.Buffer) {
+				swallowed.Add(int64(in.Len()))
+				batch.Add(int64(in.Len()))
+				time.Sleep(200 * time.Microsecond) // slower than the peer, so input never runs out
+			},
+			readComplete: func(*core.Context) {
+				assert.LessOrEqual(x, batch.Swap(0), int64(largestBatch), "bytes read from one channel in one batch")
+			},
+		})
 	})
 	loop := busy.ch.Loop()
 	_, neighbour := x.dial(g, with(echo()), core.OnLoop(loop))
+	release := x.block(loop)
 	firehose.sendEndlessly()
-	x.eventually(func() bool { return swallowed.Load() > 2 }, "the busy channel to be read")
+	x.linger() // for the connection to fill
+	release()
+	x.eventually(func() bool { return swallowed.Load() > 2*largestBatch }, "the busy channel to be read")
 	for range 2 {
 		neighbour.ping()
 		x.on(loop, func() {})

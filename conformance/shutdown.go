@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 )
 
@@ -19,8 +20,8 @@ func shutdownRules() []rule {
 	return []rule{
 		must("`Shutdown` stops accepting, tells each pipeline, waits for holds, closes the channels gracefully, runs the remaining tasks and hooks, and cancels timers, in that order. Timers, reads and dials work until the channels have closed.",
 			by("Order", shutdownOrder)),
-		must("A reader gets everything that was written before the shutdown.",
-			by("Drains", shutdownDrains)),
+		must("A reader gets everything that was written before the shutdown, and the answers to input that had left the kernel and waited only on the read limit.",
+			by("Drains", shutdownDrains), by("AnswersHeldInput", shutdownAnswersHeldInput)),
 		must("When its context ends, `Shutdown` refuses tasks, aborts the channels and returns the context's error, even if a task is stuck. Output given up at the close timeout is reported as `ErrStalled`.",
 			by("Deadline", shutdownDeadline), by("StuckTask", shutdownWithStuckTask), by("Stalled", shutdownReportsStall)),
 		must("An idle group ends at once, whatever timers it holds, and they report that they were cancelled.",
@@ -101,6 +102,21 @@ func shutdownDrains(x *trial) {
 	far.hangUp()
 	require.NoError(x, receive(x, result, "Shutdown to return"))
 	success(x, sent, "the write before Shutdown")
+}
+
+func shutdownAnswersHeldInput(x *trial) {
+	g := x.group()
+	near, far := x.accept(g, with(codec.LineDecoder(kib), &hooks{read: func(c *core.Context, _ *core.Buffer) { c.Write(payload(flood)) }}))
+	far.say("first\nsecond\n")
+	near.await(unwritable)
+	result := x.shutDownBehind(g)
+	near.await(shutdown)
+	x.linger()
+	far.expect(payload(flood))
+	far.expect(payload(flood))
+	far.expectEOF()
+	far.hangUp()
+	require.NoError(x, receive(x, result, "Shutdown to return"))
 }
 
 // shutDownTooSoon gives a shutdown that cannot finish a moment to try.
