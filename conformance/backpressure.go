@@ -33,7 +33,7 @@ func backpressureRules() []rule {
 		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of reads, sleeps meanwhile, and loses nothing.",
 			by("Proxy", proxyBackpressure)),
 		must("A write to a stream that already holds `WithMaxBacklog` fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
-			by("MaxBacklog", maxBacklog)),
+			by("MaxBacklog", maxBacklog), by("NoCleanEOF", refusedWriteIsNoCleanEOF)),
 		must("Past the group's `WithBacklogBudget`, the channel with the largest backlog is aborted with `ErrOverBudget`.",
 			by("Budget", backlogBudget)),
 		must("Output that makes no progress for `WithStallTimeout` closes the channel with `ErrStalled`. An idle channel is not stalled.",

@@ -38,6 +38,8 @@ func closeRules() []rule {
 			by("Deferred", deferredClose)),
 		must("A handler may close or abort its own channel in any event. The channel then ends, with one inactive event and no further read.",
 			by("InsideRead", closeInsideRead), by("InsideOtherEvents", abortInsideOtherEvents)),
+		must("A write that fails with `syscall.EPIPE`, because the peer has closed, does not discard what the peer sent before.",
+			by("InputAfterFailedWrite", inputOutlivesFailedWrite).needing(core.CapOSSockets)),
 	}
 }
 

@@ -16,8 +16,8 @@ func datagramRules() []rule {
 	rules := []rule{
 		must("Each datagram is one message with its sender, empty ones too. None is split or coalesced, in either direction.",
 			by("Boundaries", datagramBoundaries), by("Burst", datagramBurst), by("Large", largeDatagram), by("IPv6", datagramIPv6)),
-		must("A sender's address can be kept, and answered later from any goroutine.",
-			by("ReplyLater", replyLater)),
+		must("A sender's address can be kept, and answered later from any goroutine. A writer may reuse its address value.",
+			by("ReplyLater", replyLater), by("AddressReused", datagramAddressIsCopied)),
 		must("A dialled datagram channel talks to its peer alone, and takes plain bytes.",
 			by("Connected", connectedDatagrams)),
 		must("A send that fails, or finds the queue full, fails alone, and the channel stays open.",
@@ -289,6 +289,30 @@ func unixDatagrams(x *trial) {
 func adoptDatagrams(x *trial) {
 	socket, err := net.ListenPacket("udp", anyPort)
 	require.NoError(x, err)
-	ch := success(x, x.group().Adopt(socket.(net.Conn), echoDatagrams()), "Adopt")
+	ch := success(x, x.group().AdoptAsync(socket.(net.Conn), echoDatagrams()), "Adopt")
 	x.correspondent().echoes(ch.LocalAddr())
+}
+
+func datagramAddressIsCopied(x *trial) {
+	var receivers []net.PacketConn
+	for range 2 {
+		receiver, err := net.ListenPacket("udp", "127.0.0.1:0")
+		require.NoError(x, err)
+		x.closeAtEnd(receiver)
+		receivers = append(receivers, receiver)
+	}
+	ch, err := x.group().ListenPacket(x.limited(), "udp", "127.0.0.1:0", nil)
+	require.NoError(x, err)
+	x.on(ch.Loop(), func() {
+		reused := &net.UDPAddr{}
+		for _, receiver := range receivers {
+			*reused = *receiver.LocalAddr().(*net.UDPAddr)
+			_ = ch.Write(&core.Datagram{Data: []byte("x"), Addr: reused})
+		}
+	})
+	for _, receiver := range receivers {
+		require.NoError(x, receiver.SetReadDeadline(x.deadline()))
+		_, _, err := receiver.ReadFrom(make([]byte, 1))
+		require.NoError(x, err, "each receiver's datagram, though the writer reused one address value")
+	}
 }

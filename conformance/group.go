@@ -158,11 +158,11 @@ func loopLifetime(x *trial) {
 
 	timer.Cancel()
 	if !x.info.LoopPerChannel {
-		require.Equal(x, core.Started, loop.State())
+		require.Equal(x, core.StateStarted, loop.State())
 		return
 	}
 	x.eventually(func() bool { return !slices.Contains(slices.Collect(g.Loops()), loop) }, "the loop to retire")
-	require.Equal(x, core.Terminated, loop.State())
+	require.Equal(x, core.StateTerminated, loop.State())
 	require.ErrorIs(x, loop.Execute(func() {}), core.ErrShutdown)
 }
 

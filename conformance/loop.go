@@ -291,7 +291,7 @@ func noWaitingOnLoop(x *trial) {
 			assert.ErrorIs(x, near.ch.WriteContext(ctx, "x"), core.ErrOnLoop, "WriteContext")
 			assert.ErrorIs(x, g.Shutdown(ctx), core.ErrOnLoop, "Shutdown")
 		})
-		require.Equal(x, core.Started, loop.State(), "expected a refused Shutdown to do nothing")
+		require.Equal(x, core.StateStarted, loop.State(), "expected a refused Shutdown to do nothing")
 	}
 }
 

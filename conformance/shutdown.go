@@ -32,8 +32,8 @@ func shutdownRules() []rule {
 			by("Afterwards", afterShutdown)),
 		must("With `WithQuietPeriod`, a loop takes tasks until it has had none for that long, or until the context ends.",
 			by("QuietPeriod", quietPeriod), by("EndlessTasks", shutdownWithEndlessTasks)),
-		must("A handler that closes its own channel does not hold a shutdown up.",
-			by("HandlerCloses", handlerClosesAtShutdown)),
+		must("A handler that closes its own channel, or dials again whenever it is closed, does not hold a shutdown up.",
+			by("HandlerCloses", handlerClosesAtShutdown), by("Redial", shutdownOutlastsRedialling)),
 		must("Once the termination future completes, every channel is inactive and no goroutine or descriptor of the group remains.",
 			by("LeavesNothing", shutdownLeavesNothing)),
 	}
@@ -69,7 +69,7 @@ func shutdownOrder(x *trial) {
 	x.requireErrno(err, syscall.ECONNREFUSED, "a dial to a group that is shutting down")
 	_, err = g.Listen(x.limited(), "tcp", anyPort, nil)
 	require.ErrorIs(x, err, core.ErrShutdown)
-	require.Equal(x, core.ShuttingDown, loop.State())
+	require.Equal(x, core.StateShuttingDown, loop.State())
 
 	far.ping()
 	x.timer(near.ch.Schedule(time.Millisecond, func() { assert.NoError(x, near.ch.Write("timer")) }))
@@ -149,7 +149,7 @@ func shutdownWithStuckTask(x *trial) {
 	accepted := core.Submit(loop, func() (bool, error) { return true, nil })
 	x.shutDownTooSoon(g)
 	require.ErrorIs(x, loop.Execute(func() {}), core.ErrShutdown)
-	require.Equal(x, core.ShutDown, loop.State())
+	require.Equal(x, core.StateShutDown, loop.State())
 	require.False(x, isDone(g.Terminated().Done()), "expected no termination while a task runs")
 	release()
 	success(x, g.Terminated(), "termination")
@@ -226,7 +226,7 @@ func afterShutdown(x *trial) {
 	near := x.dialTo(g, s.Addr(), nil)
 	loops := slices.Collect(g.Loops())
 	watched := x.spawn(func() {
-		for last := core.NotStarted; last != core.Terminated && x.ctx.Err() == nil; time.Sleep(50 * time.Microsecond) {
+		for last := core.StateNotStarted; last != core.StateTerminated && x.ctx.Err() == nil; time.Sleep(50 * time.Microsecond) {
 			now := loops[0].State()
 			require.GreaterOrEqual(x, now, last, "the loop's state")
 			last = now
@@ -238,7 +238,7 @@ func afterShutdown(x *trial) {
 
 	require.Empty(x, slices.Collect(g.Loops()))
 	for _, loop := range loops {
-		require.Equal(x, core.Terminated, loop.State())
+		require.Equal(x, core.StateTerminated, loop.State())
 		_, scheduleErr := loop.Schedule(0, func() {})
 		_, tailErr := loop.AfterTurn(func() {})
 		for _, err := range []error{loop.Execute(func() {}), loop.AddShutdownHook(func() {}), scheduleErr, tailErr} {

@@ -28,7 +28,7 @@ func socketRules() []rule {
 			by("LocalAddr", localAddr), by("Control", control)),
 		must("With `WithReusePort` several listeners bind one port, and share its connections where the system does that.",
 			by("ReusePort", reusePort)),
-		must("`Adopt` and `AdoptListener` take over sockets of package net, with whatever waits in them, and close them on failure.",
+		must("`AdoptAsync` and `AdoptListener` take over sockets of package net, with whatever waits in them, and close them on failure.",
 			by("Adopt", adoptConn), by("AdoptListener", adoptListener), by("AdoptFails", adoptFails)),
 	}
 	return allNeeding(core.CapOSSockets, rules)
@@ -211,7 +211,7 @@ func adoptConn(x *trial) {
 	far.say("waiting")
 	require.NoError(x, conn.SetDeadline(x.after(-glance)), "a deadline left over from the socket's past")
 	near := x.newProbe()
-	ch := success(x, x.group().Adopt(conn, near.before(with(echo()))), "Adopt")
+	ch := success(x, x.group().AdoptAsync(conn, near.before(with(echo()))), "Adopt")
 	require.Equal(x, far.LocalAddr().String(), ch.RemoteAddr().String())
 	far.hear("waiting")
 	x.converse(near, far)
@@ -238,14 +238,14 @@ func adoptFails(x *trial) {
 	x.acceptRaw(listener)
 	closed.hangUp()
 	// A transport may find out only when it first reads.
-	ch, err := outcome(x, g.Adopt(closed.Conn, nil), "adopting a closed connection")
+	ch, err := outcome(x, g.AdoptAsync(closed.Conn, nil), "adopting a closed connection")
 	if err == nil {
 		_, err = outcome(x, ch.Closed(), "the close of a channel on a closed connection")
 	}
 	require.Error(x, err, "expected adopting a closed connection to fail")
 
 	require.NoError(x, g.Shutdown(x.limited()))
-	failure(x, g.Adopt(x.dialNet(listener.Addr()).Conn, x.neverInitialized), core.ErrShutdown, "Adopt after Shutdown")
+	failure(x, g.AdoptAsync(x.dialNet(listener.Addr()).Conn, x.neverInitialized), core.ErrShutdown, "Adopt after Shutdown")
 	x.acceptRaw(listener).expectEnd()
 	_, err = g.AdoptListener(x.limited(), listener, nil)
 	require.ErrorIs(x, err, core.ErrShutdown)

@@ -112,7 +112,7 @@ func shutdownKeepsEveryChannelOpen(t *testing.T) {
 	release()
 	loop.Await(func() bool { return front.OutputEnded() && backend.OutputEnded() })
 	loop.Advance(time.Second)
-	loop.Await(func() bool { return loop.State() == core.Terminated })
+	loop.Await(func() bool { return loop.State() == core.StateTerminated })
 	assert.NoError(t, front.Err())
 }
 

@@ -57,16 +57,16 @@ type EventLoop interface {
 type State int32
 
 const (
-	// NotStarted is a loop that has yet to take its first turn.
-	NotStarted State = iota
-	// Started is a loop at work.
-	Started
-	// ShuttingDown is a loop that is draining, and still takes tasks.
-	ShuttingDown
-	// ShutDown is a loop that refuses tasks.
-	ShutDown
-	// Terminated is a loop that has ended.
-	Terminated
+	// StateNotStarted is a loop that has yet to take its first turn.
+	StateNotStarted State = iota
+	// StateStarted is a loop at work.
+	StateStarted
+	// StateShuttingDown is a loop that is draining, and still takes tasks.
+	StateShuttingDown
+	// StateShutDown is a loop that refuses tasks.
+	StateShutDown
+	// StateTerminated is a loop that has ended.
+	StateTerminated
 )
 
 // String names the state.
@@ -86,7 +86,7 @@ type Loop struct {
 	id        int64
 	driver    Driver
 	clock     Clock
-	submitter Submitter
+	batcher   SendBatcher
 	epoch     time.Time
 	ephemeral bool // made for one channel, and retires after it
 
@@ -157,7 +157,7 @@ func (l *Loop) bind() {
 	}
 	labels := pprof.Labels("gyre.transport", g.info.Name, "gyre.loop", strconv.FormatInt(l.id, 10))
 	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), labels))
-	l.advance(Started)
+	l.advance(StateStarted)
 }
 
 // wake costs a syscall only if the loop is asleep and nobody else has woken it.

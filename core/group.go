@@ -125,14 +125,14 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	}
 	l.driver = driver
 	l.clock, _ = driver.(Clock)
-	l.submitter, _ = driver.(Submitter)
+	l.batcher, _ = driver.(SendBatcher)
 
 	g.mu.Lock()
 	g.living[l] = struct{}{}
 	stage := g.stage
 	g.mu.Unlock()
 	if stage >= groupDraining {
-		l.advance(ShuttingDown)
+		l.advance(StateShuttingDown)
 	}
 	if stage >= groupSealed {
 		l.refuseTasks()

@@ -36,7 +36,7 @@ func (g *Group) Shutdown(ctx context.Context) error {
 	g.mu.Unlock()
 	if first {
 		for _, loop := range g.livingLoops() {
-			loop.advance(ShuttingDown)
+			loop.advance(StateShuttingDown)
 		}
 		go g.drain()
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/looptest"
+	"github.com/gyre/gyre/transport"
 )
 
 func TestTailTasksFollowTheTurnsTasks(t *testing.T) {
@@ -75,7 +76,7 @@ func TestQuietPeriodCountsFromTheLastTask(t *testing.T) {
 		require.NoError(t, loop.Execute(func() {}))
 	}
 	loop.Advance(time.Second - 1)
-	assert.Equal(t, core.ShuttingDown, loop.State())
+	assert.Equal(t, core.StateShuttingDown, loop.State())
 	loop.Advance(1)
 	assert.ErrorIs(t, loop.Execute(func() {}), core.ErrShutdown)
 	assert.True(t, ticker.Cancelled())
@@ -96,7 +97,7 @@ func TestFutureCallbacks(t *testing.T) {
 	assert.Contains(t, logs.String(), "in a callback")
 
 	loop.Shutdown()
-	loop.Await(func() bool { return loop.State() == core.Terminated })
+	loop.Await(func() bool { return loop.State() == core.StateTerminated })
 	future.OnComplete(func(v int, _ error) { got = append(got, v*100) })
 	assert.Equal(t, []int{1, 10, 100}, got)
 }
@@ -201,4 +202,20 @@ func TestTimersThatRunBehindDoNotHoldShutdownOpen(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.NoError(t, group.Shutdown(patient(t)))
 	})
+}
+
+func TestChannelOutlivesGoexitInItsHandler(t *testing.T) {
+	group, err := core.NewGroup(transport.Default(), (&logBuffer{}).option())
+	require.NoError(t, err)
+	listener, err := group.Listen(patient(t), "tcp", "127.0.0.1:0", with(core.OnMessage(func(c *core.Context, _ *core.Buffer) {
+		c.Close()
+		runtime.Goexit()
+	})))
+	require.NoError(t, err)
+	ch, err := group.Dial(patient(t), "tcp", listener.Addr().String(), nil)
+	require.NoError(t, err)
+	require.NoError(t, ch.Write("go"))
+	_, err = ch.Closed().Wait(patient(t))
+	assert.NoError(t, err)
+	assert.NoError(t, group.Shutdown(patient(t)))
 }

@@ -17,7 +17,7 @@ func (l *Loop) AddShutdownHook(hook func()) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.State() >= ShutDown {
+	if l.State() >= StateShutDown {
 		return ErrShutdown
 	}
 	l.hooks = append(l.hooks, hook)
@@ -28,7 +28,7 @@ func (l *Loop) AddShutdownHook(hook func()) error {
 func (l *Loop) occupy() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.State() >= ShutDown {
+	if l.State() >= StateShutDown {
 		return false
 	}
 	l.occupants++
@@ -52,7 +52,7 @@ func (l *Loop) drain() {
 // refuseTasks cuts the loop's shutdown short.
 func (l *Loop) refuseTasks() {
 	l.mu.Lock()
-	l.advance(ShutDown)
+	l.advance(StateShutDown)
 	l.mu.Unlock()
 	l.drain()
 }
@@ -65,10 +65,10 @@ func (l *Loop) finished(now time.Duration) bool {
 		return false
 	}
 	// Only tasks count as work here, or a fast periodic timer would never let go.
-	if l.hasWork() && l.State() < ShutDown || l.isOccupied() || l.runHooks() {
+	if l.hasWork() && l.State() < StateShutDown || l.isOccupied() || l.runHooks() {
 		return false
 	}
-	if quiet := l.group.config.quietPeriod; quiet > 0 && end.draining && l.State() < ShutDown {
+	if quiet := l.group.config.quietPeriod; quiet > 0 && end.draining && l.State() < StateShutDown {
 		if end.disturbed {
 			end.disturbed, end.quietUntil = false, later(now, quiet)
 		}
@@ -79,11 +79,11 @@ func (l *Loop) finished(now time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.occupants == 0 && len(l.incoming) == 0 && len(l.hooks) == 0 {
-		l.advance(ShutDown)
+		l.advance(StateShutDown)
 	} else {
 		l.pushLocked(followUp(func() {})) // something slipped in: check again
 	}
-	return l.occupants == 0 && l.State() >= ShutDown
+	return l.occupants == 0 && l.State() >= StateShutDown
 }
 
 func (l *Loop) isOccupied() bool {
@@ -128,6 +128,6 @@ func (l *Loop) release() {
 	if err := l.driver.Release(); err != nil {
 		l.log().Warn("gyre: releasing a loop failed", "loop", l.id, "error", err)
 	}
-	l.advance(Terminated)
+	l.advance(StateTerminated)
 	l.group.loopEnded(l)
 }

@@ -71,13 +71,13 @@ func (g *Group) ListenPacket(ctx context.Context, network, address string, initi
 	return awaitChannel(ctx, "listen "+network+" "+address, o.future)
 }
 
-// Adopt makes a channel of an existing TCP, UDP or Unix socket of package net.
+// AdoptAsync makes a channel of an existing TCP, UDP or Unix socket of package net.
 // It takes conn over, and closes it on failure. The socket keeps the socket
-// options that it has. Adopt does not wait, so handlers may call it.
-func (g *Group) Adopt(conn net.Conn, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
+// options that it has. AdoptAsync does not wait, so handlers may call it.
+func (g *Group) AdoptAsync(conn net.Conn, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
 	if conn == nil {
 		future := &Future[*Channel]{loop: g.loops[0].pick()}
-		future.fail(errors.New("gyre: Adopt: the connection is nil"))
+		future.fail(errors.New("gyre: AdoptAsync: the connection is nil"))
 		return future
 	}
 	o := g.beginOpening(networkOf(conn.LocalAddr()), initialize, options)

@@ -98,12 +98,12 @@ func (ch *Channel) flushHandlers(origin *Context) {
 func (ch *Channel) flush(origin *Context) {
 	if ch.phase < phaseClosed {
 		ch.flushHandlers(origin)
-		if ch.loop.submitter != nil {
+		if ch.loop.batcher != nil {
 			ch.sendAheadOfBatch()
 		}
 		ch.transmit()
-		if ch.loop.submitter != nil {
-			ch.loop.submitter.Submit()
+		if ch.loop.batcher != nil {
+			ch.loop.batcher.Submit()
 		}
 		ch.noteWrites()
 	}

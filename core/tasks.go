@@ -57,7 +57,7 @@ func (l *Loop) AfterTurn(task func()) (*Timer, error) {
 		return nil, errNilFunc
 	}
 	t := &Timer{loop: l, task: task, index: notInHeap}
-	if l.InEventLoop() && l.group.config.maxTasks == 0 && l.State() < ShutDown {
+	if l.InEventLoop() && l.group.config.maxTasks == 0 && l.State() < StateShutDown {
 		l.tail = append(l.tail, t)
 		l.wake()
 		return t, nil
@@ -74,7 +74,7 @@ func (l *Loop) submit(task runnable) error {
 	for attempt := 1; ; attempt++ {
 		l.mu.Lock()
 		switch {
-		case l.State() >= ShutDown:
+		case l.State() >= StateShutDown:
 			l.mu.Unlock()
 			return ErrShutdown
 		case config.maxTasks == 0 || l.userTasks.Load() < int64(config.maxTasks):
@@ -175,7 +175,7 @@ func (l *Loop) runTailTasks() {
 
 // A RejectionPolicy decides what becomes of a task that finds its loop's queue
 // full: true tries again, and false refuses it with [ErrQueueFull]. Attempts
-// count from 1. The policy runs in the submitter and may wait, so it is not
+// count from 1. The policy runs in the batcher and may wait, so it is not
 // asked about tasks that come from the group's own loops.
 type RejectionPolicy func(loop EventLoop, attempt int) (retry bool)
 

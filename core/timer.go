@@ -87,7 +87,7 @@ func (l *Loop) schedule(delay, period time.Duration, task func(), owner *timerOw
 	}
 	t := &Timer{loop: l, task: task, when: later(l.elapsed(), delay), period: period, index: notInHeap, owner: owner}
 	if l.InEventLoop() {
-		if l.State() >= ShutDown {
+		if l.State() >= StateShutDown {
 			return nil, ErrShutdown
 		}
 		t.start()
@@ -95,7 +95,7 @@ func (l *Loop) schedule(delay, period time.Duration, task func(), owner *timerOw
 		return t, nil
 	}
 	l.mu.Lock()
-	if l.State() >= ShutDown {
+	if l.State() >= StateShutDown {
 		l.mu.Unlock()
 		return nil, ErrShutdown
 	}

@@ -14,7 +14,7 @@ import (
 // goroutine but are never called on a loop's hot path.
 //
 // These interfaces never gain methods. They grow by optional ones:
-// [PacketTransport], [Rebuilder], [Submitter], [Clock], [TrySender],
+// [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
 // [FileSender], [DatagramSender] and [AckReporter].
 type Transport interface {
 	// Info describes the transport.
@@ -118,9 +118,9 @@ type Rebuilder interface {
 	Rebuild() error
 }
 
-// Submitter is a [Poller] that gathers sends, to hand them to the kernel at once.
+// SendBatcher is a [Poller] that gathers sends, to hand them to the kernel at once.
 // Its endpoints should be a [TrySender], through which Flush sends.
-type Submitter interface {
+type SendBatcher interface {
 	// Submit hands over what has been gathered. It follows the I/O and the
 	// tasks of each turn, and each Flush. It calls no link.
 	Submit()

@@ -91,8 +91,8 @@ func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 
 func (l *Loop) sendOutput() {
 	l.serveDue()
-	if l.submitter != nil {
-		l.submitter.Submit()
+	if l.batcher != nil {
+		l.batcher.Submit()
 	}
 }
 

@@ -28,7 +28,7 @@ func NewChannel(t testing.TB, handlers ...core.Handler) *Channel {
 func (l *Loop) NewChannel(initialize core.Initializer, options ...core.ChannelOption) *Channel {
 	l.t.Helper()
 	ch := &Channel{loop: l, wire: &wire{room: unlimited}}
-	opened := l.Group().Adopt(wireConn{wire: ch.wire}, func(c *core.Channel) error {
+	opened := l.Group().AdoptAsync(wireConn{wire: ch.wire}, func(c *core.Channel) error {
 		ch.Channel = c
 		if initialize != nil {
 			if err := initialize(c); err != nil {

@@ -93,7 +93,7 @@ func (l *Loop) Shutdown() *core.Future[struct{}] { return l.shutdown(context.Bac
 
 func (l *Loop) shutdown(ctx context.Context) *core.Future[struct{}] {
 	go func() { _ = l.Group().Shutdown(ctx) }()
-	l.Await(func() bool { return l.State() >= core.ShuttingDown })
+	l.Await(func() bool { return l.State() >= core.StateShuttingDown })
 	return l.Group().Terminated()
 }
 
@@ -101,7 +101,7 @@ func (l *Loop) stop() {
 	expired, cancel := context.WithCancel(context.Background())
 	cancel()
 	terminated := l.shutdown(expired)
-	l.Await(func() bool { return l.State() >= core.Terminated })
+	l.Await(func() bool { return l.State() >= core.StateTerminated })
 	<-terminated.Done()
 }
 

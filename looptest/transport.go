@@ -45,7 +45,7 @@ func (d *driver) Attach(socket io.Closer, link core.Link) (core.Endpoint, error)
 	return conn.wire, nil
 }
 
-// wireConn carries a wire through Adopt, which uses nothing else of a net.Conn.
+// wireConn carries a wire through AdoptAsync, which uses nothing else of a net.Conn.
 type wireConn struct {
 	net.Conn
 	wire *wire

@@ -139,7 +139,7 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 
 	ended := make(chan error, 1)
 	go func() { ended <- g.group.Shutdown(ctx) }()
-	require.Eventually(t, func() bool { return g.group.Next().State() == core.ShuttingDown }, servertest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return g.group.Next().State() == core.StateShuttingDown }, servertest.Patience, time.Millisecond)
 	assert.Empty(t, ended)
 	g.open()
 	assert.NoError(t, <-blocked)

@@ -130,7 +130,7 @@ func (f fixture) sockets(network string) (net.Conn, peer) {
 // connect returns a channel that gnet holds, its stream and its peer.
 func (f fixture) connect(network string, initialize core.Initializer) (*core.Channel, *stream, peer) {
 	near, far := f.sockets(network)
-	ch := await(f, f.group.Adopt(near, initialize))
+	ch := await(f, f.group.AdoptAsync(near, initialize))
 	s := f.streamOf(ch)
 	f.awaitLent(s)
 	return ch, s, far

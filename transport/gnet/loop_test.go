@@ -73,7 +73,7 @@ func TestStreamIsServedWhileGnetCannotTakeIt(t *testing.T) {
 	f := newFixture(t)
 	near, far := f.sockets("tcp")
 	restore := exhaustDescriptors(t, 1)
-	s := f.streamOf(await(f, f.group.Adopt(near, echo)))
+	s := f.streamOf(await(f, f.group.AdoptAsync(near, echo)))
 	f.roundTrip(far)
 	restore()
 	f.onLoop(func() {
@@ -169,7 +169,7 @@ func TestLoopServesOnAfterGoexit(t *testing.T) {
 	f.roundTrip(before)
 	f.onLoop(runtime.Goexit)
 	near, after := f.sockets("unix")
-	await(f, f.group.Adopt(near, echo))
+	await(f, f.group.AdoptAsync(near, echo))
 	f.roundTrip(after)
 }
 

@@ -264,7 +264,7 @@ func TestLendingKeepsSocketOptionsAndAddresses(t *testing.T) {
 	near, _ := f.sockets("tcp")
 	require.NoError(t, near.(*net.TCPConn).SetNoDelay(false))
 	require.NoError(t, near.(*net.TCPConn).SetKeepAlive(false))
-	s := f.streamOf(await(f, f.group.Adopt(near, nil)))
+	s := f.streamOf(await(f, f.group.AdoptAsync(near, nil)))
 	f.awaitLent(s)
 	for _, option := range [][2]int{{unix.IPPROTO_TCP, unix.TCP_NODELAY}, {unix.SOL_SOCKET, unix.SO_KEEPALIVE}} {
 		value, err := unix.GetsockoptInt(s.fd, option[0], option[1])
@@ -293,7 +293,7 @@ func TestSocketResetBeforeItIsLent(t *testing.T) {
 	near, far := f.sockets("tcp")
 	require.NoError(t, far.(*net.TCPConn).SetLinger(0))
 	require.NoError(t, far.Close())
-	ch := await(f, f.group.Adopt(near, nil))
+	ch := await(f, f.group.AdoptAsync(near, nil))
 	f.eventually("the channel fails", func() bool { return ch.Err() != nil })
 	require.ErrorIs(t, ch.Err(), syscall.ECONNRESET)
 }
@@ -302,7 +302,7 @@ func TestAbortWhileBeingLent(t *testing.T) {
 	f := newFixture(t)
 	near, far := f.sockets("tcp")
 	var resume func()
-	ch := await(f, f.group.Adopt(near, func(ch *core.Channel) error {
+	ch := await(f, f.group.AdoptAsync(near, func(ch *core.Channel) error {
 		resume = ch.Pause()
 		return nil
 	}))

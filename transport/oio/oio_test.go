@@ -98,7 +98,7 @@ func TestWrappedSocketsAreRefused(t *testing.T) {
 	inEachMode(t, func(t *testing.T, open constructor) {
 		group := newGroup(t, open())
 		wrapped := struct{ net.Conn }{connect(t, listen(t, group, echo))}
-		_, err := group.Adopt(wrapped, nil).Wait(patient(t))
+		_, err := group.AdoptAsync(wrapped, nil).Wait(patient(t))
 		assert.ErrorIs(t, err, errors.ErrUnsupported)
 	})
 }

@@ -48,7 +48,7 @@ func (l *loop) Wait(timeout time.Duration) (int, error) {
 	return l.ready(), err
 }
 
-// Submit implements [core.Submitter]. Between handlers it also fetches the next
+// Submit implements [core.SendBatcher]. Between handlers it also fetches the next
 // turn's completions, which spares Wait its system call. After an error the
 // requests stay queued, for Wait to meet it again.
 func (l *loop) Submit() {
