@@ -65,8 +65,11 @@ type scratch struct {
 	keepsChunks  bool // false for a loop of one channel, which idles with no buffer
 	scribbles    bool
 	sentDirectly int // since a channel was last served
+	answerSize   int // a guess at the output of the read in hand
 	spare        [chunkClasses]*chunk
-	buffers      []*Buffer
+	buffers      [4]Buffer // lent like a stack
+	deeper       []*Buffer
+	lent         int
 	datagram     Datagram
 	vector       [][]byte
 	datagrams    []Datagram
@@ -96,19 +99,26 @@ func (s *scratch) freeChunk(c *chunk) {
 
 // lend wraps p for one callback; takeBack must follow.
 func (s *scratch) lend(p []byte) *Buffer {
-	last := len(s.buffers) - 1
-	if last < 0 {
-		return &Buffer{data: p}
+	if s.lent++; uint(s.lent-1) >= uint(len(s.buffers)) {
+		return s.lendDeeper(p)
 	}
-	b := s.buffers[last]
-	s.buffers = s.buffers[:last]
+	b := &s.buffers[s.lent-1]
 	b.data = p
 	return b
 }
 
+func (s *scratch) lendDeeper(p []byte) *Buffer {
+	at := s.lent - 1 - len(s.buffers)
+	for at >= len(s.deeper) {
+		s.deeper = append(s.deeper, new(Buffer))
+	}
+	s.deeper[at].data = p
+	return s.deeper[at]
+}
+
 func (s *scratch) takeBack(b *Buffer) {
 	b.data = nil
-	s.buffers = append(s.buffers, b)
+	s.lent--
 }
 
 // lendAndScribble lends use a copy of p and then defaces it. The copy is never

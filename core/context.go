@@ -31,6 +31,8 @@ type Context struct {
 
 var errRemoved = errors.New("gyre: the handler has left its pipeline")
 
+// mustBeOnLoop is too large to inline, so the methods that every message passes
+// spell it out.
 func (c *Context) mustBeOnLoop(method string) {
 	if c.ch.loop.goroutine.Load() != goid.Get() {
 		panicOffLoop(method)
@@ -58,7 +60,9 @@ func (c *Context) Pipeline() *Pipeline { return &c.ch.pipeline }
 
 // FireRead gives msg to the next [ReadHandler], unless the channel is closing.
 func (c *Context) FireRead(msg any) {
-	c.mustBeOnLoop("FireRead")
+	if goid.Get() != c.ch.loop.goroutine.Load() {
+		panicOffLoop("FireRead")
+	}
 	c.ch.openBatch()
 	c.ch.pipeline.fireRead(c, msg)
 }
@@ -66,9 +70,17 @@ func (c *Context) FireRead(msg any) {
 // FireBytes lends p to the next [ReadHandler] as a [*Buffer], without copying
 // or allocating.
 func (c *Context) FireBytes(p []byte) {
-	c.mustBeOnLoop("FireBytes")
+	if goid.Get() != c.ch.loop.goroutine.Load() {
+		panicOffLoop("FireBytes")
+	}
 	c.ch.openBatch()
-	c.ch.pipeline.fireBytes(c, p)
+	if s := &c.ch.loop.scratch; !s.scribbles {
+		b := s.lend(p)
+		c.ch.pipeline.fireRead(c, b)
+		s.takeBack(b)
+	} else {
+		c.ch.pipeline.fireBytes(c, p)
+	}
 }
 
 // FireEOF gives the end of the input to the next [EOFHandler].
@@ -96,7 +108,9 @@ func (c *Context) FireError(err error) {
 // Write is [Channel.Write] from this handler on. A write to a channel that is
 // closing is dropped; use Send to know.
 func (c *Context) Write(msg any) {
-	c.mustBeOnLoop("Write")
+	if goid.Get() != c.ch.loop.goroutine.Load() {
+		panicOffLoop("Write")
+	}
 	if b, ok := msg.(*Buffer); !ok || b == nil {
 		c.write(payloadOf(msg))
 	} else if !c.writeQuickly(b.data) {
@@ -107,7 +121,9 @@ func (c *Context) Write(msg any) {
 // WriteBytes writes one message made of parts, such as a header and a body. It
 // spares the allocation that making an interface of a slice costs.
 func (c *Context) WriteBytes(parts ...[]byte) {
-	c.mustBeOnLoop("WriteBytes")
+	if goid.Get() != c.ch.loop.goroutine.Load() {
+		panicOffLoop("WriteBytes")
+	}
 	if len(parts) != 1 {
 		c.writeParts(parts)
 	} else if !c.writeQuickly(parts[0]) {

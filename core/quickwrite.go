@@ -18,11 +18,14 @@ func (c *Context) quickRoom() int {
 	return int(min(int64(cap(last.data)-len(last.data)), ch.config.calmBacklog-backlog))
 }
 
-func (ch *Channel) appendQuickly(p []byte) {
+// extend adds size bytes of quickRoom to the output, for the caller to fill.
+func (ch *Channel) extend(size int) []byte {
 	last := ch.out.last
-	last.data = append(last.data, p...)
-	ch.out.written += int64(len(p))
-	ch.unposted += int64(len(p))
+	used := len(last.data)
+	last.data = last.data[:used+size]
+	ch.out.written += int64(size)
+	ch.unposted += int64(size)
+	return last.data[used:]
 }
 
 // writeQuickly reports whether it has dealt with p.
@@ -33,26 +36,37 @@ func (c *Context) writeQuickly(p []byte) bool {
 	}
 	switch next := ch.pipeline.nextOutbound(c, onWrite); {
 	case next == nil:
-		ch.appendQuickly(p)
-	case next.gated || ch.sending() != nil:
+		copy(ch.extend(len(p)), p)
+	case next.gated || ch.sending() != nil || ch.loop.scratch.scribbles:
 		return false
 	default:
-		next.handleWrite(payload{bytes: p})
+		b := ch.loop.scratch.lend(p)
+		next.callWrite(b)
+		ch.loop.scratch.takeBack(b)
 	}
 	return true
 }
 
 func (c *Context) writeParts(parts [][]byte) {
 	size := 0
-	for _, part := range parts {
-		size += len(part)
+	for i := range parts {
+		size += len(parts[i])
 	}
-	if size < c.quickRoom() && c.ch.pipeline.nextOutbound(c, onWrite) == nil {
-		for _, part := range parts {
-			c.ch.appendQuickly(part)
-		}
+	if size >= c.quickRoom() || c.ch.pipeline.nextOutbound(c, onWrite) != nil {
+		c.writeJoined(parts, size)
 		return
 	}
+	room := c.ch.extend(size)
+	for i := range parts {
+		if len(parts[i]) == 1 { // a delimiter, for which a call would cost more than the copy
+			room[0], room = parts[i][0], room[1:]
+		} else {
+			room = room[copy(room, parts[i]):]
+		}
+	}
+}
+
+func (c *Context) writeJoined(parts [][]byte, size int) {
 	s := &c.ch.loop.scratch
 	var whole *chunk
 	if size <= maxChunkSize {

@@ -5,8 +5,13 @@ import (
 	"sync"
 )
 
-// maxHeldDatagrams bounds, in bytes, the datagrams kept for a paused channel.
-const maxHeldDatagrams = 1 << 20
+const (
+	// maxHeldDatagrams bounds, in bytes, the datagrams kept for a paused channel.
+	maxHeldDatagrams = 1 << 20
+	// maxAnswerGuess bounds the first chunk, which is sized to the read so that
+	// the answers to pipelined requests need not be moved to a larger one.
+	maxAnswerGuess = 4 << 10
+)
 
 type inputStage uint8
 
@@ -97,7 +102,9 @@ func (ch *Channel) receive(p payload, size int) {
 		ch.holdInput(p)
 	default:
 		ch.service.attended = true
+		ch.loop.scratch.answerSize = min(size+1, maxAnswerGuess)
 		ch.deliver(p)
+		ch.loop.scratch.answerSize = 0
 	}
 }
 

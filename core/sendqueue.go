@@ -54,7 +54,7 @@ func (q *sendQueue) grow(s *scratch, size int, movable bool) *chunk {
 	last := q.last
 	switch {
 	case last == nil:
-		q.push(s.newChunk(size))
+		q.push(s.newChunk(max(size, s.answerSize)))
 	case movable && last == q.first && last.file == nil && cap(last.data) < maxChunkSize:
 		// A short batch stays in one piece, which is cheaper to send than a vector.
 		bigger := s.newChunk(max(len(last.data)+size, 2*cap(last.data)))

@@ -133,33 +133,32 @@ func (c *Context) handleWrite(p payload) {
 		ch.pass(c, p)
 		return
 	}
-	var err error
 	switch s := &ch.loop.scratch; {
 	case p.msg != nil:
-		err = c.callWrite(p.msg)
+		c.callWrite(p.msg)
 	case s.scribbles:
-		lendAndScribble(p.bytes, func(lent []byte) { err = c.callWrite(NewBuffer(lent)) })
+		lendAndScribble(p.bytes, func(lent []byte) { c.callWrite(NewBuffer(lent)) })
 	default:
 		b := s.lend(p.bytes)
-		err = c.callWrite(b)
+		c.callWrite(b)
 		s.takeBack(b)
-	}
-	if err != nil {
-		ch.reject(err)
 	}
 }
 
-func (c *Context) callWrite(msg any) error {
+func (c *Context) callWrite(msg any) {
 	ch, returned := c.ch, false
 	ch.depth++
 	defer func() {
-		if ch.depth--; !returned {
+		if !returned {
+			ch.depth--
 			ch.recovered(recover())
 		}
 	}()
 	err := c.handler.(WriteHandler).OnWrite(c, msg)
 	returned = true
-	return err
+	if ch.depth--; err != nil {
+		ch.reject(err)
+	}
 }
 
 // leaveOutbound is deferred around an outbound handler.
