@@ -38,6 +38,7 @@ func rows() []row {
 		{"single", "1 connection, 64 B", all, throughput{load: load.Config{Busy: 1, Size: 64}, target: 1.05, best: true}.measure},
 		{"many", "10,000 connections, 512 B", all, throughput{load: many, target: 1.03, best: true, memory: true}.measure},
 		{"frames", "32 pipelined lines of 32 B, 64 connections", versus, throughput{program: served.Lines, load: load.Config{Busy: 64, Size: 32 * 32, Line: 32}, target: level}.measure},
+		{"frames-encoded", "The same lines, answered through an encoder", versus, throughput{program: served.EncodedLines, load: load.Config{Busy: 64, Size: 32 * 32, Line: 32}, target: level}.measure},
 		{"churn", "Connect, echo 64 B, close; 32 at once", all, throughput{load: load.Config{Busy: 32, Size: 64, Churn: true}, target: level}.measure},
 		{"two-loops", "Two loops, unpinned, 256 connections, 512 B", versus, throughput{load: load.Config{Busy: 256, Size: 512, Loops: 1}, target: 1, unpinned: 2}.measure},
 		{"handoff", "Goroutine to loop and back", versus, measureHandoff},

@@ -20,14 +20,15 @@ type Program string
 
 // The programs. All but the last three send back what they receive.
 const (
-	Echo    Program = "echo"
-	Lines   Program = "lines"   // finds each line, and answers it on its own
-	TLS     Program = "tls"     // under TLS, with the certificate in the Spec
-	Block   Program = "block"   // blocks for BlockTime first, in the handler
-	Offload Program = "offload" // blocks for BlockTime first, on another goroutine
-	Panic   Program = "panic"   // panics on input that starts with PanicByte
-	Dump    Program = "dump"    // answers input with DumpBytes, then closes
-	Spill   Program = "spill"   // answers input with DumpBytes, and stays open
+	Echo         Program = "echo"
+	Lines        Program = "lines"         // finds each line, and answers it on its own
+	EncodedLines Program = "encoded-lines" // the same, through an encoder where the library has them
+	TLS          Program = "tls"           // under TLS, with the certificate in the Spec
+	Block        Program = "block"         // blocks for BlockTime first, in the handler
+	Offload      Program = "offload"       // blocks for BlockTime first, on another goroutine
+	Panic        Program = "panic"         // panics on input that starts with PanicByte
+	Dump         Program = "dump"          // answers input with DumpBytes, then closes
+	Spill        Program = "spill"         // answers input with DumpBytes, and stays open
 )
 
 // What the programs do.

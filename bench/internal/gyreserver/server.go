@@ -44,6 +44,12 @@ func Plain(spec served.Spec) (core.Initializer, error) {
 	case served.Echo:
 		return programs.Only(programs.Echo), nil
 	case served.Lines:
+		ending := []byte("\n")
+		answer := core.OnMessage(func(c *core.Context, line *core.Buffer) { c.WriteBytes(line.Bytes(), ending) })
+		return func(ch *core.Channel) error {
+			return ch.Pipeline().Add(codec.LineDecoder(1024), answer)
+		}, nil
+	case served.EncodedLines:
 		encoder := codec.LineEncoder("\n")
 		return func(ch *core.Channel) error {
 			return ch.Pipeline().Add(codec.LineDecoder(1024), encoder, programs.Echo)

@@ -34,7 +34,7 @@ func main() {
 func (s *server) listen(spec served.Spec) (served.Server, error) {
 	switch s.program = spec.Program; s.program {
 	case served.Echo, served.Panic, served.Dump, served.Spill:
-	case served.Lines:
+	case served.Lines, served.EncodedLines:
 		if spec.Loops > 1 {
 			return served.Server{}, errors.New("the batch of lines serves one loop")
 		}
@@ -78,7 +78,7 @@ func (s *server) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 }
 
 func (s *server) OnTraffic(c gnet.Conn) gnet.Action {
-	if s.program == served.Lines {
+	if s.program == served.Lines || s.program == served.EncodedLines {
 		return s.answerLines(c)
 	}
 	data, _ := c.Next(-1)
