@@ -316,3 +316,29 @@ func TestAbortWhileBeingLent(t *testing.T) {
 	_, err := far.Read(make([]byte, 1))
 	require.ErrorIs(t, err, syscall.ECONNRESET)
 }
+
+type eofRecorder struct{ heard string }
+
+func (r *eofRecorder) OnRead(_ *core.Context, in any) { r.heard += string(in.(*core.Buffer).Bytes()) }
+
+func (r *eofRecorder) OnEOF(c *core.Context) {
+	r.heard += "<EOF>"
+	c.FireEOF()
+}
+
+// A decoder gives up its last frame only at EOF.
+func TestFINOutlivesAWriteToAClosedPeer(t *testing.T) {
+	f := newFixture(t)
+	var recorder eofRecorder
+	ch, _, far := f.connect("unix", func(ch *core.Channel) error { return ch.Pipeline().Add(&recorder) })
+	f.onLoop(func() {
+		_, err := far.Write([]byte("goodbye"))
+		assert.NoError(t, err)
+		assert.NoError(t, far.Close())
+		assert.NoError(t, ch.Write([]byte("too late")))
+		ch.Flush()
+	})
+	f.eventually("the channel closes", func() bool { return ch.Err() != nil })
+	require.Equal(t, "goodbye<EOF>", recorder.heard)
+	require.ErrorIs(t, ch.Err(), syscall.EPIPE)
+}

@@ -4,6 +4,7 @@ package gnet
 
 import (
 	"errors"
+	"syscall"
 
 	"github.com/panjf2000/gnet/v2"
 
@@ -43,8 +44,10 @@ func (c syscalls) Read(socket *sock.Socket, p []byte) (int, error) {
 	n, err := socket.Read(p)
 	if n > 0 {
 		s.chooseReader()
-	} else if err == nil {
-		err = s.failure // once gnet has taken the socket's error, a reset reads as FIN
+	} else if err == nil && s.failure != syscall.EPIPE {
+		// Once gnet has taken the socket's error, a reset reads as FIN. After EPIPE
+		// the FIN is real.
+		err = s.failure
 	}
 	return n, err
 }
