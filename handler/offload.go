@@ -15,7 +15,7 @@ import (
 // Reading pauses while the queue is full (see [WithQueueLimit]), and work waits
 // while the channel is over its read limit. The peer's FIN and the errors of
 // earlier handlers wait behind the queue. At shutdown reading stops, and the
-// channel closes when the queue is done.
+// channel closes when the queue, and the frames that decoders hold, are done.
 //
 // An error from work, a panic in it or an executor's refusal closes the channel,
 // and is the cause; earlier answers are still sent. A later OnError hears of an
@@ -106,12 +106,24 @@ func (h *offload[T]) OnWritability(c *core.Context, writable bool) {
 	}
 }
 
-// OnShutdown stops reading, or a busy peer would renew the hold for ever.
+// OnShutdown stops reading, or a busy peer would renew the hold for ever. That
+// pause would also strand what decoders have held back, so it starts at the end
+// of a resume, which comes before any further read.
 func (h *offload[T]) OnShutdown(c *core.Context) {
-	if h.restart == nil {
-		h.restart = c.Channel().Pause()
-	}
+	ch := c.Channel()
+	defer ch.Pause()()
+	_ = ch.Pipeline().AddFirst(afterResume(func() { // fails only on a closed channel
+		if h.restart == nil && !h.removed {
+			h.restart = ch.Pause()
+		}
+	}))
 }
+
+// afterResume, at the head of a pipeline, runs once the other handlers have
+// emitted all that they held back.
+type afterResume func()
+
+func (f afterResume) OnResume(*core.Context) { f() }
 
 func (h *offload[T]) OnClose(c *core.Context) {
 	h.stop()

@@ -243,6 +243,27 @@ func TestOffloadShutdownAnswersWhatIsInFlightAndNoMore(t *testing.T) {
 	assert.Equal(t, "ab", string(ch.Output()))
 }
 
+func TestOffloadShutdownAnswersWhatADecoderHeldBack(t *testing.T) {
+	for _, limit := range []int{1, 2, 4} {
+		offloader, _ := newOffloader(t, 1, handler.WithQueueLimit(limit, 1000))
+		work, proceed := stuck(t)
+		last := &shutdownWitness{}
+		ch := looptest.NewChannel(t, codec.FixedLengthDecoder(1), handler.Offload(offloader, work), last)
+		ch.FeedString("abcdefgh")
+		terminated := ch.Loop().Shutdown()
+		ch.Loop().Await(func() bool { return last.told })
+		ch.FeedString("late")
+		proceed()
+		awaitClosed(ch)
+		ch.Loop().Await(func() bool { return done(terminated) })
+		assert.Equal(t, "abcdefgh", string(ch.Output()), "with a limit of %d", limit)
+	}
+}
+
+type shutdownWitness struct{ told bool }
+
+func (w *shutdownWitness) OnShutdown(*core.Context) { w.told = true }
+
 func TestOffloadOnSockets(t *testing.T) {
 	offloader, _ := newOffloader(t, 3, handler.WithQueueLimit(8, 1<<20))
 	addr := listen(t, newGroup(t), func(ch *core.Channel) error {
