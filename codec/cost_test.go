@@ -159,6 +159,19 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 	}
 }
 
+func TestARefusedLineIsNotSearchedOverAndOver(t *testing.T) {
+	d, s, shown := LineDecoder(16).(*decoder), &sink{}, 0
+	cut := d.cutWhole
+	d.cutWhole = func(p []byte) (end, next int) {
+		shown += len(p)
+		return cut(p)
+	}
+	read := append(bytes.Repeat([]byte("x"), 64<<10), "\nshort\n"...)
+	plainChannel(t, d, s).Feed(read)
+	assert.Equal(t, &sink{frames: 1, errors: 1}, s)
+	assert.Less(t, shown, 2*len(read))
+}
+
 func TestSearchesAreBoundedAndStayCorrect(t *testing.T) {
 	const letters = "abcdefghijklmnop"
 	in := &Input{data: []byte(letters)}

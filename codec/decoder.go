@@ -141,7 +141,7 @@ func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
 	}
 	rest := u.lent
 	for ch := c.Channel(); len(rest) > 0 && !d.removed && !ch.Paused(); {
-		end, next := d.cutWhole(rest)
+		end, next := d.cutWhole(rest[:min(len(rest), d.window)])
 		if next == 0 {
 			break
 		}
