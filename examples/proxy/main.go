@@ -1,6 +1,9 @@
 // Proxy forwards TCP connections to another address, and can terminate TLS. Each
 // pair of connections shares a loop, and passes backpressure, half-close and
 // resets on in both directions.
+//
+// At shutdown it closes each pair once that has been quiet for two seconds. It
+// knows no protocol, so it cannot tell a slower answer from an idle connection.
 package main
 
 import (
@@ -22,7 +25,7 @@ func main() {
 	flag.StringVar(&p.to, "to", "", "`host:port` to forward to")
 	flag.StringVar(&p.certFile, "cert", "", "PEM `file` of a certificate chain, to terminate TLS")
 	flag.StringVar(&p.keyFile, "key", "", "PEM `file` of its private key")
-	server.Main("127.0.0.1:7001", p.listen)
+	server.Main("127.0.0.1:7004", p.listen)
 }
 
 type proxy struct {
@@ -42,7 +45,8 @@ func (p *proxy) listen(ctx context.Context, group *core.Group, addr string) (net
 }
 
 func (p *proxy) configure() error {
-	if _, port, err := net.SplitHostPort(p.to); err != nil || port == "" {
+	_, service, _ := net.SplitHostPort(p.to) // empty after an error, and so port 0
+	if port, err := net.LookupPort("tcp", service); err != nil || port == 0 {
 		return fmt.Errorf("-to needs a host:port to forward to, not %q", p.to)
 	}
 	if (p.certFile == "") != (p.keyFile == "") {

@@ -155,19 +155,16 @@ func TestShutdownLetsATransferFinish(t *testing.T) {
 
 func TestShutdownWaitsForASlowReaderButNotForSilence(t *testing.T) {
 	loop := looptest.NewLoop(t)
-	up, down := &relay{}, &relay{}
-	client := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(up) })
-	backend := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(down) })
+	up, down, told := &relay{}, &relay{}, 0
+	client := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(up, shutdownCounter{&told}) })
+	backend := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(down, shutdownCounter{&told}) })
 	up.to, down.to = backend.Channel, client.Channel
 	client.LimitOutput(0)
 	backend.FeedString("start")
 	loop.Shutdown()
-	loop.Await(func() bool { return up.release != nil && down.release != nil })
-	// Shutdown acts on a release from its own goroutine, so watch the release itself.
-	held, release := true, down.release
-	down.release = func() { held = false; release() }
+	loop.Await(func() bool { return told == 2 })
 	loop.Advance(5 * lull)
-	assert.True(t, held)
+	assert.False(t, backend.OutputEnded())
 	backend.FeedString(" and end")
 	client.LimitOutput(-1)
 	assert.Equal(t, "start and end", string(client.Output()))
@@ -175,6 +172,32 @@ func TestShutdownWaitsForASlowReaderButNotForSilence(t *testing.T) {
 	loop.Await(client.OutputEnded)
 	assert.NoError(t, client.Err())
 }
+
+// Left open for as long as another pair is busy, it could start a transfer that
+// would then be cut off.
+func TestShutdownClosesAQuietPairWithoutWaitingForOthers(t *testing.T) {
+	loop := looptest.NewLoop(t)
+	var release func()
+	loop.NewChannel(func(busy *core.Channel) error {
+		release = busy.Hold()
+		return nil
+	})
+	defer release()
+	told := 0
+	backend := loop.NewChannel(nil)
+	client := loop.NewChannel(func(ch *core.Channel) error {
+		return errors.Join(join(ch, backend.Channel), ch.Pipeline().Add(shutdownCounter{&told}))
+	})
+	loop.Shutdown()
+	loop.Await(func() bool { return told > 0 })
+	loop.Advance(2 * lull)
+	assert.True(t, client.OutputEnded())
+	assert.True(t, backend.OutputEnded())
+}
+
+type shutdownCounter struct{ count *int }
+
+func (s shutdownCounter) OnShutdown(*core.Context) { *s.count++ }
 
 func TestARefusedDialDropsTheClient(t *testing.T) {
 	// The local port of a connection is taken, and nothing listens on it.
@@ -194,6 +217,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	for p, want := range map[proxy]string{
 		{}:                                      "-to needs",
 		{to: "8080"}:                            `not "8080"`,
+		{to: ":99999"}:                          "-to needs",
+		{to: ":0"}:                              "-to needs",
 		{to: "localhost:"}:                      "-to needs",
 		{to: ":1", certFile: "c"}:               "go together",
 		{to: ":1", certFile: "c", keyFile: "k"}: "open c",

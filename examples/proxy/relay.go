@@ -15,7 +15,6 @@ type relay struct {
 	to      *core.Channel
 	flowing *int   // how many of the two directions have not ended; one loop, so no lock
 	resume  func() // of the other's reading
-	release func() // of the hold on shutdown
 }
 
 // join connects two channels of one loop.
@@ -62,13 +61,13 @@ func (r *relay) OnInactive(c *core.Context) {
 // OnShutdown lets a transfer that is under way go on.
 func (r *relay) OnShutdown(c *core.Context) {
 	if c.AddBefore(handler.Idle(handler.AllIdle, lull)) == nil {
-		r.release = c.Channel().Hold()
+		c.Channel().Hold() // until it closes
 	}
 }
 
 func (r *relay) OnEvent(c *core.Context, event any) {
 	// Bytes that wait for a slow reader are still under way.
 	if _, idle := event.(handler.IdleEvent); idle && c.Channel().Backlog() == 0 && r.to.Backlog() == 0 {
-		r.release()
+		c.Close()
 	}
 }
