@@ -62,6 +62,9 @@ func compareCommand(ctx context.Context, args []string, stdout, stderr io.Writer
 
 // checkWritable finds a bad path before the run rather than after it, and changes nothing.
 func checkWritable(path string) error {
+	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return nil // its reader would take the close for the end of the report
+	}
 	_, missing := os.Lstat(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {

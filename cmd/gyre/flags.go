@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,7 +48,10 @@ func parseCompare(args []string, w io.Writer) (plan compare.Plan, outputs []outp
 	})
 	file := func(name, what string, write func(*report.Report, io.Writer) error) {
 		flags.Func(name, "write "+what+" to this `file`, or to standard output for -", func(path string) error {
-			if slices.ContainsFunc(outputs, func(o output) bool { return o.path == path }) {
+			if path == "" || path != "-" && path[0] == '-' {
+				return errors.New("name a file, such as report." + name + ", or - for standard output")
+			}
+			if slices.ContainsFunc(outputs, func(o output) bool { return samePath(o.path, path) }) {
 				return errors.New("another report already goes there")
 			}
 			outputs = append(outputs, output{path, write})
@@ -75,6 +79,15 @@ func parseCompare(args []string, w io.Writer) (plan compare.Plan, outputs []outp
 		}
 	}
 	return plan, outputs, nil
+}
+
+func samePath(a, b string) bool {
+	fullA, errA := filepath.Abs(a)
+	fullB, errB := filepath.Abs(b)
+	if a == "-" || b == "-" || errA != nil || errB != nil {
+		return a == b
+	}
+	return fullA == fullB
 }
 
 func sizeInto(size *int) func(string) error {

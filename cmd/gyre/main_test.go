@@ -154,3 +154,21 @@ func TestTransportsNamesTheDefault(t *testing.T) {
 	assert.Regexp(t, `build tag .*gyre_oio`, stdout)
 	assert.Regexp(t, `rebuild .* no\b`, stdout)
 }
+
+func TestTwoSpellingsOfOnePathAreRefused(t *testing.T) {
+	t.Chdir(t.TempDir())
+	absolute, err := filepath.Abs("report")
+	require.NoError(t, err)
+	for _, other := range []string{"./report", absolute} {
+		_, _, err := parseCompare([]string{"-json", "report", "-html", other}, io.Discard)
+		assert.ErrorContains(t, err, "already", other)
+	}
+}
+
+func TestAFlagIsNotTakenForAFile(t *testing.T) {
+	_, _, err := parseCompare([]string{"-json", "-html"}, io.Discard)
+	assert.ErrorContains(t, err, "name a file")
+	_, outputs, err := parseCompare([]string{"-json", "-", "-html", "./-"}, io.Discard)
+	require.NoError(t, err)
+	assert.Len(t, outputs, 2)
+}
