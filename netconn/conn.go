@@ -147,6 +147,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write implements [net.Conn]. The bytes that it counts have been taken by the
 // channel, and are sent even if the deadline then passes.
+//
+// It enters the pipeline as messages of at most 64 KiB. An encoder frames each by
+// itself, and what a handler writes can land between them.
 func (c *Conn) Write(p []byte) (n int, _ error) {
 	if !c.writeMu.TryLock() {
 		if onLoopOf(c.ended) { // the write in progress may be waiting for this loop
