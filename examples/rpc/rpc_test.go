@@ -151,6 +151,27 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 	assert.ErrorIs(t, err, net.ErrClosed)
 }
 
+func TestShutdownAnswersHundredsOfCallers(t *testing.T) {
+	g := startGate(t)
+	client, ctx := connect(t, g.addr), servertest.Context(t)
+	blocked := g.block(ctx, t, client)
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	for i := range 200 {
+		before := g.group.Stats().BytesRead
+		callers.Go(func() { assertUpper(t, client, "queued") })
+		if !assert.Eventually(t, func() bool { return g.group.Stats().BytesRead > before }, servertest.Patience, 100*time.Microsecond, "call %d was not read", i) {
+			break
+		}
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- g.group.Shutdown(ctx) }()
+	assert.Eventually(t, func() bool { return g.group.Next().State() == core.StateShuttingDown }, servertest.Patience, time.Millisecond)
+	g.open()
+	assert.NoError(t, <-blocked)
+	assert.NoError(t, <-ended)
+}
+
 func TestALostConnectionFailsItsCalls(t *testing.T) {
 	g := startGate(t)
 	client := connect(t, g.addr)

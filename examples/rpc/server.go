@@ -13,6 +13,10 @@ import (
 // after another.
 const workers = 16
 
+// maxInFlight is how many calls are taken from one connection at once. Any more
+// wait unread, and fail if the server shuts down.
+const maxInFlight = 1024
+
 // A service is a set of methods, which may block.
 type service map[string]func(text string) (string, error)
 
@@ -27,7 +31,7 @@ func (s service) listen(ctx context.Context, group *core.Group, addr string) (ne
 		<-group.Terminated().Done()
 		_ = executors.Shutdown(context.Background()) // only a context can fail it
 	}()
-	offloader, err := handler.NewOffloader(executors)
+	offloader, err := handler.NewOffloader(executors, handler.WithQueueLimit(maxInFlight, maxMessage))
 	if err != nil {
 		return nil, err
 	}
