@@ -26,13 +26,16 @@ const (
 	maxBacklog     = 512 << 10 // bytes that a member may fall behind
 	linesPerSecond = 50        // at most: a member waits a second after each so many
 	heartbeat      = 30 * time.Second
-	maxPings       = 2 // that go unanswered
+	maxPings       = 2               // that go unanswered
+	closeTimeout   = 5 * time.Second // that a stuck member can delay a shutdown
 )
+
+var limits = []core.ChannelOption{core.WithMaxBacklog(maxBacklog), core.WithCloseTimeout(closeTimeout)}
 
 func main() { server.Main("127.0.0.1:7001", listen) }
 
 func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, error) {
-	listener, err := group.Listen(ctx, "tcp", addr, newRoom().admit, core.WithMaxBacklog(maxBacklog))
+	listener, err := group.Listen(ctx, "tcp", addr, newRoom().admit, limits...)
 	if err != nil {
 		return nil, err
 	}

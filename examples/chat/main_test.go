@@ -22,8 +22,8 @@ func TestMain(m *testing.M) { servertest.Main(m) }
 // pair returns the first two members of a room, with nothing left to read.
 func pair(t *testing.T) (first, second *looptest.Channel) {
 	loop, room := looptest.NewLoop(t, core.WithLogger(slog.New(slog.DiscardHandler))), newRoom()
-	first = loop.NewChannel(room.admit, core.WithMaxBacklog(maxBacklog))
-	second = loop.NewChannel(room.admit, core.WithMaxBacklog(maxBacklog))
+	first = loop.NewChannel(room.admit, limits...)
+	second = loop.NewChannel(room.admit, limits...)
 	require.Equal(t, "* guest1 joined\r\n* guest2 joined\r\n", string(first.Output()))
 	require.Equal(t, "* guest2 joined\r\n", string(second.Output()))
 	return first, second
@@ -84,6 +84,15 @@ func TestAStuckClientHarmsNoOther(t *testing.T) {
 	assert.ErrorIs(t, stuck.Err(), core.ErrBacklogFull)
 	assert.Contains(t, heard, "* guest2 left\r\n")
 	assert.True(t, talker.Active())
+}
+
+func TestAStuckClientIsSoonGivenUpOnClose(t *testing.T) {
+	talker, stuck := pair(t)
+	stuck.LimitOutput(0)
+	talker.FeedString("unheard\n")
+	stuck.Close()
+	stuck.Loop().Advance(10 * time.Second)
+	assert.ErrorIs(t, stuck.Err(), core.ErrStalled)
 }
 
 func TestMembersOnSeveralLoopsSeeOneOrder(t *testing.T) {
