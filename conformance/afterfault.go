@@ -1,7 +1,7 @@
 package conformance
 
 import (
-	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -16,14 +16,15 @@ func inputOutlivesFailedWrite(x *trial) {
 	near, far := x.accept(x.group(), initialize)
 	far.send(payload(4 * kib))
 	far.hangUp()
+	var err error
 	x.eventually(func() bool {
-		_, err := near.ch.Send("anyone there?").Wait(x.limited())
+		_, err = near.ch.Send("anyone there?").Wait(x.limited())
 		return err != nil
 	}, "a write to the closed peer to fail")
 	resume()
 	near.await(inactive)
 	require.Error(x, near.ch.Err(), "the close cause after a failed write")
-	if runtime.GOOS == "linux" { // other kernels report a reset, whatever came before it
+	if isErrno(err, syscall.EPIPE) { // macOS and the BSDs may report a reset instead
 		x.sameBytes(payload(4*kib), near.received(), "what the peer sent before it closed")
 	}
 }
