@@ -37,7 +37,7 @@ func TestFindingsFollowTheFigures(t *testing.T) {
 		"use NIO at every number":                     concluded(Echo, row("epoll", 1, 8, 5), row("oio", 1, 8, 10)),
 		"Use the model that suits your code":          concluded(Echo, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
 		"oio needs less CPU at 1 connection (by 50%)": concluded(Churn, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
-		"need the same CPU, within noise, at 7":                       concluded(Echo, row("epoll", 7, 8, 10, 10, 10, 10, 10), row("oio", 7, 8, 8, 9, 20, 20, 20)),
+		"need the same CPU, within noise, at 7":       concluded(Echo, row("epoll", 7, 8, 10, 10, 10, 10, 10), row("oio", 7, 8, 8, 9, 20, 20, 20)),
 		"oio is 50 times as fast. While a handle":     concluded(Blocking, row("epoll", 100, 8, 1000), row("oio", 100, 8, 20)),
 		"epoll is 1.5 times as fast":                  concluded(Offloaded, row("epoll", 100, 8, 20), row("oio", 100, 8, 30)),
 		"Only one model":                              concluded(Echo, row("oio", 1, 8, 10)),
