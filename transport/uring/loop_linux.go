@@ -35,6 +35,7 @@ type loop struct {
 	completed  []completion
 	dispatched int  // how much of completed is done with
 	quiet      bool // the turn is unlikely to have sends to gather
+	turns      uint32
 
 	buffers []byte
 	inbox   *sock.Inbox
@@ -132,6 +133,7 @@ func (l *loop) reap() (count int) {
 
 // Dispatch implements [core.Poller]. What is reaped meanwhile waits a turn.
 func (l *loop) Dispatch() {
+	l.turns++
 	for end := len(l.completed); l.dispatched < end; {
 		c := l.completed[l.dispatched]
 		l.dispatched++

@@ -22,6 +22,12 @@ type stream struct {
 	// neighbours.
 	rationed bool
 	run      uint8 // receives in a row that left input waiting
+
+	reading  bool
+	reminded bool   // a completion of kindWake is due, for the surplus
+	share    uint8  // buffers reported in turn
+	turn     uint32 // the loop's turn that share counts
+	surplus  []completion
 }
 
 // longestRun is the run that gets a stream rationed. That also avoids kernels'
@@ -44,7 +50,8 @@ var vectors = sync.Pool{New: func() any { return new(vector) }}
 
 func (s *stream) SetReading(on bool) {
 	s.rationed = s.rationed || !on
-	s.wantInput(on)
+	s.reading = on
+	s.sync()
 }
 
 func (s *stream) inputRequest() sqe {
@@ -64,6 +71,10 @@ func (s *stream) complete(c completion) {
 	case s.closed:
 	case c.kind == kindOutput:
 		s.completeWait(c)
+	case c.kind == kindWake:
+		s.reportSurplus()
+	case len(s.surplus) > 0 || c.result > 0 && !s.takeShare():
+		s.putOff(c)
 	default:
 		s.completeReceive(c)
 	}
@@ -101,7 +112,7 @@ func (s *stream) pace(behind bool) {
 }
 
 func (s *stream) endInput(err error) {
-	s.wanted = false
+	s.reading, s.wanted = false, false
 	s.link.ReadFailed(err)
 }
 
@@ -176,6 +187,7 @@ func (s *stream) SendFile(file *os.File, offset int64, length int) (int, error) 
 func (s *stream) Unacked() (int, error) { return s.socket.Unacked() }
 
 func (s *stream) Close(reset bool) error {
+	s.surplus = nil
 	s.socket.PrepareClose(reset)
 	return s.close()
 }

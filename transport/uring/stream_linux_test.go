@@ -340,3 +340,30 @@ func TestALongRunEndsAMultishotReceive(t *testing.T) {
 	pourAndCheck(h, []*line{k}, 1000)
 	assert.Len(t, k.input, 3*longestRun*64+1000)
 }
+
+// Whoever is being fed can ask for a pause only between turns.
+func TestABurstIsReportedAShareEachTurnAndWaitsOutAPause(t *testing.T) {
+	const share = longestRun * 64
+	h := newHarness(t, sizes{requests: 64, results: 1024, buffers: 64, bufferSize: 64})
+	k, data := h.readingLines(1)[0], noise(1, 3*share+10)
+	k.deliver(data)
+	require.NoError(t, k.peer.CloseWrite())
+	h.turn(forever)
+	require.Equal(t, share, len(k.input))
+	assert.False(t, k.inBatch)
+
+	k.SetReading(false)
+	h.until(func() bool { return h.inKernel == 0 && h.ready() == 0 })
+	require.Equal(t, share, len(k.input))
+
+	k.SetReading(true)
+	for k.inputErr == nil {
+		before := len(k.input)
+		require.Positive(t, h.wait(patience))
+		h.Dispatch()
+		require.LessOrEqual(t, len(k.input)-before, share)
+		assert.False(t, k.inBatch)
+	}
+	assert.Equal(t, io.EOF, k.inputErr)
+	assert.True(t, bytes.Equal(data, k.input))
+}
