@@ -1,7 +1,6 @@
 package epoll
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/readiness"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // New returns the transport. Any goroutine may call it.
@@ -23,8 +23,9 @@ func New() core.Transport {
 const wakeToken = -1
 
 type poller struct {
-	epoll, waker int
-	events       [readiness.MaxEvents]unix.EpollEvent
+	epoll  int
+	waker  waker.Waker
+	events [readiness.MaxEvents]unix.EpollEvent
 }
 
 func newPoller() (readiness.Poller, error) {
@@ -32,13 +33,13 @@ func newPoller() (readiness.Poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	waker, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	w, err := waker.Open()
 	if err != nil {
-		return nil, errors.Join(os.NewSyscallError("eventfd", err), unix.Close(epoll))
+		return nil, errors.Join(err, unix.Close(epoll))
 	}
-	p := &poller{epoll: epoll, waker: waker}
+	p := &poller{epoll: epoll, waker: w}
 	// Each write is an edge, so the counter never has to be read.
-	if err := p.control(unix.EPOLL_CTL_ADD, waker, wakeToken, unix.EPOLLIN|unix.EPOLLET); err != nil {
+	if err := p.control(unix.EPOLL_CTL_ADD, w.Reader, wakeToken, unix.EPOLLIN|unix.EPOLLET); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
@@ -113,12 +114,8 @@ func (p *poller) wait(limit int, timeout time.Duration) (int, error) {
 	return int(n), nil
 }
 
-func (p *poller) Wake() {
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(p.waker, one[:]) // it could fail only after 2^64 wakes
-}
+func (p *poller) Wake() { p.waker.Wake() }
 
 func (p *poller) Close() error {
-	return os.NewSyscallError("close", errors.Join(unix.Close(p.waker), unix.Close(p.epoll)))
+	return errors.Join(p.waker.Close(), os.NewSyscallError("close", unix.Close(p.epoll)))
 }

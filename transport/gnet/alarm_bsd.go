@@ -5,11 +5,13 @@ package gnet
 import (
 	"sync"
 	"time"
+
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // alarm makes a descriptor readable after a delay.
 type alarm struct {
-	bell  *bell
+	bell  waker.Waker
 	timer *time.Timer
 
 	mu     sync.Mutex // a timer that was stopped too late must not ring a closed bell
@@ -30,11 +32,11 @@ func (a *alarm) ring() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.closed {
-		a.bell.ring()
+		a.bell.Wake()
 	}
 }
 
-func (a *alarm) descriptor() int { return a.bell.heard }
+func (a *alarm) descriptor() int { return a.bell.Reader }
 
 func (a *alarm) set(delay time.Duration) { a.timer.Reset(delay) }
 
@@ -43,5 +45,5 @@ func (a *alarm) close() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.closed = true
-	return a.bell.close()
+	return a.bell.Close()
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/readiness"
 	"github.com/gyre/gyre/transport/internal/sock"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 const (
@@ -37,7 +38,7 @@ type loop struct {
 	client  *gnet.Client
 	sockets core.Poller // the socket layer, for what gnet does not do
 	watcher *watcher
-	bell    *bell
+	bell    waker.Waker
 	alarm   *alarm
 	null    *os.File
 	epoch   time.Time
@@ -62,7 +63,7 @@ func (l *loop) Start() error {
 	if err := l.open(); err != nil {
 		return errors.Join(err, l.Release())
 	}
-	l.bell.ring()
+	l.bell.Wake()
 	return nil
 }
 
@@ -75,7 +76,7 @@ func (l *loop) open() (err error) {
 	if l.bell, err = newBell(); err != nil {
 		return err
 	}
-	l.onRelease(l.bell.close)
+	l.onRelease(l.bell.Close)
 	if l.alarm, err = newAlarm(); err != nil {
 		return err
 	}
@@ -88,14 +89,14 @@ func (l *loop) open() (err error) {
 		return err
 	}
 	l.onRelease(l.stopClient)
-	return errors.Join(l.lendSignal(l.alarm.descriptor()), l.lendSignal(l.bell.heard))
+	return errors.Join(l.lendSignal(l.alarm.descriptor()), l.lendSignal(l.bell.Reader))
 }
 
 func (l *loop) openSocketLayer() error {
 	layer := readiness.Transport{
 		Syscalls: syscalls{loop: l},
 		NewPoller: func() (_ readiness.Poller, err error) {
-			l.watcher, err = startWatcher(l.bell.ring)
+			l.watcher, err = startWatcher(l.bell.Wake)
 			return l.watcher, err
 		},
 	}
@@ -116,7 +117,7 @@ func (l *loop) onRelease(cleanup func() error) { l.cleanups = append(l.cleanups,
 
 func (l *loop) stopClient() error {
 	if l.stranded {
-		l.bell.ring()
+		l.bell.Wake()
 	} else {
 		l.lending.Wait() // each needs gnet's loop to answer
 	}
@@ -131,7 +132,7 @@ func (l *loop) Release() (err error) {
 	return err
 }
 
-func (l *loop) Wake() { l.bell.ring() }
+func (l *loop) Wake() { l.bell.Wake() }
 
 func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	if link.Datagrams() {
@@ -188,7 +189,7 @@ func (l *loop) step() {
 	switch now := l.now(); {
 	case wait == 0:
 		l.busySince = now
-		l.bell.ring()
+		l.bell.Wake()
 	case wait > 0 && (l.alarmAt <= now || wait < l.alarmAt-now):
 		wait = min(wait, maxAlarm)
 		l.alarmAt = now + wait
@@ -227,14 +228,14 @@ func (l *loop) serveAlone() {
 	returned := false
 	defer l.surviveGoexit(&returned)
 	signals := []unix.PollFd{
-		{Fd: int32(l.bell.heard), Events: unix.POLLIN},
+		{Fd: int32(l.bell.Reader), Events: unix.POLLIN},
 		{Fd: int32(l.alarm.descriptor()), Events: unix.POLLIN},
 	}
 	for !l.released.Load() {
 		l.turn()
 		_, _ = unix.Poll(signals, -1) // an error only brings the next turn forward
 		for _, signal := range signals {
-			drain(int(signal.Fd))
+			waker.Drain(int(signal.Fd))
 		}
 	}
 	returned = true

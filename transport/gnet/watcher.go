@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/transport/internal/readiness"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // failedPollRest keeps a poll that fails from burning a core.
@@ -20,7 +21,7 @@ const failedPollRest = 10 * time.Millisecond
 // every system, then wakes the loop and rests until the events are served.
 type watcher struct {
 	wakeLoop  func()
-	interrupt *bell
+	interrupt waker.Waker
 	served    chan struct{}
 	quit      chan struct{}
 	running   sync.WaitGroup
@@ -56,7 +57,7 @@ func (w *watcher) Watch(fd int, token int32, _, to readiness.Interest) error {
 	defer w.mu.Unlock()
 	if w.polling && !w.interrupted {
 		w.interrupted = true
-		w.interrupt.ring()
+		w.interrupt.Wake()
 	}
 	if to != 0 {
 		w.watched[fd] = readiness.Event{Token: token, Ready: to}
@@ -95,9 +96,9 @@ func (w *watcher) Wake() { w.wakeLoop() }
 
 func (w *watcher) Close() error {
 	close(w.quit)
-	w.interrupt.ring()
+	w.interrupt.Wake()
 	w.running.Wait()
-	return w.interrupt.close()
+	return w.interrupt.Close()
 }
 
 func (w *watcher) run() {
@@ -134,7 +135,7 @@ func (w *watcher) poll(set *pollSet) {
 		time.Sleep(failedPollRest)
 	}
 	if set.fds[len(set.tokens)].Revents != 0 {
-		drain(w.interrupt.heard)
+		waker.Drain(w.interrupt.Reader)
 	}
 	w.events, w.taken = w.events[:0], 0
 	for i, token := range set.tokens {
@@ -167,7 +168,7 @@ func (w *watcher) beginPoll(set *pollSet) {
 		}
 		set.fds, set.tokens = append(set.fds, entry), append(set.tokens, watch.Token)
 	}
-	set.fds = append(set.fds, unix.PollFd{Fd: int32(w.interrupt.heard), Events: unix.POLLIN})
+	set.fds = append(set.fds, unix.PollFd{Fd: int32(w.interrupt.Reader), Events: unix.POLLIN})
 }
 
 func (w *watcher) endPoll() {

@@ -3,34 +3,12 @@
 package oio
 
 import (
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/transport/internal/readiness"
 )
-
-const wakerSyscall = "pipe"
-
-func openWaker() (waker, error) {
-	// macOS has no pipe2, so the lock keeps a fork out of the gap.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var ends [2]int
-	if err := unix.Pipe(ends[:]); err != nil {
-		return waker{}, err
-	}
-	w := waker{read: ends[0], write: ends[1]}
-	for _, fd := range ends {
-		unix.CloseOnExec(fd)
-		if err := unix.SetNonblock(fd, true); err != nil {
-			_ = w.close()
-			return waker{}, err
-		}
-	}
-	return w, nil
-}
 
 func poll(fds []unix.PollFd, timeout time.Duration) (int, error) {
 	switch {

@@ -10,13 +10,6 @@ import (
 	"github.com/gyre/gyre/transport/internal/readiness"
 )
 
-const wakerSyscall = "eventfd"
-
-func openWaker() (waker, error) {
-	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	return waker{read: fd, write: fd}, err
-}
-
 func poll(fds []unix.PollFd, timeout time.Duration) (int, error) {
 	if timeout < 0 {
 		return unix.Ppoll(fds, nil, nil)

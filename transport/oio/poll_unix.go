@@ -10,23 +10,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/transport/internal/readiness"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // threadPoller is a [readiness.Poller] on poll(2). The first descriptor is its
 // waker, and usually only one follows.
 type threadPoller struct {
-	waker  waker
+	waker  waker.Waker
 	fds    []unix.PollFd
 	tokens []int32 // parallel to fds
 	next   int     // where the last report ran out of room
 }
 
 func newThreadPoller() (*threadPoller, error) {
-	waker, err := openWaker()
+	w, err := waker.Open()
 	if err != nil {
-		return nil, os.NewSyscallError(wakerSyscall, err)
+		return nil, err
 	}
-	return &threadPoller{waker: waker, fds: []unix.PollFd{pollFD(waker.read, readiness.Readable)}, tokens: []int32{-1}}, nil
+	return &threadPoller{waker: w, fds: []unix.PollFd{pollFD(w.Reader, readiness.Readable)}, tokens: []int32{-1}}, nil
 }
 
 func pollFD(fd int, interest readiness.Interest) unix.PollFd {
@@ -59,7 +60,7 @@ func (p *threadPoller) Wait(events []readiness.Event, timeout time.Duration) (in
 		return 0, os.NewSyscallError("poll", err)
 	}
 	if p.fds[0].Revents != 0 {
-		p.waker.drain()
+		waker.Drain(p.waker.Reader)
 	}
 	count := 0
 	for i := range p.fds {
@@ -84,29 +85,9 @@ func (p *threadPoller) Wait(events []readiness.Event, timeout time.Duration) (in
 	return count, nil
 }
 
-func (p *threadPoller) Wake() { p.waker.ring() }
+func (p *threadPoller) Wake() { p.waker.Wake() }
 
 func (p *threadPoller) Close() error {
 	defer threads.give()
-	return os.NewSyscallError("close", p.waker.close())
-}
-
-// A waker is a descriptor that other threads can make readable.
-type waker struct{ read, write int }
-
-func (w waker) ring() {
-	one := [8]byte{1}
-	_, _ = unix.Write(w.write, one[:]) // if it is full, it is readable
-}
-
-func (w waker) drain() {
-	var rings [64]byte
-	_, _ = unix.Read(w.read, rings[:]) // any that are left end the next wait
-}
-
-func (w waker) close() error {
-	if w.write != w.read {
-		_ = unix.Close(w.write)
-	}
-	return unix.Close(w.read)
+	return p.waker.Close()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/readiness"
 	"github.com/gyre/gyre/transport/internal/sock"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // NewThreaded returns the transport "oio-threaded", where each loop owns an OS
@@ -49,11 +50,11 @@ type threadedSyscalls struct{ readiness.System }
 // Accept leaves a connection waiting in the kernel unless there are descriptors
 // for its loop's waker too. Accepted without them, it could only be dropped.
 func (threadedSyscalls) Accept(l *sock.Listener) (*sock.Socket, error) {
-	reserved, err := openWaker()
+	reserved, err := waker.Open()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = reserved.close() }()
+	defer func() { _ = reserved.Close() }()
 	return l.Accept()
 }
 

@@ -1,9 +1,7 @@
 package uring
 
 import (
-	"encoding/binary"
 	"errors"
-	"os"
 	"slices"
 	"time"
 
@@ -11,6 +9,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // loop is the transport's [core.Poller]. A request passes through queued, the
@@ -21,7 +20,7 @@ type loop struct {
 	sizes sizes
 	ring  *ring
 
-	waker      int // an eventfd
+	waker      waker.Waker
 	wakerArmed bool
 	woken      bool
 
@@ -162,17 +161,13 @@ func (l *loop) armWaker() {
 	if !l.wakerArmed {
 		l.wakerArmed = true
 		request := pollRequest(unix.POLLIN)
-		request.fd, request.length, request.userData = int32(l.waker), pollMultishot, pack(0, kindWake)
+		request.fd, request.length, request.userData = int32(l.waker.Reader), pollMultishot, pack(0, kindWake)
 		l.queued = append(l.queued, request)
 	}
 }
 
 // Wake implements [core.Driver].
-func (l *loop) Wake() {
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(l.waker, one[:]) // it could fail only after 2^64 wakes
-}
+func (l *loop) Wake() { l.waker.Wake() }
 
 // Rebuild implements [core.Rebuilder].
 func (l *loop) Rebuild() error {
@@ -230,7 +225,7 @@ func (l *loop) replaceRing(vacate func()) error {
 
 // Release implements [core.Driver].
 func (l *loop) Release() error {
-	err := errors.Join(l.recall(), l.leaveRing(), os.NewSyscallError("close", unix.Close(l.waker)))
+	err := errors.Join(l.recall(), l.leaveRing(), l.waker.Close())
 	l.completed, l.dispatched, l.buffers, l.inbox = nil, 0, nil, nil
 	return err
 }

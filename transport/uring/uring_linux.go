@@ -3,12 +3,12 @@ package uring
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/netsock"
+	"github.com/gyre/gyre/transport/internal/waker"
 )
 
 // New returns the transport. Any goroutine may call it.
@@ -38,11 +38,11 @@ func (t transport) NewLoop(base *core.Loop) (core.Driver, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
-	waker, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	w, err := waker.Open()
 	if err != nil {
-		return nil, errors.Join(os.NewSyscallError("eventfd", err), r.close())
+		return nil, errors.Join(err, r.close())
 	}
-	return &loop{Loop: base, sizes: t.sizes, ring: r, waker: waker}, nil
+	return &loop{Loop: base, sizes: t.sizes, ring: r, waker: w}, nil
 }
 
 // explain says what a failure to make a ring means for the user.

@@ -25,7 +25,7 @@ const unwatched = -1
 
 type poller struct {
 	queue  queue
-	waker  waker
+	waker  interrupter
 	tokens []int32 // by descriptor, since udata has no portable type
 
 	// What is passed to the kernel lives here, or each call would allocate it.
@@ -40,7 +40,7 @@ func New(kernel kevent.Kernel) (readiness.Poller, error) {
 	if err != nil {
 		return nil, err
 	}
-	waker, err := newWaker(q)
+	waker, err := newInterrupter(q)
 	if err != nil {
 		return nil, errors.Join(err, q.close())
 	}

@@ -5,22 +5,20 @@ package poller
 import (
 	"errors"
 	"os"
-	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/gyre/gyre/transport/internal/waker"
 	"github.com/gyre/gyre/transport/kqueue/internal/kevent"
 )
 
-// A waker ends a wait from another goroutine.
-type waker interface {
+// An interrupter ends a wait from another goroutine.
+type interrupter interface {
 	wake()
 	// absorb reports whether an event is a wake, and if so uses the wake up.
 	absorb(event *kevent.Event) bool
 	close() error
 }
 
-func newWaker(q queue) (waker, error) {
+func newInterrupter(q queue) (interrupter, error) {
 	if q.kernel.HasUserFilter() {
 		return newFilterWaker(q)
 	}
@@ -33,7 +31,7 @@ type filterWaker struct {
 	trigger [1]kevent.Event
 }
 
-func newFilterWaker(q queue) (waker, error) {
+func newFilterWaker(q queue) (interrupter, error) {
 	const ident = 0 // each filter has identifiers of its own
 	if err := q.submit(&[1]kevent.Event{kevent.Change(ident, kevent.FilterUser, kevent.Add|kevent.Clear)}); err != nil {
 		return nil, err
@@ -53,56 +51,32 @@ func (*filterWaker) close() error { return nil }
 
 // pipeWaker serves the systems that have no EVFILT_USER.
 type pipeWaker struct {
-	kernel         kevent.Kernel
-	reader, writer int
+	kernel kevent.Kernel
+	pipe   waker.Waker
 }
 
-func newPipeWaker(q queue) (waker, error) {
-	var ends [2]int
-	syscall.ForkLock.RLock()
-	err := unix.Pipe(ends[:])
-	if err == nil {
-		unix.CloseOnExec(ends[0])
-		unix.CloseOnExec(ends[1])
-	}
-	syscall.ForkLock.RUnlock()
+func newPipeWaker(q queue) (interrupter, error) {
+	pipe, err := waker.OpenPipe()
 	if err != nil {
-		return nil, os.NewSyscallError("pipe", err)
+		return nil, err
 	}
-	w := &pipeWaker{kernel: q.kernel, reader: ends[0], writer: ends[1]}
-	err = errors.Join(
-		os.NewSyscallError("fcntl", unix.SetNonblock(w.reader, true)),
-		os.NewSyscallError("fcntl", unix.SetNonblock(w.writer, true)),
-		q.submit(&[1]kevent.Event{kevent.Change(w.reader, kevent.FilterRead, kevent.Add)}),
-	)
-	if err != nil {
+	w := &pipeWaker{kernel: q.kernel, pipe: pipe}
+	if err := q.submit(&[1]kevent.Event{kevent.Change(pipe.Reader, kevent.FilterRead, kevent.Add)}); err != nil {
 		return nil, errors.Join(err, w.close())
 	}
 	return w, nil
 }
 
-func (w *pipeWaker) wake() {
-	var one [1]byte
-	for {
-		// EAGAIN means that the pipe is full of wakes already.
-		if _, err := unix.Write(w.writer, one[:]); err != unix.EINTR {
-			return
-		}
-	}
-}
+func (w *pipeWaker) wake() { w.pipe.Wake() }
 
 func (w *pipeWaker) absorb(event *kevent.Event) bool {
-	if int(event.Ident) != w.reader {
+	if int(event.Ident) != w.pipe.Reader {
 		return false
 	}
-	var wakes [512]byte
-	for {
-		if n, _ := unix.Read(w.reader, wakes[:]); n < len(wakes) {
-			return true
-		}
-	}
+	waker.Drain(w.pipe.Reader)
+	return true
 }
 
 func (w *pipeWaker) close() error {
-	return os.NewSyscallError("close", errors.Join(w.kernel.Close(w.writer), w.kernel.Close(w.reader)))
+	return os.NewSyscallError("close", errors.Join(w.kernel.Close(w.pipe.Writer), w.kernel.Close(w.pipe.Reader)))
 }
