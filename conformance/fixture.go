@@ -21,6 +21,9 @@ const (
 	socketBuffer = 64 * kib
 	// flood is well over what a connection with such buffers holds.
 	flood = 2 * mib
+	// deluge also outlasts what a completion transport receives before a pause
+	// takes effect.
+	deluge = 2 * flood
 
 	anyPort = "127.0.0.1:0"
 )

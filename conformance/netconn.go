@@ -54,12 +54,12 @@ func netConnIsBounded(x *trial) {
 	for _, ends := range [][2]*peer{{far, near}, {near, far}} {
 		from, to := ends[0], ends[1]
 		sent := x.spawn(func() {
-			from.send(payload(flood))
+			from.send(payload(deluge))
 			from.closeWrite()
 		})
 		x.idles(g, "while nobody reads")
 		require.False(x, isDone(sent), "expected a write to block while nobody reads")
-		to.expect(payload(flood))
+		to.expect(payload(deluge))
 		to.expectEOF()
 	}
 }

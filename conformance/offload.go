@@ -58,14 +58,14 @@ func offloadBackpressure(x *trial) {
 	work, open := x.gatedEcho(handler.WithQueueLimit(4, 64*kib))
 	g := x.group()
 	near, far := x.accept(g, with(work))
-	sent := far.sendBehind(payload(flood))
+	sent := far.sendBehind(payload(deluge))
 	x.eventually(near.ch.Paused, "a full queue to pause the channel")
 	x.idles(g, "while offloaded work is blocked")
 	x.on(near.ch.Loop(), func() {})
 	require.False(x, isDone(sent), "expected the peer's write to block")
 	require.LessOrEqual(x, len(near.received()), 64*kib+maxBatch, "bytes read for a full queue")
 	open()
-	far.expect(payload(flood))
+	far.expect(payload(deluge))
 }
 
 func answersOwed(causeClose func(x *trial, near *probe, far *peer)) func(x *trial) {
