@@ -40,6 +40,7 @@ func (ch *Channel) WriteContext(ctx context.Context, msg any) error {
 }
 
 // Flush sends what has been written now, without waiting for the batch to end.
+// What the kernel has no room for follows once the loop is free.
 func (ch *Channel) Flush() { ch.inOrder(func() { ch.flush(nil) }) }
 
 func (ch *Channel) submit(p payload, future *Future[struct{}]) error {

@@ -27,15 +27,19 @@ type Kernel struct {
 	profile Profile
 	report  func(violation string)
 
-	mu     sync.Mutex
-	queues map[int]*queue
-	random *rand.Rand
+	mu      sync.Mutex
+	queues  map[int]*queue
+	random  *rand.Rand
+	written map[int]bool // the open sockets that have been written to
 }
 
 // New returns a kernel with no queues. It calls report, which must not call the
 // kernel, for each violation.
 func New(profile Profile, report func(violation string)) *Kernel {
-	return &Kernel{profile: profile, report: report, queues: map[int]*queue{}, random: rand.New(rand.NewPCG(profile.Seed, 0))}
+	return &Kernel{
+		profile: profile, report: report,
+		queues: map[int]*queue{}, written: map[int]bool{}, random: rand.New(rand.NewPCG(profile.Seed, 0)),
+	}
 }
 
 // violate is called with the lock held, as is every unexported method here.

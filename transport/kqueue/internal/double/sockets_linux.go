@@ -26,6 +26,16 @@ func (c sockets) misbehaves(oneIn int) bool {
 	return c.kernel.misbehaves(oneIn)
 }
 
+// lacksBuffers spares a socket's first write, so that a test which then holds up
+// the loop can count on those bytes.
+func (c sockets) lacksBuffers(fd int) bool {
+	c.kernel.mu.Lock()
+	defer c.kernel.mu.Unlock()
+	first := !c.kernel.written[fd]
+	c.kernel.written[fd] = true
+	return !first && c.kernel.misbehaves(64)
+}
+
 func (c sockets) violate(format string, args ...any) {
 	c.kernel.mu.Lock()
 	defer c.kernel.mu.Unlock()
@@ -45,7 +55,7 @@ func (c sockets) WriteVector(s *sock.Socket, chunks [][]byte) (int, error) {
 	if !slices.ContainsFunc(chunks, func(chunk []byte) bool { return len(chunk) > 0 }) {
 		c.violate("an empty vector was written to descriptor %d", s.FD)
 	}
-	if c.misbehaves(64) {
+	if c.lacksBuffers(s.FD) {
 		return 0, unix.ENOBUFS
 	}
 	n, err := s.WriteVector(chunks)
@@ -74,6 +84,7 @@ func (c sockets) WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, err
 
 func (c sockets) Close(s *sock.Socket, reset bool) error {
 	c.kernel.mu.Lock()
+	delete(c.kernel.written, s.FD)
 	if c.kernel.forget(s.FD) {
 		// The kernel would not mind, but the poller would keep a stale token.
 		c.kernel.violate("descriptor %d was closed while it was watched", s.FD)
