@@ -16,7 +16,9 @@ type Datagram struct {
 
 // A FileRegion is a message that sends part of a file, in order with other
 // writes, by sendfile where that can serve. The file's offset is left alone.
-// Send it, and close the file when the future has completed.
+// Send it, and close the file when the future has completed. The kernel may go on
+// reading those pages until the peer has the bytes, so to change such a file,
+// rename a new one over it.
 type FileRegion struct {
 	File           *os.File
 	Offset, Length int64
