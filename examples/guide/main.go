@@ -6,10 +6,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/gyre/gyre/codec"
@@ -18,16 +20,19 @@ import (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	addr := flag.String("addr", "127.0.0.1:7003", "`host:port` to listen on")
+	loops := flag.Int("loops", 0, "number of event loops (default one for each CPU)")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	err := serve(ctx, "127.0.0.1:7003", shout, func(addr string) { fmt.Println("listening on", addr) })
-	if err != nil {
+	announce := func(addr string) { fmt.Println("listening on", addr) }
+	if err := serve(ctx, *addr, shout, announce, core.WithLoops(*loops)); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func serve(ctx context.Context, addr string, initialize core.Initializer, ready func(addr string)) error {
-	group, err := core.NewGroup(transport.Default())
+func serve(ctx context.Context, addr string, initialize core.Initializer, ready func(addr string), options ...core.Option) error {
+	group, err := core.NewGroup(transport.Default(), options...)
 	if err != nil {
 		return err
 	}
