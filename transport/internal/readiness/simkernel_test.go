@@ -5,7 +5,6 @@ package readiness_test
 import (
 	"fmt"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -237,7 +236,7 @@ func (p *poller) look(events []readiness.Event) (n int, early bool, _ error) {
 	k := p.k
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.random.Float64() < math.Pow(k.faultRate, 3) { // rarely, since it causes a rebuild
+	if k.random.Float64() < k.faultRate*k.faultRate*k.faultRate { // rarely, since it causes a rebuild
 		return 0, true, syscall.EBADF
 	}
 	var found []readiness.Event
