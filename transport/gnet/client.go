@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/transport/internal/netsock"
+	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 var errNotPolled = errors.New("gyre: gnet's poller refused a descriptor")
@@ -55,7 +56,7 @@ func (e errorLogger) Fatalf(format string, args ...any) { e.Errorf(format, args.
 // overwritten, since net.FileConn would reset a TCP socket's options, and gnet
 // panics on one that has lost its peer.
 func newCarrier(fd int) (net.Conn, error) {
-	pair, err := socketPair()
+	pair, err := sock.Pair()
 	if err != nil {
 		return nil, err
 	}

@@ -8,9 +8,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 // Waker is two ends that never block. They may be one descriptor.
@@ -18,15 +19,10 @@ type Waker struct{ Reader, Writer int }
 
 // OpenPipe returns a Waker on a pipe.
 func OpenPipe() (Waker, error) {
-	// macOS has no pipe2, so the lock keeps a fork out of the gap.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var ends [2]int
-	if err := unix.Pipe(ends[:]); err != nil {
-		return Waker{}, os.NewSyscallError("pipe", err)
+	ends, err := sock.Pipe()
+	if err != nil {
+		return Waker{}, err
 	}
-	unix.CloseOnExec(ends[0])
-	unix.CloseOnExec(ends[1])
 	return Over(ends)
 }
 
