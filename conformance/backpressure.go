@@ -179,7 +179,7 @@ func writeContextWaits(x *trial) {
 func readLimit(x *trial) {
 	g := x.group()
 	near, far := x.accept(g, with(echo()))
-	data := payload(2 * flood)
+	data := payload(deluge)
 	sent := far.sendBehind(data)
 	x.eventually(func() bool { return near.ch.Backlog() > mib }, "the channel to read until 1 MiB is unsent")
 	x.idles(g, "while a peer sends without reading")
@@ -212,7 +212,7 @@ func proxyBackpressure(x *trial) {
 	}}), core.OnLoop(source.ch.Loop()))
 	x.on(source.ch.Loop(), func() { sink = dialled })
 
-	data := payload(2 * flood)
+	data := payload(deluge)
 	sent := client.sendBehind(data)
 	dialled.await(unwritable)
 	x.idles(g, "while the backend does not read")
