@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/measure/rig"
 )
 
 func TestMain(m *testing.M) {

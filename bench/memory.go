@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gyre/gyre/internal/load"
-	"github.com/gyre/gyre/internal/rig"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // A footprint is what connections add to a server, after a garbage collection.

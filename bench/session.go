@@ -13,10 +13,10 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/gyre/gyre/internal/child"
-	"github.com/gyre/gyre/internal/load"
-	"github.com/gyre/gyre/internal/rig"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 const module = "github.com/gyre/gyre"

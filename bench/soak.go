@@ -11,9 +11,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/gyre/gyre/internal/choice"
-	"github.com/gyre/gyre/internal/rig"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/choice"
+	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {

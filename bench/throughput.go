@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gyre/gyre/internal/load"
-	"github.com/gyre/gyre/internal/rig"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // throughput is a row that compares round trips per second of server CPU.

@@ -11,8 +11,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/gyre/gyre/internal/child"
-	"github.com/gyre/gyre/internal/report"
+	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/measure/report"
 )
 
 func compareCommand(ctx context.Context, args []string, stdout, stderr io.Writer) error {

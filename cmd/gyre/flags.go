@@ -13,10 +13,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/gyre/gyre/internal/choice"
-	"github.com/gyre/gyre/internal/compare"
-	"github.com/gyre/gyre/internal/load"
-	"github.com/gyre/gyre/internal/report"
+	"github.com/gyre/gyre/internal/measure/choice"
+	"github.com/gyre/gyre/internal/measure/compare"
+	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/measure/report"
 )
 
 const shortestDuration = 5 * time.Millisecond

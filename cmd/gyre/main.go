@@ -17,7 +17,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/measure/rig"
 )
 
 const usage = `Usage:

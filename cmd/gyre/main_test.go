@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gyre/gyre/internal/child"
-	"github.com/gyre/gyre/internal/report"
-	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/measure/report"
+	"github.com/gyre/gyre/internal/measure/rig"
 	"github.com/gyre/gyre/transport"
 )
 

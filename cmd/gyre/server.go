@@ -7,8 +7,8 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
-	"github.com/gyre/gyre/internal/programs"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/programs"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // serverRole is the environment variable that makes this program a server of gyre compare.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gyre/gyre/internal/child"
+	"github.com/gyre/gyre/internal/measure/child"
 )
 
 const (

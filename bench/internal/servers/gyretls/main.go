@@ -8,8 +8,8 @@ import (
 	"github.com/gyre/gyre/bench/internal/gyreserver"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
-	"github.com/gyre/gyre/internal/programs"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/programs"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 func main() { gyreserver.Main(initializer) }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/bench/internal/micro"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // A connection's buffer starts small, and grows whenever a read fills it.

@@ -9,8 +9,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/gyre/gyre/internal/child"
-	"github.com/gyre/gyre/internal/load"
+	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/measure/load"
 )
 
 // loadRole is the environment variable that makes a process the load of a rig.

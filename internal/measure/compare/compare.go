@@ -13,11 +13,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/gyre/gyre/internal/child"
-	"github.com/gyre/gyre/internal/load"
-	"github.com/gyre/gyre/internal/report"
-	"github.com/gyre/gyre/internal/rig"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/measure/report"
+	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/gyre/gyre/internal/rig"
+	"github.com/gyre/gyre/internal/measure/rig"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // Echo sends back what it receives.

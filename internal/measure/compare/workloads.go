@@ -3,8 +3,8 @@ package compare
 import (
 	"fmt"
 
-	"github.com/gyre/gyre/internal/report"
-	"github.com/gyre/gyre/internal/served"
+	"github.com/gyre/gyre/internal/measure/report"
+	"github.com/gyre/gyre/internal/measure/served"
 )
 
 // idleBusy is how many connections carry requests in the idle workload.
