@@ -11,12 +11,13 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/looptest"
 	"github.com/gyre/gyre/transport"
 )
 
 // patience bounds a wait that should end at once.
-const patience = 20 * time.Second
+var patience = testenv.Scaled(20 * time.Second)
 
 var quiet = core.WithLogger(slog.New(slog.DiscardHandler))
 

@@ -22,12 +22,13 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/internal/testcert"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/netconn"
 	"github.com/gyre/gyre/transport"
 	"github.com/gyre/gyre/transport/oio"
 )
 
-const patience = 20 * time.Second
+var patience = testenv.Scaled(20 * time.Second)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -40,8 +41,7 @@ func patient(t *testing.T) context.Context {
 func newGroupOn(t *testing.T, on core.Transport, options ...core.Option) *core.Group {
 	group, err := core.NewGroup(on, options...)
 	require.NoError(t, err)
-	ctx := patient(t)
-	t.Cleanup(func() { assert.NoError(t, group.Shutdown(ctx)) })
+	t.Cleanup(func() { assert.NoError(t, group.Shutdown(patient(t))) })
 	return group
 }
 

@@ -1,7 +1,10 @@
 package transport_test
 
 import (
+	"errors"
 	"go/build"
+	"io/fs"
+	"os"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -35,7 +38,15 @@ func tags(names ...string) (tags []string) {
 	return tags
 }
 
+// needSource skips a test whose binary was copied to another machine.
+func needSource(t *testing.T) {
+	if _, err := os.Stat("default_test.go"); errors.Is(err, fs.ErrNotExist) {
+		t.Skip("the test binary is running away from its source")
+	}
+}
+
 func goTool(t *testing.T, verb string, chosen []string, args ...string) (string, error) {
+	needSource(t)
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("there is no Go tool")
 	}
@@ -45,6 +56,7 @@ func goTool(t *testing.T, verb string, chosen []string, args ...string) (string,
 }
 
 func TestEverySetOfTagsSelectsOneFile(t *testing.T) {
+	needSource(t)
 	for _, goos := range []string{"linux", "darwin", "dragonfly", "freebsd", "netbsd", "openbsd", "windows", "solaris"} {
 		for set := range 1 << len(names) {
 			var chosen []string

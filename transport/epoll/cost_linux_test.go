@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport/internal/readiness"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
@@ -39,7 +40,7 @@ func roundTripper(t *testing.T, addr *net.TCPAddr, size int) func() {
 	conn, err := net.DialTCP("tcp", nil, addr)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, conn.Close()) })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testenv.Scaled(time.Minute))))
 	message := make([]byte, size)
 	return func() {
 		_, err := conn.Write(message)
@@ -164,7 +165,7 @@ func TestIdleChannelIsSmall(t *testing.T) {
 		_, err = syscall.Write(fd, message)
 		require.NoError(t, err)
 	}
-	require.Eventually(t, func() bool { return group.Stats().BytesWritten == (channels+1)*512 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return group.Stats().BytesWritten == (channels+1)*512 }, testenv.Scaled(time.Minute), time.Millisecond)
 	each := (liveHeap() - before) / channels
 	t.Logf("%d bytes of heap for each idle channel", each)
 	assert.LessOrEqual(t, each, int64(420))

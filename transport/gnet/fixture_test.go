@@ -16,10 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 )
 
+var patience = testenv.Scaled(20 * time.Second)
+
 const (
-	patience = 20 * time.Second
 	// descriptorRange is above any descriptor that these tests open.
 	descriptorRange = 256
 )

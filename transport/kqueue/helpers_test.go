@@ -3,27 +3,18 @@
 package kqueue_test
 
 import (
-	"os"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport/kqueue/internal/kevent"
 )
 
 // patience is how long to wait for what must happen.
-func patience(t *testing.T) time.Duration {
-	scale := 1.0
-	if text := os.Getenv("GYRE_TEST_TIME_SCALE"); text != "" {
-		var err error
-		scale, err = strconv.ParseFloat(text, 64)
-		require.NoError(t, err, "GYRE_TEST_TIME_SCALE")
-	}
-	return time.Duration(scale * float64(5*time.Second))
-}
+var patience = testenv.Scaled(5 * time.Second)
 
 // uninterrupted repeats a call that a signal has cut short.
 func uninterrupted(call func() (int, error)) (int, error) {
@@ -92,7 +83,7 @@ func connect(t *testing.T, kernel kevent.Kernel) (local, peer *socket) {
 func (s *socket) await(events int16) {
 	s.t.Helper()
 	n, err := uninterrupted(func() (int, error) {
-		return unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: events}}, int(patience(s.t).Milliseconds()))
+		return unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: events}}, int(patience.Milliseconds()))
 	})
 	require.NoError(s.t, err)
 	require.Equal(s.t, 1, n, "the socket never became ready")
@@ -165,8 +156,8 @@ func (q queue) poll() []kevent.Event {
 // next waits for an event of a filter that has all the flags.
 func (q queue) next(filter, flags int) kevent.Event {
 	q.t.Helper()
-	for deadline := time.Now().Add(patience(q.t)); time.Now().Before(deadline); {
-		events, err := q.call(8, patience(q.t))
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		events, err := q.call(8, patience)
 		require.NoError(q.t, err)
 		for _, event := range events {
 			if int(event.Filter) == filter && int(event.Flags)&flags == flags {

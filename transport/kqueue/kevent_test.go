@@ -54,9 +54,9 @@ func TestKeventReadAndWriteAreSeparateEvents(t *testing.T) {
 func TestKeventWithoutSlotsDoesNotWait(t *testing.T) {
 	q := newQueue(t, newKernel(t))
 	start := time.Now()
-	_, err := q.call(0, patience(t))
+	_, err := q.call(0, patience)
 	require.NoError(t, err)
-	assert.Less(t, time.Since(start), patience(t))
+	assert.Less(t, time.Since(start), patience)
 }
 
 func TestKeventFailedChangeTakesASlotAndHoldsEventsBack(t *testing.T) {
@@ -139,7 +139,7 @@ func TestKeventShortListTakesTurns(t *testing.T) {
 	q.apply(local.change(write, kevent.Add), peer.change(write, kevent.Add))
 	var seen []int
 	for range 2 {
-		events, err := q.call(1, patience(t))
+		events, err := q.call(1, patience)
 		require.NoError(t, err)
 		require.Len(t, events, 1)
 		seen = append(seen, int(events[0].Ident))

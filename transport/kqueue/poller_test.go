@@ -73,8 +73,8 @@ func (p testPoller) wait(timeout time.Duration) map[int32]readiness.Interest {
 
 func (p testPoller) expect(token int32, want readiness.Interest) {
 	p.t.Helper()
-	deadline := time.Now().Add(patience(p.t))
-	for p.wait(patience(p.t))[token] != want {
+	deadline := time.Now().Add(patience)
+	for p.wait(patience)[token] != want {
 		require.True(p.t, time.Now().Before(deadline), "token %d never had readiness %d", token, want)
 	}
 }
@@ -145,8 +145,8 @@ func TestPollerWakesMergeAndAreUsedUp(t *testing.T) {
 			p.Wake()
 		}
 		start := time.Now()
-		assert.Empty(t, p.wait(patience(t)))
-		assert.Less(t, time.Since(start), patience(t)/2, "a wake before the wait was lost")
+		assert.Empty(t, p.wait(patience))
+		assert.Less(t, time.Since(start), patience/2, "a wake before the wait was lost")
 		assert.True(t, p.sleeps())
 	})
 }
@@ -167,7 +167,7 @@ func TestPollerLosesNoWakeFromAnotherGoroutine(t *testing.T) {
 			p.Wake()
 			select {
 			case <-done:
-			case <-time.After(patience(t)):
+			case <-time.After(patience):
 				require.FailNow(t, "the wait went on", "round %d", round)
 			}
 		}

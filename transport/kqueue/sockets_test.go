@@ -28,7 +28,7 @@ func accepted(t *testing.T, options core.SocketOptions) (*sock.Socket, net.Conn)
 	listener, err := sock.TakeListener(opened, options)
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, listener.Close()) }()
-	peer, err := net.DialTimeout("tcp", listener.Addr.String(), patience(t))
+	peer, err := net.DialTimeout("tcp", listener.Addr.String(), patience)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = peer.Close() })
 	(&socket{t: t, fd: listener.FD}).await(unix.POLLIN)
@@ -95,13 +95,13 @@ func TestUnackedFollowsThePeer(t *testing.T) {
 	}
 	assert.LessOrEqual(t, unacked(), sent)
 
-	require.NoError(t, peer.SetDeadline(time.Now().Add(patience(t))))
+	require.NoError(t, peer.SetDeadline(time.Now().Add(patience)))
 	for sent > 0 {
 		n, err := peer.Read(chunk)
 		require.NoError(t, err)
 		sent -= n
 	}
-	assert.Eventually(t, func() bool { return unacked() == 0 }, patience(t), time.Millisecond)
+	assert.Eventually(t, func() bool { return unacked() == 0 }, patience, time.Millisecond)
 }
 
 func TestAResetIsNeitherAnAcknowledgementNorABrokenPipe(t *testing.T) {

@@ -14,10 +14,11 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport/oio"
 )
 
-const patience = 20 * time.Second
+var patience = testenv.Scaled(20 * time.Second)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

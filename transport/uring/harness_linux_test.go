@@ -18,9 +18,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 )
 
-const patience = 20 * time.Second
+var patience = testenv.Scaled(20 * time.Second)
 
 var usual = New().(transport).sizes
 

@@ -16,11 +16,12 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/examples/internal/server"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport"
 )
 
 // Patience is how long a test waits for anything before it fails.
-const Patience = time.Minute
+var Patience = testenv.Scaled(time.Minute)
 
 // Context returns a context that ends with the test, or after Patience.
 func Context(t testing.TB) context.Context {

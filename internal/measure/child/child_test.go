@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/gyre/gyre/internal/testenv"
 )
 
 const (
@@ -72,7 +74,7 @@ func TestChildEndsWithItsInputDuringACall(t *testing.T) {
 	require.NoError(t, p.input.Close())
 	select {
 	case <-p.Exited():
-	case <-time.After(30 * time.Second):
+	case <-time.After(testenv.Scaled(30 * time.Second)):
 		t.Fatal("the child outlived its input")
 	}
 }

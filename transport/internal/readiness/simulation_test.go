@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport/internal/readiness"
 )
 
@@ -36,7 +37,7 @@ func TestSimulation(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { require.NoError(t, listener.Close()) }()
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		hung := time.AfterFunc(2*time.Minute, func() { panic(fmt.Sprintf("the simulation hangs: -sim.seed=%d", seed)) })
+		hung := time.AfterFunc(testenv.Scaled(2*time.Minute), func() { panic(fmt.Sprintf("the simulation hangs: -sim.seed=%d", seed)) })
 		synctest.Test(t, func(t *testing.T) {
 			defer func() {
 				if t.Failed() {
