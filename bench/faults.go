@@ -118,7 +118,7 @@ func (s *session) admit(ctx context.Context, f fault, server string) (*patient, 
 	}
 	p := &patient{}
 	if example {
-		p.Rig, err = startPlain(ctx, command)
+		p.Rig, err = startPlain(ctx, command, rig.Placement{Cores: 1})
 		p.stop = func(context.Context) {
 			_ = p.Server.Signal(syscall.SIGTERM)
 			<-p.Server.Exited()

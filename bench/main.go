@@ -43,6 +43,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	s := &session{out: out, built: map[program]string{}}
 	flags := flag.NewFlagSet("bench "+name, flag.ExitOnError)
 	flags.StringVar(&s.bin, "bin", "", "keep the servers' binaries in this `directory`, for pprof or perf")
+	flags.BoolVar(&s.prebuilt, "prebuilt", false, "build nothing, and use what an earlier run left in -bin")
 	act := commands[name](flags)
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -51,6 +52,9 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		return fmt.Errorf("unexpected argument %q: the command comes first, then its flags", flags.Arg(0))
 	}
 	if s.bin == "" {
+		if s.prebuilt {
+			return errors.New("-prebuilt needs -bin")
+		}
 		if s.bin, err = os.MkdirTemp("", "gyre-bench"); err != nil {
 			return err
 		}

@@ -44,7 +44,7 @@ func (w redis) measure(ctx context.Context, t *trial) error {
 		if err != nil {
 			return err
 		}
-		r, err := startPlain(ctx, child.Command{Path: binary, CPUs: place.Server, Procs: place.Cores})
+		r, err := startPlain(ctx, child.Command{Path: binary}, place)
 		if err != nil {
 			return fmt.Errorf("%s: %w", server, err)
 		}

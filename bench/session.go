@@ -3,14 +3,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/gyre/gyre/internal/measure/child"
@@ -27,48 +30,57 @@ var (
 	peers      = []string{"gnet", "nbio", "netpoll", "net"}
 )
 
-// A program is a package to build, and its build tag.
-type program struct{ pkg, tag string }
+// A program is a package to build, and its build tag. If build is set, the binary
+// is already in the directory of that name inside -bin.
+type program struct{ pkg, tag, build string }
 
 // transportOf returns the transport of a Gyre server, or "" for a peer.
 func transportOf(server string) string {
+	server, _, _ = strings.Cut(server, "@")
 	if server == "gyre" {
 		return "epoll"
 	}
-	_, transport, _ := strings.Cut(server, "gyre-")
-	return transport
+	if transport, _ := strings.CutPrefix(server, "gyre-"); transport != server && slices.Contains(transports, transport) {
+		return transport
+	}
+	return ""
 }
 
 func serverProgram(server string, needs served.Program) program {
 	const servers = "bench/internal/servers/"
-	switch transport := transportOf(server); {
-	case transport == "":
-		return program{pkg: servers + server}
-	case needs == served.TLS:
-		return program{servers + "gyretls", "gyre_" + transport}
-	default:
-		return program{servers + "gyre", "gyre_" + transport}
+	name, build, _ := strings.Cut(server, "@")
+	if transport := transportOf(server); transport != "" {
+		return program{servers + cmp.Or(gyrePrograms[needs], "gyre"), "gyre_" + transport, build}
 	}
+	return program{servers + name, "", build}
 }
 
 func exampleProgram(example, server string) program {
-	return program{"examples/" + example, "gyre_" + transportOf(server)}
+	_, build, _ := strings.Cut(server, "@")
+	return program{"examples/" + example, "gyre_" + transportOf(server), build}
 }
 
 // A session builds and starts servers, and prints.
 type session struct {
-	out   io.Writer
-	bin   string
-	built map[program]string
+	out      io.Writer
+	bin      string
+	prebuilt bool // the binaries in bin are used as they are
+	built    map[program]string
 }
 
 func (s *session) build(ctx context.Context, p program) (string, error) {
 	if binary, ok := s.built[p]; ok {
 		return binary, nil
 	}
-	binary, err := filepath.Abs(filepath.Join(s.bin, path.Base(p.pkg)+strings.Replace(p.tag, "gyre_", "-", 1)))
+	binary, err := filepath.Abs(filepath.Join(s.bin, p.build, path.Base(p.pkg)+strings.Replace(p.tag, "gyre_", "-", 1)))
 	if err != nil {
 		return "", err
+	}
+	if s.prebuilt || p.build != "" {
+		if _, err := os.Stat(binary); err != nil {
+			return "", fmt.Errorf("%w: build it by a run with -bin %s", err, filepath.Dir(binary))
+		}
+		return binary, nil
 	}
 	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", p.pkg, err, output)
@@ -78,6 +90,13 @@ func (s *session) build(ctx context.Context, p program) (string, error) {
 }
 
 func (s *session) start(ctx context.Context, server string, spec served.Spec, place rig.Placement) (*rig.Rig, error) {
+	if l, ok := launchers[server]; ok {
+		r, err := l.start(ctx, s, spec, place)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", server, err)
+		}
+		return r, nil
+	}
 	binary, err := s.build(ctx, serverProgram(server, spec.Program))
 	if err != nil {
 		return nil, err
@@ -120,20 +139,21 @@ func (f fleet) close() {
 var printedAddr = regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`)
 
 // startPlain runs a program that takes -addr and prints where it listens.
-func startPlain(ctx context.Context, c child.Command) (*rig.Rig, error) {
+func startPlain(ctx context.Context, c child.Command, place rig.Placement) (*rig.Rig, error) {
 	c.Args = append(c.Args, "-addr", "127.0.0.1:0")
+	c.CPUs, c.Procs = place.Server, place.Cores
 	process, err := child.Start(c)
 	if err != nil {
 		return nil, err
 	}
-	r := &rig.Rig{Server: process}
-	addr, err := process.Await(ctx, printedAddr)
+	var addr netip.AddrPort
+	printed, err := process.Await(ctx, printedAddr)
 	if err == nil {
-		r.Addr, err = netip.ParseAddrPort(addr)
+		addr, err = netip.ParseAddrPort(printed)
 	}
 	if err != nil {
-		r.Close()
+		process.Kill()
 		return nil, err
 	}
-	return r, nil
+	return rig.Around(process, addr, place), nil
 }

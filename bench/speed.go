@@ -20,14 +20,7 @@ import (
 // level is the ratio that counts as a draw: a server measured against itself is within 3%.
 const level = 0.97
 
-// A row is one experiment. Its first server is the one on trial, and ratios are to its second.
-type row struct {
-	name, title string
-	servers     []string
-	measure     func(context.Context, *trial) error
-}
-
-func rows() []row {
+func basicRows() []row {
 	all := append([]string{"gyre"}, peers...)
 	versus := []string{"gyre", "gnet"}
 	uring := []string{"gyre-uring", "gnet", "gyre"}
@@ -107,9 +100,9 @@ func speedCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 		help += fmt.Sprintf("\n  %-16s %s", r.name, r.title)
 	}
 	chosen, servers := names, []string(nil)
-	known := slices.Concat(gyres, peers, []string{"redcon"})
 	flags.Func("rows", help, choice.Into(&chosen, names))
-	flags.Func("servers", "`names` in place of each row's own; the first is on trial, and ratios are to the second:\n"+strings.Join(known, ", "), choice.Into(&servers, known))
+	flags.Func("servers", "`names` in place of each row's own; the first is on trial, and ratios are to the second:\n"+strings.Join(knownServers(), ", ")+
+		"\nNAME@DIR is the binary that another version left in the directory DIR inside -bin", serversInto(&servers))
 	rounds := flags.Int("rounds", 20, "turns for each server")
 	turn := flags.Duration("turn", 200*time.Millisecond, "length of a turn")
 	profile := flags.String("cpuprofile", "", "write a CPU profile of the first server to this `file` (one row; not idle or redis)")
@@ -130,6 +123,10 @@ func speedCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 				t.servers = servers
 			}
 			s.printf("### %s (`%s`)\n\n", t.title, name)
+			if !t.dropAbsent() {
+				verdicts = append(verdicts, []string{t.title, "", "", "peer absent"})
+				continue
+			}
 			err := t.measure(ctx, t)
 			if ctx.Err() != nil {
 				failures = append(failures, ctx.Err())

@@ -15,12 +15,13 @@ import (
 
 // throughput is a row that compares round trips per second of server CPU.
 type throughput struct {
-	program  served.Program // Echo if empty
-	load     load.Config
-	target   float64
-	best     bool // the target is relative to the best of the others, not to the second server
-	memory   bool // resident memory is to be no more than the second server's
-	unpinned int  // if not 0, this many loops on any CPU
+	program    served.Program // Echo if empty
+	load       load.Config
+	target     float64
+	best       bool // the target is relative to the best of the others, not to the second server
+	memory     bool // resident memory is to be no more than the second server's
+	background served.Background
+	unpinned   int // if not 0, this many loops on any CPU
 }
 
 func (w throughput) measure(ctx context.Context, t *trial) error {
@@ -37,6 +38,9 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 		return err
 	}
 	defer rigs.close()
+	for _, r := range rigs {
+		r.Background = w.background
+	}
 	samples, err := t.play(ctx, rigs)
 	if err != nil {
 		return err

@@ -21,23 +21,27 @@ const safeWrite = 16 << 10
 
 // goroutineEngine gives each busy connection a goroutine, over package net.
 type goroutineEngine struct {
-	cfg    Config
-	script *script
-	serial atomic.Uint64
-	conns  []stream // the busy ones first
+	cfg         Config
+	newDialogue func() dialogue
+	serial      atomic.Uint64
+	conns       []stream // the busy ones first
 }
 
 type stream struct {
 	tcp  *net.TCPConn
 	conn net.Conn // tcp, or TLS over it
+	talk dialogue
 	in   []byte
 }
 
-func newGoroutineEngine(cfg Config, s *script) engine {
-	return &goroutineEngine{cfg: cfg, script: s, conns: make([]stream, cfg.Busy+cfg.Idle)}
+func newGoroutineEngine(cfg Config, newDialogue func() dialogue) engine {
+	return &goroutineEngine{cfg: cfg, newDialogue: newDialogue, conns: make([]stream, cfg.Busy+cfg.Idle)}
 }
 
 func (e *goroutineEngine) open(ctx context.Context) error {
+	if e.cfg.Fanout {
+		return fmt.Errorf("a fan-out under TLS, or away from Linux: %w", errors.ErrUnsupported)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(openWindow)
 	for i := range e.conns {
@@ -95,7 +99,7 @@ func (e *goroutineEngine) roundTrip(ctx context.Context, s *stream) error {
 	if err := s.conn.SetDeadline(time.Now().Add(e.cfg.Stall)); err != nil {
 		return err
 	}
-	err := s.exchange(e.script.request(e.serial.Add(1)))
+	err := s.exchange(s.talk.ask(e.serial.Add(1)))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("%w for %v", ErrStalled, e.cfg.Stall)
@@ -111,7 +115,7 @@ func (e *goroutineEngine) connect(ctx context.Context, s *stream) error {
 	if err != nil {
 		return err
 	}
-	s.tcp, s.conn = conn.(*net.TCPConn), conn
+	s.tcp, s.conn, s.talk = conn.(*net.TCPConn), conn, e.newDialogue()
 	if e.cfg.TLS != nil {
 		s.conn = tls.Client(conn, e.cfg.TLS)
 	}
@@ -126,31 +130,29 @@ func (s *stream) exchange(request []byte) error {
 		if _, err := s.conn.Write(request); err != nil {
 			return err
 		}
-		return s.expect(request)
+		return s.expect()
 	}
 	written := make(chan error, 1)
 	go func(conn net.Conn) {
 		_, err := conn.Write(request)
 		written <- err
 	}(s.conn)
-	if err := s.expect(request); err != nil {
+	if err := s.expect(); err != nil {
 		return err // closing the connection ends the writer
 	}
 	return <-written
 }
 
-func (s *stream) expect(owed []byte) error {
-	for len(owed) > 0 {
+func (s *stream) expect() error {
+	for {
 		n, err := s.conn.Read(s.in)
 		if err != nil {
 			return err
 		}
-		if err := verify(s.in[:n], owed); err != nil {
+		if complete, err := s.talk.hear(s.in[:n]); complete || err != nil {
 			return err
 		}
-		owed = owed[n:]
 	}
-	return nil
 }
 
 // reset closes with RST. Not every system has more than one loopback address,

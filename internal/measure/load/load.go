@@ -1,4 +1,4 @@
-// Package load drives an echo server and verifies every byte of every reply.
+// Package load drives a server, by default an echo server, and verifies every reply.
 //
 // A [Client] keeps its connections between turns, so that several servers can be
 // measured in short alternating turns. On Linux a few epoll loops carry all the
@@ -45,8 +45,15 @@ type Config struct {
 	Size  int            // bytes in a request
 	Line  int            // if not 0, a request is lines of this length, LF included
 	Churn bool           // each request has a connection of its own
-	Loops int            // threads that make the load; at least one is used
-	Stall time.Duration  // the longest wait for a reply; 10 s if 0
+	// Protocol names what is spoken, or is empty for echo.
+	Protocol string
+	// Batch is how many messages the protocol puts in one request. Results count each.
+	Batch int
+	// Fanout sends each request on one connection, and expects its reply on all.
+	// Results count each delivery. It needs Linux, one loop and no TLS.
+	Fanout bool
+	Loops  int           // threads that make the load; at least one is used
+	Stall  time.Duration // the longest wait for a reply; 10 s if 0
 	// Spin polls for replies without sleeping, where the engine can. With a core to
 	// spare, that saves the server the cost of waking the load, which a real network would not charge it.
 	Spin bool
@@ -54,7 +61,12 @@ type Config struct {
 }
 
 func (c Config) check() error {
+	_, known := protocols[c.Protocol]
 	switch {
+	case !known:
+		return fmt.Errorf("load: there is no protocol %q on this system", c.Protocol)
+	case c.Fanout && (c.Loops > 1 || c.Churn):
+		return errors.New("load: a fan-out needs one loop and lasting connections")
 	case !c.Addr.Addr().Is4() || !c.Addr.Addr().IsLoopback():
 		return fmt.Errorf("load: %v is not an IPv4 loopback address", c.Addr)
 	case c.Busy < 1 || c.Idle < 0:
@@ -95,7 +107,10 @@ type engine interface {
 }
 
 // A Client is a set of open connections. One goroutine may use it at a time.
-type Client struct{ lanes []lane }
+type Client struct {
+	lanes []lane
+	batch int64
+}
 
 // A lane is an engine and what is kept about it between turns.
 type lane struct {
@@ -113,19 +128,24 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 	return dial(ctx, cfg, newNativeEngine)
 }
 
-func dial(ctx context.Context, cfg Config, newEngine func(Config, *script) engine) (*Client, error) {
+func dial(ctx context.Context, cfg Config, newEngine func(Config, func() dialogue) engine) (*Client, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
 	if cfg.Stall == 0 {
 		cfg.Stall = defaultStall
 	}
-	c := &Client{}
+	c := &Client{batch: int64(max(cfg.Batch, 1))}
 	loops := min(max(cfg.Loops, 1), cfg.Busy)
 	for i := range loops {
 		share := cfg
 		share.Busy, share.Idle = (cfg.Busy+i)/loops, (cfg.Idle+i)/loops
-		e := newEngine(share, newScript(cfg.Size, cfg.Line, uint64(i)))
+		var e engine
+		if p := protocols[cfg.Protocol]; p.engine != nil {
+			e = p.engine(share, uint64(i))
+		} else {
+			e = newEngine(share, p.dialogues(share, uint64(i)))
+		}
 		c.lanes = append(c.lanes, lane{e, share.Busy, newHistogram()})
 		if err := e.open(ctx); err != nil {
 			c.Close()
@@ -149,8 +169,8 @@ func (c *Client) Run(ctx context.Context, t Turn) (Result, error) {
 	}
 	result := Result{Elapsed: max(time.Since(start), t.Length)}
 	for _, p := range pacers {
-		result.Requests += p.answered
-		result.Missed += p.abandon()
+		result.Requests += p.answered * c.batch
+		result.Missed += p.abandon() * c.batch
 	}
 	return result, nil
 }

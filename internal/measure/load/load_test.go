@@ -56,7 +56,7 @@ func echo(_ int64, request []byte) []byte { return request }
 type connect func(Config) *Client
 
 func onEachEngine(t *testing.T, test func(*testing.T, connect)) {
-	for name, newEngine := range map[string]func(Config, *script) engine{"native": newNativeEngine, "goroutines": newGoroutineEngine} {
+	for name, newEngine := range map[string]func(Config, func() dialogue) engine{"native": newNativeEngine, "goroutines": newGoroutineEngine} {
 		t.Run(name, func(t *testing.T) {
 			test(t, func(cfg Config) *Client {
 				client, err := dial(t.Context(), cfg, newEngine)

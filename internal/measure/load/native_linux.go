@@ -23,23 +23,23 @@ const (
 // epollEngine carries its connections on one thread, at one send and one
 // receive for a round trip.
 type epollEngine struct {
-	cfg      Config
-	script   *script
-	epoll    int
-	sockets  []socket // the busy ones first
-	free     queue    // busy connections with no request in flight
-	inFlight int
-	serial   uint64
-	dialled  int
-	crowded  bool // the last poll found several events, so the next need not sleep
-	events   [256]unix.EpollEvent
-	in       [64 << 10]byte
+	cfg         Config
+	newDialogue func() dialogue
+	epoll       int
+	sockets     []socket // the busy ones first
+	free        queue    // busy connections with no request in flight
+	inFlight    int
+	serial      uint64
+	dialled     int
+	crowded     bool // the last poll found several events, so the next need not sleep
+	events      [256]unix.EpollEvent
+	in          [64 << 10]byte
 }
 
 type socket struct {
 	fd      int
 	unsent  []byte
-	owed    []byte
+	talk    dialogue
 	due     time.Duration
 	blocked bool // waiting for room to send
 }
@@ -61,8 +61,8 @@ func (q *queue) pop() int {
 	return i
 }
 
-func newNativeEngine(cfg Config, s *script) engine {
-	e := &epollEngine{cfg: cfg, script: s, epoll: -1, sockets: make([]socket, cfg.Busy+cfg.Idle)}
+func newNativeEngine(cfg Config, newDialogue func() dialogue) engine {
+	e := &epollEngine{cfg: cfg, newDialogue: newDialogue, epoll: -1, sockets: make([]socket, cfg.Busy+cfg.Idle)}
 	for i := range e.sockets {
 		e.sockets[i].fd = -1
 	}
@@ -98,6 +98,9 @@ func (e *epollEngine) open(ctx context.Context) (err error) {
 }
 
 func (e *epollEngine) run(ctx context.Context, p *pacer) error {
+	if e.cfg.Fanout {
+		return e.fanOut(ctx, p)
+	}
 	if p.gap > 0 {
 		// The default slack of 50 µs would count as the server's latency.
 		runtime.LockOSThread()
@@ -203,8 +206,7 @@ func (e *epollEngine) begin(i int) error {
 	}
 	e.serial++
 	e.inFlight++
-	s.unsent = e.script.request(e.serial)
-	s.owed = s.unsent
+	s.unsent = s.talk.ask(e.serial)
 	return e.send(i)
 }
 
@@ -213,7 +215,7 @@ func (e *epollEngine) connect(i int) error {
 	if err != nil {
 		return os.NewSyscallError("socket", err)
 	}
-	e.sockets[i] = socket{fd: fd, due: e.sockets[i].due}
+	e.sockets[i] = socket{fd: fd, talk: e.newDialogue(), due: e.sockets[i].due}
 	e.dialled++
 	err = errors.Join(
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
@@ -269,11 +271,8 @@ func (e *epollEngine) advance(event unix.EpollEvent) (answered bool, err error) 
 	case n == 0:
 		return false, ErrHungUp
 	}
-	if err := verify(e.in[:n], s.owed); err != nil {
+	if complete, err := s.talk.hear(e.in[:n]); !complete || err != nil {
 		return false, err
-	}
-	if s.owed = s.owed[n:]; len(s.owed) > 0 {
-		return false, nil
 	}
 	e.inFlight--
 	if e.cfg.Churn {

@@ -2,4 +2,6 @@
 
 package load
 
-func newNativeEngine(cfg Config, s *script) engine { return newGoroutineEngine(cfg, s) }
+func newNativeEngine(cfg Config, newDialogue func() dialogue) engine {
+	return newGoroutineEngine(cfg, newDialogue)
+}

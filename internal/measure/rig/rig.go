@@ -35,11 +35,15 @@ func Split(most int) Placement {
 // A Rig is a server process and, once connected, the process that loads it.
 // One goroutine may use it at a time.
 type Rig struct {
-	Server   *child.Process
-	Addr     netip.AddrPort
-	place    Placement
-	cert     []byte
-	load     *child.Process
+	Server *child.Process
+	Addr   netip.AddrPort
+	// Background is what else the server's process does during a turn.
+	Background served.Background
+	place      Placement
+	cert       []byte
+	load       *child.Process
+	// Helpers are further processes, such as a proxy's backend, that end with the rig.
+	Helpers  []*child.Process
 	spinning int // threads of the load that never sleep during a turn
 }
 
@@ -67,6 +71,11 @@ func Start(ctx context.Context, server child.Command, spec served.Spec, place Pl
 		return nil, err
 	}
 	return r, nil
+}
+
+// Around returns the rig of a server that was started in some other way, and listens at addr.
+func Around(server *child.Process, addr netip.AddrPort, place Placement) *Rig {
+	return &Rig{Server: server, Addr: addr, place: place}
 }
 
 // Connect starts the load process, which is this program run again (see
@@ -98,6 +107,8 @@ type Sample struct {
 	// Contention is the share of its cores that other programs took from the load.
 	// It is known only for a load that spins, and is otherwise 0.
 	Contention float64
+	// Steps is how many steps a second the busy goroutines beside the server made.
+	Steps float64
 }
 
 // Crowded is the contention from which figures are not to be trusted.
@@ -118,7 +129,21 @@ func ContentionOf(samples []Sample) float64 {
 }
 
 // Turn loads the server once.
-func (r *Rig) Turn(ctx context.Context, t load.Turn) (Sample, error) {
+func (r *Rig) Turn(ctx context.Context, t load.Turn) (sample Sample, err error) {
+	if r.Background == (served.Background{}) {
+		return r.turn(ctx, t)
+	}
+	if _, err := served.Work.Call(ctx, r.Server, r.Background); err != nil {
+		return Sample{}, err
+	}
+	if sample, err = r.turn(ctx, t); err == nil {
+		// The work stops between turns, which belong to other servers.
+		sample.Steps, err = served.Work.Call(ctx, r.Server, served.Background{})
+	}
+	return sample, err
+}
+
+func (r *Rig) turn(ctx context.Context, t load.Turn) (Sample, error) {
 	before, errBefore := r.Server.CPU()
 	loadBefore, _ := r.load.CPU() // it does not fail where a load can be pinned
 	result, err := opRun.Call(ctx, r.load, t)
@@ -165,9 +190,12 @@ func (r *Rig) Usage(ctx context.Context, collect bool) (Usage, error) {
 	return Usage{stats, resident}, nil
 }
 
-// Close ends both processes and waits for them.
+// Close ends the processes and waits for them.
 func (r *Rig) Close() {
 	r.Server.Kill()
+	for _, helper := range r.Helpers {
+		helper.Kill()
+	}
 	if r.load == nil {
 		return
 	}

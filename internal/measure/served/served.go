@@ -85,6 +85,9 @@ const (
 	Inspect child.Op[bool, Stats] = "inspect"
 	// Profile starts a CPU profile in the named file, or ends it if the name is empty.
 	Profile child.Op[string, child.None] = "profile"
+	// Work replaces the server's background work. It returns how many steps a second
+	// the busy goroutines of the work that it ended had made.
+	Work child.Op[Background, float64] = "work"
 	// Stop stops the server in its library's graceful way.
 	Stop child.Op[child.None, child.None] = "stop"
 )
@@ -106,6 +109,7 @@ func Main(listen func(Spec) (Server, error), more ...child.Handler) {
 			return server.Addr, err
 		}),
 		Inspect.Handle(func(collect bool) (Stats, error) { return inspect(server, collect), nil }),
+		Work.Handle(new(background).change),
 		Stop.Handle(func(none child.None) (child.None, error) { return none, server.Stop() }),
 		Profile.Handle(func(path string) (none child.None, err error) {
 			if path == "" {
