@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -69,7 +70,7 @@ func TestWholeFramesAreDeliveredInPlace(t *testing.T) {
 			s.onFrame = func(frame []byte) { frame[0] = '!' }
 			ch.Feed(read[:7], read[7:])
 			assert.Equal(t, 49, bytes.Count(read, []byte("!")), "only the frame that was split is copied")
-			assert.Nil(t, f.decoder.(*decoder).held, "an idle decoder holds no buffer")
+			assert.Zero(t, f.decoder.(*decoder).held, "an idle decoder holds no buffer")
 		})
 	}
 }
@@ -100,7 +101,7 @@ func TestARefusedFrameIsNotBuffered(t *testing.T) {
 			ch := plainChannel(t, f.decoder, s)
 			for read := range slices.Chunk(f.frame(t, size), 1000) {
 				ch.Feed(read)
-				require.Nil(t, f.decoder.(*decoder).held)
+				require.Zero(t, f.decoder.(*decoder).held)
 				require.Equal(t, 1, s.errors)
 			}
 			ch.Feed(f.frame(t, 100))
@@ -109,13 +110,28 @@ func TestARefusedFrameIsNotBuffered(t *testing.T) {
 	}
 }
 
+func TestADecoderIsSmall(t *testing.T) {
+	assert.LessOrEqual(t, unsafe.Sizeof(decoder{}), uintptr(128))
+}
+
+func TestAStoreNeverGrowsPastTheLargestFrame(t *testing.T) {
+	const size = 1 << 20
+	f := framings(size)["length"]
+	frame, held := f.frame(t, size), &f.decoder.(*decoder).held
+	ch := plainChannel(t, f.decoder)
+	for read := range slices.Chunk(frame[:len(frame)-1], 10_000) {
+		ch.Feed(read)
+		require.LessOrEqual(t, held.queue.Cap(), min(held.Len()*3/2, len(frame)))
+	}
+}
+
 func TestAnAnnouncedLengthReservesNothing(t *testing.T) {
 	d := LengthFieldDecoder(1<<30, LengthField{Width: 4})
 	plainChannel(t, d).FeedString("\x3f\x00\x00\x00a")
-	assert.LessOrEqual(t, cap(d.(*decoder).held.data), 1<<minStoreBits)
+	assert.LessOrEqual(t, d.(*decoder).held.queue.Cap(), 64)
 }
 
-// Linear time has three parts, which are counted here rather than timed.
+// Linear time is counted here rather than timed. Package bytequeue counts the moves.
 func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 	const size = 1 << 15
 	trickle := func(ch *looptest.Channel, input []byte) {
@@ -123,17 +139,6 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 			ch.Feed(read)
 		}
 	}
-	t.Run("is moved a bounded number of times", func(t *testing.T) {
-		var s *store
-		moved := 0
-		for range 4 << maxStoreBits / 1024 {
-			before, held := s, len(s.bytes())
-			if s = s.add(make([]byte, 1024)); s != before {
-				moved += held
-			}
-		}
-		assert.Less(t, moved, 2*len(s.bytes()))
-	})
 	t.Run("is not looked at until Need is met", func(t *testing.T) {
 		calls := 0
 		trickle(plainChannel(t, Decoder(size, func(_ *core.Context, in *Input) error {
@@ -152,7 +157,7 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 			s.onFrame = func(frame []byte) { got = len(frame) }
 			ch := plainChannel(t, f.decoder, s)
 			trickle(ch, frame[:size/2])
-			copy(f.decoder.(*decoder).held.bytes()[size/2-20:], "\n<->;")
+			copy(f.decoder.(*decoder).held.Bytes()[size/2-20:], "\n<->;")
 			trickle(ch, frame[size/2:])
 			assert.Equal(t, []int{1, size}, []int{s.frames, got})
 		})
@@ -180,7 +185,11 @@ func TestSearchesAreBoundedAndStayCorrect(t *testing.T) {
 			assert.Equal(t, i, in.Index(letters[i:i+1]))
 		}
 	}
-	assert.Len(t, in.searches, maxSearches)
+	searches := 0
+	for s := in.searches; s != nil; s = s.next {
+		searches++
+	}
+	assert.Equal(t, maxSearches, searches)
 	in.Next(2)
 	assert.Equal(t, []int{-1, 1}, []int{in.Index("a"), in.Index("d")})
 }

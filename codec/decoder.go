@@ -1,3 +1,5 @@
+// This file owns the decoder: when its function is called, and how its input ends.
+
 package codec
 
 import (
@@ -12,7 +14,8 @@ import (
 // A DecodeFunc decodes at most one frame. It consumes the frame from in, and
 // then passes it on with [core.Context.FireBytes] or [core.Context.FireRead]. If
 // the frame is not all there it returns nil, and is called again when there is
-// more. It runs on the channel's loop, and never with empty input.
+// more. It runs on the channel's loop, and never with empty input unless it has
+// asked for that with [Input.CallAtEOF].
 //
 // It should wait for bytes with [Input.Need] and look for them with
 // [Input.Index], which keep the time linear however slowly a frame arrives. If it
@@ -40,7 +43,7 @@ func Decoder(maxFrame int, decode DecodeFunc) core.Handler {
 
 // newDecoder shows decode enough for a frame and the bytes that frame it.
 func newDecoder(maxFrame, framing int, decode DecodeFunc) *decoder {
-	return &decoder{decode: decode, window: min(maxFrame, math.MaxInt-1-framing) + framing}
+	return &decoder{decode: decode, in: Input{max: min(maxFrame, math.MaxInt-1-framing) + framing}}
 }
 
 var errReused = errors.New("codec: a decoder was added twice: make a new one for each pipeline")
@@ -60,16 +63,13 @@ type decoder struct {
 	// that is good and lies whole at the start of p. It returns where the frame
 	// ends and where the next begins, which is zero for anything else.
 	cutWhole func(p []byte) (end, next int)
-	// window is the most that decode sees at once, so that a long frame fares
-	// the same in one read as in many.
-	window  int
-	owner   atomic.Pointer[core.Context]
-	in      Input
-	held    *store
-	late    *store // what arrived from inside a frame's callback
-	stage   inputStage
-	busy    bool
-	removed bool
+	owner    atomic.Pointer[core.Context]
+	in       Input
+	held     Store
+	late     *Store // what arrived from inside a frame's callback
+	stage    inputStage
+	busy     bool
+	removed  bool
 }
 
 func (d *decoder) OnAdded(c *core.Context) {
@@ -85,7 +85,10 @@ func (d *decoder) OnRead(c *core.Context, msg any) {
 		c.FireRead(msg)
 	case d.stage != inputOpen:
 	case d.busy:
-		d.late = d.late.add(read.Bytes())
+		if d.late == nil {
+			d.late = new(Store)
+		}
+		d.late.Append(c.Channel(), read.Bytes())
 	default:
 		d.run(c, read.Bytes())
 	}
@@ -112,36 +115,35 @@ func (d *decoder) run(c *core.Context, read []byte) {
 		return
 	}
 	d.busy = true
-	u := unread{held: d.held, lent: read}
-	d.held = nil
-	for ch, more := c.Channel(), true; more && !d.removed && !ch.Paused(); {
+	ch := c.Channel()
+	u := unread{ch: ch, in: &d.in, held: &d.held, lent: read}
+	for more := true; more && !d.removed && !ch.Paused(); {
 		more = d.emitWhole(c, &u) || d.step(c, &u)
 		if d.late != nil {
 			u.keep()
-			u.held = u.held.add(d.late.bytes())
-			d.late.release()
+			u.hold(d.late.Bytes())
+			d.late.Reset(ch)
 			d.late = nil
 		}
 	}
 	if d.stage >= inputSpent {
-		u.held.release()
-		u = unread{}
+		u.drop()
 	}
 	if d.removed {
 		d.handOn(c, &u)
 	}
 	u.keep()
-	d.held, d.busy = u.held, false
+	d.busy = false
 }
 
 // emitWhole emits the frames that cutWhole finds, and reports whether there were any.
 func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
-	if d.cutWhole == nil || u.held != nil || d.in.need > 0 || d.in.skip > 0 || d.stage != inputOpen {
+	if d.cutWhole == nil || d.held.Len() > 0 || d.in.need > 0 || d.in.skip > 0 || d.stage != inputOpen {
 		return false
 	}
 	rest := u.lent
 	for ch := c.Channel(); len(rest) > 0 && !d.removed && !ch.Paused(); {
-		end, next := d.cutWhole(rest[:min(len(rest), d.window)])
+		end, next := d.cutWhole(rest[:min(len(rest), d.in.max)])
 		if next == 0 {
 			break
 		}
@@ -168,37 +170,43 @@ func (d *decoder) step(c *core.Context, u *unread) bool {
 		u.consume(int(n))
 	case len(front) >= max(in.need, 1):
 		d.call(c, u, false)
-	case u.extend(in.need):
+	case u.extend():
 	case d.stage == inputOpen:
 		return false
 	case len(front) > 0:
 		d.call(c, u, true)
 	case in.need > 0 || in.skip > 0:
 		d.fail(c, ErrTruncated)
+	case in.callAtEOF:
+		d.stage = inputSpent
+		d.call(c, u, true)
 	default:
 		d.stage = inputSpent
 	}
 	return true
 }
 
+// call shows the front of the unread bytes to the decode function.
 func (d *decoder) call(c *core.Context, u *unread, atEOF bool) {
 	in, front := &d.in, u.front()
-	shown := min(len(front), d.window)
-	in.data, in.need, in.atEOF = front[:shown], 0, atEOF
+	start, limit, shown := in.position, in.max, min(len(front), in.max)
+	in.data, in.need, in.atEOF = front[:shown:len(front)], 0, atEOF
 	err := d.decode(c, in)
-	consumed := shown - len(in.data)
 	in.data = nil
+	consumed := int(in.position - start)
 	u.consume(consumed)
-	if consumed == 0 {
+	// A function that only changed its maximum gets to look again.
+	stuck := consumed == 0 && shown > 0 && in.max == limit
+	if stuck {
 		in.need = max(in.need, shown+1)
 	}
 	switch {
 	case err != nil:
 		d.fail(c, err)
 	case d.removed:
-	case in.need > d.window:
-		d.fail(c, errOverLimit(d.window))
-	case consumed == 0 && atEOF:
+	case in.need > in.max:
+		d.fail(c, errOverLimit(in.max))
+	case stuck && atEOF:
 		d.fail(c, fmt.Errorf("%w after %d bytes of it", ErrTruncated, shown))
 	}
 }
@@ -223,7 +231,6 @@ func (d *decoder) handOn(c *core.Context, u *unread) {
 	if rest = rest[min(d.in.skip, int64(len(rest))):]; len(rest) > 0 {
 		c.FireBytes(rest)
 	}
-	u.held.release()
-	u.held = nil
+	u.drop()
 	d.passEOF(c)
 }

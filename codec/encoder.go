@@ -1,6 +1,9 @@
 package codec
 
-import "github.com/gyre/gyre/core"
+import (
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/bytepool"
+)
 
 // encoder frames each message of bytes, and keeps no state.
 type encoder struct {
@@ -16,11 +19,11 @@ func (e *encoder) OnWrite(c *core.Context, msg any) error {
 		c.Write(msg)
 		return nil
 	}
-	room := newStore(buffer.Len() + e.framing)
-	frame, err := e.encode(room.data, buffer.Bytes())
+	room := bytepool.Get(buffer.Len() + e.framing)
+	frame, err := e.encode(room.Data, buffer.Bytes())
 	if err == nil {
 		c.WriteBytes(frame)
 	}
-	room.release()
+	room.Release()
 	return err
 }

@@ -1,3 +1,5 @@
+// This file owns Input: what a DecodeFunc sees of the stream, and what it asks for.
+
 package codec
 
 import (
@@ -13,18 +15,25 @@ const maxSearches = 8
 // decoder's maximum. It and its bytes are lent until the function returns, and
 // only that function may call its methods.
 type Input struct {
+	// data is what the function sees. Its capacity covers the bytes past the
+	// maximum that have arrived too.
 	data     []byte
 	position int64 // of data in the stream
 	need     int   // how long data must be for another call to be of use
 	skip     int64 // bytes beyond data that are already consumed
-	searches []search
-	atEOF    bool
+	// max is the most that the function sees at once, so that a long frame
+	// fares the same in one read as in many.
+	max       int
+	searches  *search
+	atEOF     bool
+	callAtEOF bool
 }
 
 // search says that no delimiter starts before a position in the stream.
 type search struct {
 	delimiter string
 	from      int64
+	next      *search
 }
 
 // Bytes returns the unread bytes without consuming them.
@@ -78,15 +87,38 @@ func (in *Input) Index(delimiter string) int {
 	return from + found
 }
 
+// searchFor returns the search for delimiter. When the list is full, a new
+// delimiter takes the last place.
 func (in *Input) searchFor(delimiter string) *search {
-	for i := range in.searches {
-		if in.searches[i].delimiter == delimiter {
-			return &in.searches[i]
+	place := &in.searches
+	for count := 1; *place != nil; count++ {
+		s := *place
+		if s.delimiter == delimiter {
+			return s
 		}
+		if count == maxSearches {
+			*s = search{delimiter: delimiter}
+			return s
+		}
+		place = &s.next
 	}
-	in.searches = append(in.searches[:min(len(in.searches), maxSearches-1)], search{delimiter: delimiter})
-	return &in.searches[len(in.searches)-1]
+	*place = &search{delimiter: delimiter}
+	return *place
 }
+
+// SetMax changes the decoder's maximum to n bytes, or to 1 if n is less, for a
+// protocol whose parts have different limits. It takes effect at once, counting
+// from the first unread byte, and lasts until it is called again.
+func (in *Input) SetMax(n int) {
+	in.max = min(max(n, 1), math.MaxInt-1)
+	in.data = in.data[:min(cap(in.data), in.max)]
+}
+
+// CallAtEOF asks for one more call of the function if the input ends between
+// frames, which it would otherwise not hear of. In that call there are no bytes
+// and AtEOF is true. The function may then pass on a last message, such as the
+// end of a body that runs until EOF, or return an error.
+func (in *Input) CallAtEOF() { in.callAtEOF = true }
 
 // AtEOF reports that the input has ended, and that this is the last chance to
 // make a frame of the unread bytes. Otherwise they fail with [ErrTruncated].

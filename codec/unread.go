@@ -1,0 +1,81 @@
+// This file owns the joining of what a decoder holds with the read that it is lent.
+
+package codec
+
+import "github.com/gyre/gyre/core"
+
+// minTopUp is how much of a read joins a partial frame of unknown length at first.
+const minTopUp = 64
+
+// unread is a decoder's input during one event: what it held, and then the read
+// that it has been lent. Only as much of the read is copied as it takes to
+// finish the frame that is held.
+type unread struct {
+	ch     *core.Channel
+	in     *Input
+	held   *Store
+	lent   []byte
+	copied int // how much of lent is at the end of held too
+}
+
+// front returns the first of the unread bytes that lie in one piece.
+func (u *unread) front() []byte {
+	if held := u.held.Bytes(); len(held) > 0 {
+		return held
+	}
+	return u.lent
+}
+
+// extend makes front longer, up to what the input needs, and reports whether it did.
+func (u *unread) extend() bool {
+	held, rest := u.held.Len(), u.lent[u.copied:]
+	if held == 0 || len(rest) == 0 {
+		return false
+	}
+	n := u.in.need - held
+	if n <= 1 {
+		// The frame's length is unknown, so the steps double.
+		n = max(u.copied, minTopUp)
+	}
+	n = min(n, len(rest))
+	u.hold(rest[:n])
+	u.copied += n
+	return true
+}
+
+// consume drops n bytes of front, and returns to reading in place once it can.
+func (u *unread) consume(n int) {
+	switch held := u.held.Len(); {
+	case held == 0:
+		u.lent = u.lent[n:]
+	case held-n <= u.copied:
+		u.held.Reset(u.ch)
+		u.lent, u.copied = u.lent[u.copied-(held-n):], 0
+	default:
+		u.held.queue.Discard(n) // keep trims the store, once for all the frames
+	}
+}
+
+// keep copies what is left of the read, and trims the store.
+func (u *unread) keep() {
+	if len(u.lent) > u.copied || u.held.Len() > 0 {
+		u.hold(u.lent[u.copied:])
+		u.held.Discard(u.ch, 0)
+	}
+	u.lent, u.copied = nil, 0
+}
+
+// drop forgets all the unread bytes.
+func (u *unread) drop() {
+	u.held.Reset(u.ch)
+	u.lent, u.copied = nil, 0
+}
+
+// hold appends p to the store, which reserves no room past the largest frame.
+func (u *unread) hold(p []byte) {
+	if u.held.Len()+len(p) <= u.in.max {
+		u.held.AppendWithin(u.ch, p, u.in.max)
+	} else {
+		u.held.Append(u.ch, p) // these are several frames, which wait for a pause to end
+	}
+}
