@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync/atomic"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
 )
 
 // A DecodeFunc decodes at most one frame. It consumes the frame from in, and
@@ -46,8 +46,6 @@ func newDecoder(maxFrame, framing int, decode DecodeFunc) *decoder {
 	return &decoder{decode: decode, in: Input{max: min(maxFrame, math.MaxInt-1-framing) + framing}}
 }
 
-var errReused = errors.New("codec: a decoder was added twice: make a new one for each pipeline")
-
 type inputStage uint8
 
 const (
@@ -63,7 +61,7 @@ type decoder struct {
 	// that is good and lies whole at the start of p. It returns where the frame
 	// ends and where the next begins, which is zero for anything else.
 	cutWhole func(p []byte) (end, next int)
-	owner    atomic.Pointer[core.Context]
+	owner    handlerkit.Owner
 	in       Input
 	held     Store
 	late     *Store // what arrived from inside a frame's callback
@@ -72,11 +70,7 @@ type decoder struct {
 	removed  bool
 }
 
-func (d *decoder) OnAdded(c *core.Context) {
-	if !d.owner.CompareAndSwap(nil, c) {
-		c.Channel().Abort(errReused)
-	}
-}
+func (d *decoder) OnAdded(c *core.Context) { d.owner.Claim(c, "a decoder") }
 
 func (d *decoder) OnRead(c *core.Context, msg any) {
 	read, ok := msg.(*core.Buffer)
@@ -102,7 +96,7 @@ func (d *decoder) OnEOF(c *core.Context) {
 func (d *decoder) OnResume(c *core.Context) { d.run(c, nil) }
 
 func (d *decoder) OnRemoved(c *core.Context) {
-	if d.owner.Load() == c {
+	if d.owner.Owns(c) {
 		d.removed = true
 		d.run(c, nil)
 	}

@@ -1,0 +1,34 @@
+// Package handlerkit holds what the library's own handlers have in common: the
+// guard against adding one twice, and the copying of a lent message.
+package handlerkit
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/gyre/gyre/core"
+)
+
+// An Owner ties a handler that keeps state to the one pipeline that it serves.
+// Hold it in a named field, or its methods become the handler's.
+type Owner struct{ context atomic.Pointer[core.Context] }
+
+// Claim is for OnAdded, and reports whether the handler was free. If not, this
+// channel is aborted and the first is unharmed. what names the handler in the
+// error, as in "a decoder".
+func (o *Owner) Claim(c *core.Context, what string) bool {
+	if o.context.CompareAndSwap(nil, c) {
+		return true
+	}
+	mistake := fmt.Errorf("gyre: %s was added twice: make a new one for each pipeline", what)
+	c.Remove()
+	c.FireError(mistake) // to have it logged
+	c.Channel().Abort(mistake)
+	return false
+}
+
+// Owns is for OnRemoved, which the pipeline that was refused delivers too.
+func (o *Owner) Owns(c *core.Context) bool { return o.context.Load() == c }
+
+// Context returns the context that made the claim, or nil.
+func (o *Owner) Context() *core.Context { return o.context.Load() }
