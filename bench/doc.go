@@ -1,5 +1,5 @@
-// Command bench measures Gyre beside gnet, nbio, netpoll and package net, on
-// Linux and on loopback only, and prints Markdown.
+// Command bench measures Gyre beside gnet, nbio, netpoll, package net, Netty,
+// HAProxy and a bare loop in C, on Linux and on loopback only, and prints Markdown.
 //
 //	go run ./bench                          every row of the speed table
 //	go run ./bench -rows echo,churn         some rows; -h lists them

@@ -25,6 +25,7 @@ const (
 type epollEngine struct {
 	cfg         Config
 	newDialogue func() dialogue
+	datagrams   bool // the sockets are UDP
 	epoll       int
 	sockets     []socket // the busy ones first
 	free        queue    // busy connections with no request in flight
@@ -211,14 +212,20 @@ func (e *epollEngine) begin(i int) error {
 }
 
 func (e *epollEngine) connect(i int) error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	kind := unix.SOCK_STREAM
+	if e.datagrams {
+		kind = unix.SOCK_DGRAM
+	}
+	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socket", err)
 	}
 	e.sockets[i] = socket{fd: fd, talk: e.newDialogue(), due: e.sockets[i].due}
 	e.dialled++
-	err = errors.Join(
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+	if !e.datagrams {
+		err = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	}
+	err = errors.Join(err,
 		unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1),
 		unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 1, byte(1 + e.dialled%sources)}}),
 	)

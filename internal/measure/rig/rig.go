@@ -89,7 +89,8 @@ func (r *Rig) Connect(ctx context.Context, cfg load.Config) error {
 	if err != nil {
 		return err
 	}
-	cfg.Addr, cfg.Spin = r.Addr, r.place.Load != nil
+	// A load that spins would starve the helpers, which share its cores.
+	cfg.Addr, cfg.Spin = r.Addr, r.place.Load != nil && len(r.Helpers) == 0
 	if cfg.Loops == 0 {
 		cfg.Loops = r.place.Cores
 	}

@@ -23,6 +23,7 @@ const (
 	Echo         Program = "echo"
 	Lines        Program = "lines"         // finds each line, and answers it on its own
 	EncodedLines Program = "encoded-lines" // the same, through an encoder where the library has them
+	UDP          Program = "udp"           // one datagram at a time
 	TLS          Program = "tls"           // under TLS, with the certificate in the Spec
 	Block        Program = "block"         // blocks for BlockTime first, in the handler
 	Offload      Program = "offload"       // blocks for BlockTime first, on another goroutine

@@ -8,9 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
+	"net/netip"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/panjf2000/gnet/v2"
 
@@ -32,7 +32,10 @@ func main() {
 }
 
 func (s *server) listen(spec served.Spec) (served.Server, error) {
+	network := "tcp4"
 	switch s.program = spec.Program; s.program {
+	case served.UDP:
+		network = "udp4"
 	case served.Echo, served.Panic, served.Dump, served.Spill:
 	case served.Lines, served.EncodedLines:
 		if spec.Loops > 1 {
@@ -42,7 +45,7 @@ func (s *server) listen(spec served.Spec) (served.Server, error) {
 		return served.Server{}, spec.Unsupported()
 	}
 	ended := make(chan error, 1)
-	go func() { ended <- gnet.Run(s, "tcp4://"+spec.Addr, gnet.WithNumEventLoop(spec.Loops)) }()
+	go func() { ended <- gnet.Run(s, network+"://"+spec.Addr, gnet.WithNumEventLoop(spec.Loops)) }()
 	select {
 	case err := <-ended:
 		return served.Server{}, fmt.Errorf("gnet did not start: %w", err)
@@ -57,12 +60,12 @@ func boundAddr(engine gnet.Engine) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	file := os.NewFile(uintptr(fd), "listener")
-	listener, err := net.FileListener(file)
-	if err != nil {
-		return "", errors.Join(err, file.Close())
+	bound, err := syscall.Getsockname(fd)
+	if err = errors.Join(err, syscall.Close(fd)); err != nil {
+		return "", err
 	}
-	return listener.Addr().String(), errors.Join(listener.Close(), file.Close())
+	ipv4 := bound.(*syscall.SockaddrInet4)
+	return netip.AddrPortFrom(netip.AddrFrom4(ipv4.Addr), uint16(ipv4.Port)).String(), nil
 }
 
 func (s *server) OnBoot(engine gnet.Engine) gnet.Action {

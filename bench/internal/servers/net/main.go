@@ -19,6 +19,9 @@ const firstBuffer, largestBuffer = 1 << 10, 64 << 10
 func main() { served.Main(listen, micro.Timers.Handle(timers)) }
 
 func listen(spec served.Spec) (served.Server, error) {
+	if spec.Program == served.UDP {
+		return listenUDP(spec)
+	}
 	listener, err := net.Listen("tcp4", spec.Addr)
 	if err != nil {
 		return served.Server{}, err
