@@ -2,13 +2,16 @@
 // and redis-benchmark: PING, ECHO, GET, SET, DEL, INCR, EXPIRE, TTL and QUIT, as
 // arrays or inline, pipelined or not.
 //
-// It has no code for pipelining or flow control. The replies to one read go out
-// in one write, and the decoder waits while a client is behind with its reading.
+// The replies to one read go out in one write. A client may write a pipeline
+// before it reads anything, as long as the replies come to 32 MiB at most. Past
+// that the server waits for it to read. If it has not within a few seconds, it
+// gets the replies so far, an error, and the end of the connection.
 package main
 
 import (
 	"context"
 	"net"
+	"time"
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
@@ -22,13 +25,17 @@ const (
 	maxInline  = 64 << 10  // bytes in a command that is typed as a line
 	maxArgs    = 1024      // in a command, its name included
 	maxMemory  = 512 << 20 // bytes in the store
+	maxUnread  = 32 << 20  // bytes of replies, past which a client's commands wait
 	maxClients = 10_000
 )
+
+// readPatience is how long a client that is past maxUnread may read nothing.
+const readPatience = 2 * time.Second
 
 func main() { server.Main("127.0.0.1:6379", listen) }
 
 func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, error) {
-	listener, err := group.Listen(ctx, "tcp", addr, serve(newStore(maxMemory)))
+	listener, err := group.Listen(ctx, "tcp", addr, serve(newStore(maxMemory)), core.WithReadLimit(maxUnread))
 	if err != nil {
 		return nil, err
 	}

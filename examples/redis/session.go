@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
 // keptReply is the most room for replies that a session keeps between commands.
@@ -13,8 +14,9 @@ const keptReply = 16 << 10
 
 // session answers one client.
 type session struct {
-	store *store
-	reply []byte
+	store   *store
+	reply   []byte
+	watched bool // an Idle handler watches the client's reading
 }
 
 func (s *session) OnRead(c *core.Context, msg any) {
@@ -32,6 +34,25 @@ func (s *session) OnRead(c *core.Context, msg any) {
 // OnError explains why the parser gave up. EOF follows, and closes the channel.
 func (s *session) OnError(c *core.Context, err error) {
 	c.WriteBytes(fmt.Appendf(nil, "-ERR Protocol error: %v\r\n", err))
+}
+
+// OnWritability starts to watch a client when it first falls behind, so that the
+// others need no timer.
+func (s *session) OnWritability(c *core.Context, _ bool) {
+	if !s.watched {
+		s.watched = true
+		_ = c.AddBefore(handler.Idle(handler.WriteIdle, readPatience)) // fails only if the channel has closed
+	}
+}
+
+// OnEvent ends a deadlock, in which the client is blocked in a write and the
+// server waits for it to read. A closing channel discards its input, so the
+// client's write returns, and it then finds the reason among its replies.
+func (s *session) OnEvent(c *core.Context, event any) {
+	if _, idle := event.(handler.IdleEvent); idle && c.Channel().OverReadLimit() {
+		c.WriteBytes(fmt.Appendf(nil, "-ERR over %d MiB of replies are unread, so the rest of the pipeline was not run\r\n", maxUnread>>20))
+		c.Close()
+	}
 }
 
 // run appends the reply to a command to out.
