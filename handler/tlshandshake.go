@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/bytequeue"
 )
 
 // maxHandshakeInput is how much may wait for a handshake's next turn before
@@ -31,8 +32,8 @@ type handshake struct {
 
 	// The loop's.
 	started, inTurn bool
-	finished        bool    // the goroutine has left the tls.Conn
-	fed             *buffer // what the turn was given
+	finished        bool            // the goroutine has left the tls.Conn
+	fed             bytequeue.Queue // what the turn was given
 	timer           *core.Timer
 	watcher         *core.Context
 	resumeWrites    func()
@@ -65,13 +66,13 @@ func (h *handshake) advance() {
 	s := h.s
 	switch {
 	case h.inTurn:
-	case h.started && s.held != nil, !h.started && (s.client || decidesHello(s.held.bytes())):
+	case h.started && s.held.Len() > 0, !h.started && (s.client || decidesHello(s.held.Bytes())):
 		h.requestTurn()
 	case s.heardFIN:
 		s.fail(h.c, handshakeError(ErrTLSTruncated))
 		return
 	}
-	if full := s.held.len() >= maxHandshakeInput; full && h.resumeReading == nil {
+	if full := s.held.Len() >= maxHandshakeInput; full && h.resumeReading == nil {
 		undo(&h.stopReading)
 		h.resumeReading = h.c.Channel().Pause()
 	} else if !full && h.stopReading == nil {
@@ -84,8 +85,8 @@ func handshakeError(err error) error { return fmt.Errorf("gyre: TLS handshake: %
 
 func (h *handshake) requestTurn() {
 	s, underWay := h.s, h.started
-	h.fed = take(&s.held)
-	s.wire.in = h.fed.bytes()
+	h.fed = s.held.Take()
+	s.wire.in = h.fed.Bytes()
 	h.endTurn = onLoop(h.c.Channel(), h.turnEnded)
 	h.started, h.inTurn = true, true
 	if underWay {
@@ -133,12 +134,13 @@ func (h *handshake) turnEnded(finished bool, err error) {
 	}
 	h.inTurn, h.finished, s.ownsWire = false, finished, true
 	if len(s.wire.in) > 0 {
-		later := take(&s.held)
-		s.held = take(&h.fed).keepLast(len(s.wire.in)).append(later.bytes())
-		later.free()
+		// What the turn did not read goes before what has arrived since.
+		h.fed.Discard(h.fed.Len() - len(s.wire.in))
+		h.fed.Append(s.held.Bytes())
+		s.held, h.fed = h.fed, s.held
 	}
 	s.wire.in = nil
-	take(&h.fed).free()
+	h.fed.Reset()
 	s.sendOutput(c)
 	switch {
 	case s.handshake != h:
@@ -157,7 +159,7 @@ func (h *handshake) succeed() {
 	state := s.conn.ConnectionState()
 	s.wire.await = nil
 	// Input that came early is delivered on resuming, as a batch like any other.
-	if s.held != nil || s.heardFIN {
+	if s.held.Len() > 0 || s.heardFIN {
 		defer c.Channel().Pause()()
 	}
 	h.complete(state, nil)

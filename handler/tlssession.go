@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/bytepool"
+	"github.com/gyre/gyre/internal/bytequeue"
 )
 
 const (
@@ -31,10 +33,10 @@ type session struct {
 	settings  *TLS
 	conn      *tls.Conn
 	wire      wire
-	handshake *handshake // nil once it has ended, either way
-	held      *buffer    // ciphertext that waits for a turn or a resume
-	pending   *buffer    // plaintext that waits to fill a record
-	replies   int        // bytes, since the backlog was last empty
+	handshake *handshake      // nil once it has ended, either way
+	held      bytequeue.Queue // ciphertext that waits for a turn or a resume
+	pending   bytequeue.Queue // plaintext that waits to fill a record
+	replies   int             // bytes, since the backlog was last empty
 
 	client     bool
 	ownsWire   bool // the loop does, rather than the handshake
@@ -82,8 +84,8 @@ func (s *session) stop(cause error) {
 	if s.handshake != nil {
 		s.handshake.end(cause)
 	}
-	take(&s.held).free()
-	take(&s.pending).free()
+	s.held.Reset()
+	s.pending.Reset()
 }
 
 func (s *session) OnRead(c *core.Context, msg any) {
@@ -92,13 +94,13 @@ func (s *session) OnRead(c *core.Context, msg any) {
 	case s.inputEnded:
 	case !ok:
 		s.fail(c, fmt.Errorf("gyre: TLS reads a stream's bytes, not %T", msg))
-	case s.handshake == nil && s.held == nil:
+	case s.handshake == nil && s.held.Len() == 0:
 		rest := s.decrypt(c, in.Bytes())
-		s.held = s.held.append(rest)
-	case s.held.len() > maxHeldInput:
+		s.held.Append(rest)
+	case s.held.Len() > maxHeldInput:
 		s.fail(c, errHeldInput)
 	default:
-		s.held = s.held.append(in.Bytes())
+		s.held.Append(in.Bytes())
 		s.proceed(c)
 	}
 }
@@ -120,11 +122,13 @@ func (s *session) proceed(c *core.Context) {
 		s.handshake.advance()
 		return
 	}
-	if held := take(&s.held); held != nil {
-		s.held = held.keepLast(len(s.decrypt(c, held.bytes())))
+	if held := s.held.Take(); held.Len() > 0 {
+		held.Discard(held.Len() - len(s.decrypt(c, held.Bytes())))
+		held.Trim()
+		s.held = held
 	}
 	switch {
-	case !s.heardFIN || s.inputEnded || s.held != nil || s.mustWait(c):
+	case !s.heardFIN || s.inputEnded || s.held.Len() > 0 || s.mustWait(c):
 	case s.closing || s.settings.bareFIN && s.wire.position == 0:
 		s.endInput(c)
 	default:
@@ -137,12 +141,12 @@ func (s *session) mustWait(c *core.Context) bool { return c.Channel().Paused() &
 // decrypt passes records on until the channel is paused, and returns the rest.
 // Part of a record is left with the tls.Conn.
 func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
-	scratch := newBuffer(maxPlaintext)
-	plaintext := scratch.data[:maxPlaintext]
+	scratch := bytepool.Get(maxPlaintext)
+	plaintext := scratch.Data[:maxPlaintext]
 	s.wire.in, s.decrypting = ciphertext, true
 	for len(s.wire.in) > 0 && !s.inputEnded && !s.mustWait(c) {
 		n, err := s.conn.Read(plaintext)
-		if s.wire.out != nil && (err == nil || err == errStarved) {
+		if s.wire.out.Len() > 0 && (err == nil || err == errStarved) {
 			s.sendReply(c)
 		}
 		if n > 0 && !s.closing {
@@ -157,7 +161,7 @@ func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
 		}
 	}
 	rest, s.wire.in, s.decrypting = s.wire.in, nil, false
-	scratch.free()
+	scratch.Release()
 	if s.inputEnded {
 		return nil
 	}
@@ -168,7 +172,7 @@ func (s *session) sendReply(c *core.Context) {
 	if c.Channel().Backlog() == 0 {
 		s.replies = 0
 	}
-	if s.replies += s.wire.out.len(); s.replies > maxUnreadReplies {
+	if s.replies += s.wire.out.Len(); s.replies > maxUnreadReplies {
 		s.fail(c, errUnreadReplies)
 	} else {
 		s.sendOutput(c)

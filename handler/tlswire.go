@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/bytequeue"
 )
 
 const (
@@ -30,7 +31,7 @@ func (starvedError) Temporary() bool { return true }
 type wire struct {
 	ch  *core.Channel
 	in  []byte
-	out *buffer
+	out bytequeue.Queue
 	// await, during the handshake, returns when there is more input.
 	await func() error
 
@@ -65,7 +66,8 @@ func (w *wire) Read(p []byte) (int, error) {
 // Write only collects. The tls.Conn holds its locks now, and the pipeline might
 // come back to it.
 func (w *wire) Write(p []byte) (int, error) {
-	w.out = w.out.append(p)
+	w.out.Reserve(len(p))
+	w.out.Append(p)
 	return len(p), nil
 }
 

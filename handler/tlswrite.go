@@ -6,10 +6,15 @@ import (
 	"io"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/bytepool"
 )
 
-// maxSeal is how much is encrypted before it is passed on.
-const maxSeal = 4 * maxPlaintext
+const (
+	// maxSeal is how much is encrypted before it is passed on.
+	maxSeal = 4 * maxPlaintext
+	// sealRoom covers what encrypting usually adds to that much.
+	sealRoom = 256
+)
 
 func (s *session) OnWrite(c *core.Context, msg any) error {
 	if s.sentNotify || s.stopped {
@@ -27,9 +32,10 @@ func (s *session) OnWrite(c *core.Context, msg any) error {
 
 // write gathers small writes into one record.
 func (s *session) write(c *core.Context, p []byte) {
-	if s.pending != nil {
-		n := min(len(p), maxPlaintext-s.pending.len())
-		if s.pending, p = s.pending.append(p[:n]), p[n:]; s.pending.len() == maxPlaintext {
+	if s.pending.Len() > 0 {
+		n := min(len(p), maxPlaintext-s.pending.Len())
+		s.gather(p[:n])
+		if p = p[n:]; s.pending.Len() == maxPlaintext {
 			s.OnFlush(c)
 		}
 	}
@@ -39,21 +45,27 @@ func (s *session) write(c *core.Context, p []byte) {
 		s.emit(c)
 		p = p[n:]
 	}
-	if !s.stopped {
-		s.pending = s.pending.append(p)
+	if len(p) > 0 && !s.stopped {
+		s.gather(p)
 	}
 }
 
+func (s *session) gather(p []byte) {
+	s.pending.Reserve(len(p))
+	s.pending.Append(p)
+}
+
 func (s *session) OnFlush(c *core.Context) {
-	if pending := take(&s.pending); pending != nil {
-		s.seal(c, pending.bytes())
-		pending.free()
+	if pending := s.pending.Take(); pending.Len() > 0 {
+		s.seal(c, pending.Bytes())
+		pending.Reset()
 	}
 	s.emit(c)
 }
 
 // seal adds records to the wire's output.
 func (s *session) seal(c *core.Context, plaintext []byte) {
+	s.wire.out.Reserve(len(plaintext) + sealRoom)
 	if _, err := s.conn.Write(plaintext); err != nil && !s.stopped {
 		s.emit(c) // an alert, perhaps
 		cause := fmt.Errorf("gyre: writing TLS: %w", err)
@@ -66,19 +78,19 @@ func (s *session) seal(c *core.Context, plaintext []byte) {
 // write first runs those that other goroutines have queued, and their records
 // would overtake these.
 func (s *session) emit(c *core.Context) {
-	if !s.ownsWire || s.wire.out == nil {
+	if !s.ownsWire || s.wire.out.Len() == 0 {
 		return
 	}
-	out := take(&s.wire.out)
+	out := s.wire.out.Take()
 	if !s.sentNotify {
-		c.WriteBytes(out.bytes())
+		c.WriteBytes(out.Bytes())
 	}
-	out.free()
+	out.Reset()
 }
 
 // sendOutput is emit for everywhere else.
 func (s *session) sendOutput(c *core.Context) {
-	if s.ownsWire && s.wire.out != nil {
+	if s.ownsWire && s.wire.out.Len() > 0 {
 		c.Channel().Flush()
 	}
 }
@@ -129,9 +141,9 @@ func (s *session) writeFile(c *core.Context, region core.FileRegion) error {
 // since the writes that wait behind it count too.
 func (s *session) copyFile(c *core.Context, region core.FileRegion, resumeWrites func()) {
 	ch := c.Channel()
-	scratch := newBuffer(maxSeal)
-	defer scratch.free()
-	piece := scratch.data[:min(region.Length, maxSeal)]
+	scratch := bytepool.Get(maxSeal)
+	defer scratch.Release()
+	piece := scratch.Data[:min(region.Length, maxSeal)]
 	if n, err := region.File.ReadAt(piece, region.Offset); n < len(piece) {
 		if errors.Is(err, io.EOF) {
 			err = fmt.Errorf("%q shrank while it was being sent: %w", region.File.Name(), io.ErrUnexpectedEOF)
@@ -145,9 +157,9 @@ func (s *session) copyFile(c *core.Context, region core.FileRegion, resumeWrites
 	region.Length -= int64(len(piece))
 	s.seal(c, piece)
 	// No record can overtake these, as writes are paused.
-	out := take(&s.wire.out)
-	defer out.free()
-	c.Send(out.bytes()).OnComplete(func(_ struct{}, err error) {
+	out := s.wire.out.Take()
+	defer out.Reset()
+	c.Send(out.Bytes()).OnComplete(func(_ struct{}, err error) {
 		switch {
 		case !ch.Active() || s.stopped:
 		case err != nil:

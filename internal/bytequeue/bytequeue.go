@@ -55,6 +55,15 @@ func (q *Queue) AppendWithin(p []byte, largest int) {
 	q.buffer.Data = append(q.buffer.Data, p...)
 }
 
+// Reserve makes room for n more bytes, at least doubling the buffer if it must
+// grow. It is for a queue that is filled quickly and emptied soon, as it may
+// leave more room than Append would.
+func (q *Queue) Reserve(n int) {
+	if q.buffer == nil || n > cap(q.buffer.Data)-len(q.buffer.Data) {
+		q.move(max(q.Len()+n, 2*q.Len()), nil)
+	}
+}
+
 // Discard drops the first n bytes, or as many as there are. It does not move
 // the rest, so call Trim before the queue is left to wait.
 func (q *Queue) Discard(n int) {
