@@ -31,7 +31,7 @@ func inputOutlivesFailedWrite(x *trial) {
 
 func refusedWriteIsNoCleanEOF(x *trial) {
 	near, far := x.accept(x.group(), with(core.OnMessage(func(c *core.Context, _ *core.Buffer) {
-		for range 10 {
+		for range x.flood() / kib {
 			c.WriteBytes(payload(kib))
 		}
 		c.Close()
@@ -57,10 +57,10 @@ func shutdownOutlastsRedialling(x *trial) {
 	g := x.group()
 	addr := x.serve(x.group(), nil).Addr()
 	var redial core.Initializer
-	redial = with(&hooks{
+	redial = x.layered(asClient, with(&hooks{
 		shutdown: func(c *core.Context) { _, _ = c.Channel().Schedule(time.Millisecond, c.Channel().Hold()) },
 		inactive: func(*core.Context) { g.DialAsync(x.ctx, addr.Network(), addr.String(), redial) },
-	})
+	}))
 	for range 4 {
 		_, err := g.Dial(x.limited(), addr.Network(), addr.String(), redial)
 		require.NoError(x, err)

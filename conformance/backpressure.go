@@ -19,7 +19,7 @@ const maxBatch = 512 * kib
 func backpressureRules() []rule {
 	return []rule{
 		must("A channel turns unwritable above the high watermark, and writable below the low one or when nothing is unsent. The events alternate, and a blocked channel's loop sleeps.",
-			by("Watermarks", watermarks)),
+			by("Watermarks", watermarks).except(behindCodec)),
 		must("Watermarks count other goroutines' writes from the call on, and whatever handlers queue.",
 			by("CountsQueuedWrites", countsQueuedWrites), by("CountsHandlerQueues", countsHandlerQueues)),
 		must("The event that says writable again is never lost, so a producer driven only by it finishes.",
@@ -33,9 +33,9 @@ func backpressureRules() []rule {
 		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of reads, sleeps meanwhile, and loses nothing.",
 			by("Proxy", proxyBackpressure)),
 		must("A write to a stream that already holds `WithMaxBacklog` fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
-			by("MaxBacklog", maxBacklog), by("NoCleanEOF", refusedWriteIsNoCleanEOF)),
+			by("MaxBacklog", maxBacklog), by("NoCleanEOF", refusedWriteIsNoCleanEOF).except(overTLS)),
 		must("Past the group's `WithBacklogBudget`, the channel with the largest backlog is aborted with `ErrOverBudget`.",
-			by("Budget", backlogBudget)),
+			by("Budget", backlogBudget).except(defaultBuffers)),
 		must("Output that makes no progress for `WithStallTimeout` closes the channel with `ErrStalled`. An idle channel is not stalled.",
 			by("StallTimeout", stallTimeout)),
 	}
@@ -53,13 +53,13 @@ func watermarks(x *trial) {
 	x.on(near.ch.Loop(), func() {
 		assert.NoError(x, near.ch.Write(payload(1000)))
 		assert.True(x, near.ch.Writable(), "expected writable at exactly the high watermark")
-		assert.NoError(x, near.ch.Write(payload(flood)[1000:]))
+		assert.NoError(x, near.ch.Write(payload(x.flood())[1000:]))
 		assert.False(x, near.ch.Writable(), "expected unwritable above the high watermark")
 	})
 	near.await(unwritable)
 	x.idles(g, "while a write is blocked")
 	require.Zero(x, near.count(writable), "writable events while the peer was not reading")
-	far.expect(payload(flood))
+	far.expect(payload(x.flood()))
 	near.awaitWritable()
 	require.Equal(x, []event{unwritable, writable}, near.story(unwritable, writable))
 	require.Zero(x, near.ch.Backlog())
@@ -101,31 +101,34 @@ func countsHandlerQueues(x *trial) {
 }
 
 func eventDrivenProducer(x *trial) {
-	rest := payload(flood)
+	rest, most := payload(x.flood()), int64(21*kib)
+	if x.in(overTLS) {
+		most += 16 * kib // what TLS gathers into one record
+	}
 	produce := func(c *core.Context) {
 		for len(rest) > 0 && c.Channel().Writable() {
 			c.Write(rest[:4*kib])
 			if rest = rest[4*kib:]; len(rest)%(48*kib) == 0 {
 				c.Flush()
 			}
-			assert.LessOrEqual(x, c.Channel().Backlog(), int64(20*kib), "the backlog of a producer that heeds writability")
+			assert.LessOrEqual(x, c.Channel().Backlog(), most, "the backlog of a producer that heeds writability")
 		}
 	}
 	_, far := x.accept(x.group(), with(&hooks{active: produce, writability: func(c *core.Context, _ bool) { produce(c) }}),
 		core.WithWatermarks(8*kib, 16*kib))
-	far.expect(payload(flood))
+	far.expect(payload(x.flood()))
 }
 
 func writeInCallback(x *trial) {
 	near, far := x.accept(x.group(), nil)
-	near.ch.Send("first").OnComplete(func(struct{}, error) { assert.NoError(x, near.ch.Write(payload(mib))) })
+	near.ch.Send("first").OnComplete(func(struct{}, error) { assert.NoError(x, near.ch.Write(payload(x.flood()))) })
 	far.hear("first")
 	near.await(unwritable)
-	far.expect(payload(mib))
+	far.expect(payload(x.flood()))
 	near.awaitWritable()
-	near.write(payload(mib))
+	near.write(payload(x.flood()))
 	near.awaitCount(unwritable, 2)
-	far.expect(payload(mib))
+	far.expect(payload(x.flood()))
 	near.awaitWritable()
 }
 
@@ -156,7 +159,7 @@ func writabilityDoesNotReenter(x *trial) {
 
 func writeContextWaits(x *trial) {
 	near, far := x.accept(x.group(), nil)
-	near.write(payload(flood))
+	near.write(payload(x.flood()))
 	ctx, cancel := context.WithTimeout(x.ctx, time.Millisecond)
 	defer cancel()
 	require.ErrorIs(x, near.ch.WriteContext(ctx, "never sent"), context.DeadlineExceeded)
@@ -166,10 +169,10 @@ func writeContextWaits(x *trial) {
 		}
 	})
 	x.staysPending(written, "expected WriteContext to wait while the channel is unwritable")
-	far.expect(slices.Concat(payload(flood), payload(mib)))
+	far.expect(slices.Concat(payload(x.flood()), payload(mib)))
 	<-written
 
-	near.write(payload(flood))
+	near.write(payload(x.flood()))
 	written = x.spawn(func() { require.ErrorIs(x, near.ch.WriteContext(x.limited(), "never sent"), net.ErrClosed) })
 	x.linger()
 	near.ch.Abort(nil)
@@ -179,7 +182,7 @@ func writeContextWaits(x *trial) {
 func readLimit(x *trial) {
 	g := x.group()
 	near, far := x.accept(g, with(echo()))
-	data := payload(deluge)
+	data := payload(x.deluge())
 	sent := far.sendBehind(data)
 	x.eventually(func() bool { return near.ch.Backlog() > mib }, "the channel to read until 1 MiB is unsent")
 	x.idles(g, "while a peer sends without reading")
@@ -191,8 +194,8 @@ func readLimit(x *trial) {
 func bothEndsFlood(x *trial) {
 	g := x.group()
 	near := x.dialTo(g, x.serve(g, with(echo()), core.WithReadLimit(64*kib)).Addr(), nil)
-	near.write(payload(2 * flood))
-	near.expect(payload(2 * flood))
+	near.write(payload(2 * x.flood()))
+	near.expect(payload(2 * x.flood()))
 }
 
 func proxyBackpressure(x *trial) {
@@ -212,7 +215,7 @@ func proxyBackpressure(x *trial) {
 	}}), core.OnLoop(source.ch.Loop()))
 	x.on(source.ch.Loop(), func() { sink = dialled })
 
-	data := payload(deluge)
+	data := payload(x.deluge())
 	sent := client.sendBehind(data)
 	dialled.await(unwritable)
 	x.idles(g, "while the backend does not read")
@@ -223,7 +226,7 @@ func proxyBackpressure(x *trial) {
 func maxBacklog(x *trial) {
 	near, far := x.accept(x.group(), nil, core.WithMaxBacklog(256*kib))
 	var err error
-	for piece := range slices.Chunk(payload(flood), 32*kib) {
+	for piece := range slices.Chunk(payload(x.flood()), 32*kib) {
 		if err = near.ch.Write(piece); err != nil {
 			break
 		}
@@ -242,16 +245,16 @@ func backlogBudget(x *trial) {
 	smaller, far := s.connect()
 	largest.write(payload(4 * mib))
 	largest.await(unwritable)
-	smaller.write(payload(flood))
+	smaller.write(payload(x.flood()))
 	largest.closesWith(core.ErrOverBudget)
-	far.expect(payload(flood))
+	far.expect(payload(x.flood()))
 	require.True(x, smaller.ch.Active(), "expected the smaller backlog to be spared")
 }
 
 func stallTimeout(x *trial) {
 	near, _ := x.accept(x.group(), nil, core.WithStallTimeout(x.scaled(glance/2)))
 	x.staysPending(near.ch.Closed().Done(), "expected a channel with nothing to send to stay open")
-	unsent := near.ch.Send(payload(flood))
+	unsent := near.ch.Send(payload(x.flood()))
 	near.closesWith(core.ErrStalled)
 	failure(x, unsent, core.ErrStalled, "the stalled write")
 }

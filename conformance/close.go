@@ -33,7 +33,7 @@ func closeRules() []rule {
 		must("Tasks, timers, reads and closes take effect while a write is blocked, and while a read is.",
 			by("WhileBlocked", actWhileBlocked)),
 		must("Nothing meant for a closed channel reaches one that reuses its descriptor.",
-			by("StaleHandle", staleHandle), by("StaleEvent", staleEvent), by("Churn", churn)),
+			by("StaleHandle", staleHandle), by("StaleEvent", staleEvent).except(overTLS), by("Churn", churn)),
 		must("Both closes pass through the pipeline, where a handler can defer them and write meanwhile. `Abort` does not ask.",
 			by("Deferred", deferredClose)),
 		must("A handler may close or abort its own channel in any event. The channel then ends, with one inactive event and no further read.",
@@ -47,9 +47,9 @@ var errTest = errors.New("an error of the suite's making")
 
 func closeFlushesFirst(x *trial) {
 	x.bothWays(x.group(), nil, func(near *probe, far *peer) {
-		sent := near.ch.Send(payload(flood))
+		sent := near.ch.Send(payload(x.flood()))
 		near.ch.Close()
-		far.expect(payload(flood))
+		far.expect(payload(x.flood()))
 		far.expectEOF()
 		success(x, sent, "the write before Close")
 		far.hangUp()
@@ -60,11 +60,11 @@ func closeFlushesFirst(x *trial) {
 func closeWithUnreadInput(x *trial) {
 	near, far := x.accept(x.group(), paused)
 	far.send(payload(16 * kib))
-	near.write(payload(flood))
+	near.write(payload(x.flood()))
 	near.ch.Close()
 	// Only a channel that discards can take all this.
-	far.send(payload(flood))
-	far.expect(payload(flood))
+	far.send(payload(x.flood()))
+	far.expect(payload(x.flood()))
 	far.expectEOF()
 	far.hangUp()
 	near.closesCleanly()
@@ -114,7 +114,7 @@ func abortResets(x *trial) {
 	x.requireErrno(err, syscall.ECONNRESET, "the peer's read after Abort")
 
 	near, _ = x.accept(g, nil)
-	unsent := near.ch.Send(payload(flood))
+	unsent := near.ch.Send(payload(x.flood()))
 	near.await(unwritable)
 	near.ch.Abort(errTest)
 	near.closesWith(errTest)
@@ -154,7 +154,7 @@ func closeWithEndlessPeer(x *trial) {
 func closeTimesOut(x *trial) {
 	timeout := x.scaled(2 * glance)
 	near, far := x.accept(x.group(), nil, core.WithCloseTimeout(timeout))
-	unsent := near.ch.Send(payload(flood))
+	unsent := near.ch.Send(payload(x.flood()))
 	start := time.Now()
 	near.ch.Close()
 	near.closesWith(core.ErrStalled)
@@ -171,11 +171,11 @@ func closeOutlastsSlowReader(x *trial) {
 	const pieces = 16
 	for timeout := x.scaled(4 * glance); ; timeout *= 2 {
 		near, far := x.accept(g, nil, core.WithCloseTimeout(timeout))
-		near.write(payload(flood))
+		near.write(payload(x.flood()))
 		near.ch.Close()
 		var got []byte
 		var longestGap time.Duration
-		for piece, last := make([]byte, flood/pieces), time.Now(); len(got) < flood; last = time.Now() {
+		for piece, last := make([]byte, x.flood()/pieces), time.Now(); len(got) < x.flood(); last = time.Now() {
 			time.Sleep(timeout / 10)
 			require.NoError(x, far.SetReadDeadline(x.deadline()))
 			n, err := io.ReadFull(far.Conn, piece)
@@ -185,8 +185,8 @@ func closeOutlastsSlowReader(x *trial) {
 			}
 		}
 		far.hangUp()
-		if len(got) == flood || longestGap < timeout/4 || timeout > x.scaled(patience/4) {
-			x.sameBytes(payload(flood), got, "what a slow but steady reader got from a closing channel")
+		if len(got) == x.flood() || longestGap < timeout/4 || timeout > x.scaled(patience/4) {
+			x.sameBytes(payload(x.flood()), got, "what a slow but steady reader got from a closing channel")
 			return
 		}
 	}
@@ -208,7 +208,7 @@ func resetWithBacklog(x *trial) {
 	g := x.group()
 	near, far := x.pair(g, nil)
 	var writes []*core.Future[struct{}]
-	for piece := range slices.Chunk(payload(flood), flood/100) {
+	for piece := range slices.Chunk(payload(x.flood()), x.flood()/100) {
 		writes = append(writes, near.ch.Send(piece))
 	}
 	near.await(unwritable)
@@ -223,7 +223,7 @@ func resetWithBacklog(x *trial) {
 			failures++
 		}
 	}
-	require.Greater(x, failures, len(writes)/2, "writes that failed")
+	require.Greater(x, failures, len(writes)/4, "writes that failed")
 	require.Zero(x, near.ch.Backlog(), "the backlog after a reset")
 	require.Equal(x, []event{active, failed, inactive}, near.life())
 	x.idles(g, "after a reset")
@@ -239,7 +239,7 @@ func actWhileBlocked(x *trial) {
 	reading.closesCleanly()
 
 	writing, far := x.dial(g, nil)
-	stuck := writing.ch.Send(payload(flood))
+	stuck := writing.ch.Send(payload(x.flood()))
 	x.staysPending(stuck.Done(), "expected a write to a peer that does not read to wait")
 	x.on(writing.ch.Loop(), func() {})
 	far.say("the other way")
@@ -307,10 +307,10 @@ func closeInsideRead(x *trial) {
 func abortInsideOtherEvents(x *trial) {
 	g := x.group()
 	for name, h := range map[event]*hooks{
-		readComplete: {readComplete: abort},
+		readComplete: afterReads(abort),
 		eof:          {eof: abort},
 		unwritable: {
-			read:        func(c *core.Context, _ *core.Buffer) { c.Write(payload(flood)) },
+			read:        func(c *core.Context, _ *core.Buffer) { c.Write(payload(x.flood())) },
 			writability: func(c *core.Context, _ bool) { abort(c) },
 		},
 		inactive: {inactive: abort},

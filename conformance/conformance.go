@@ -19,6 +19,14 @@
 // a reset, a refused dial and an address in use as [syscall.ECONNRESET],
 // [syscall.ECONNREFUSED] and [syscall.EADDRINUSE].
 //
+// # Variants
+//
+// The cases about streams, writes, backpressure, pauses, closes and shutdown run
+// again over TLS, behind a codec, through an executor, and with the kernel's own
+// socket buffers, under names such as Close/Abort_TLS_DefaultBuffers. Run takes
+// a small share of those. With the environment variable GYRE_TEST_LONG set it
+// takes them all, and a few slow cases too.
+//
 // # Slow machines
 //
 // The environment variable GYRE_TEST_TIME_SCALE multiplies every deadline:
@@ -27,6 +35,7 @@ package conformance
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/gyre/gyre/core"
@@ -47,7 +56,10 @@ func Run(t *testing.T, transport core.Transport) {
 			for r, rule := range area.rules {
 				broken := fmt.Sprintf("rule %s of docs/contract.md: %s", ruleNumber(a, r), rule.text)
 				for _, c := range rule.cases {
-					t.Run(c.name, func(t *testing.T) { runCase(t, transport, c, broken) })
+					for _, v := range c.settings(transport.Info()) {
+						name := strings.Join(append([]string{c.name}, v.names()...), "_")
+						t.Run(name, func(t *testing.T) { runCase(t, transport, c.in(v), broken) })
+					}
 				}
 			}
 		})
@@ -71,6 +83,12 @@ type testCase struct {
 	name  string
 	run   func(x *trial)
 	needs core.Capability
+	// slow keeps the case out of the short suite.
+	slow bool
+	// varies has the case run in each variant that has nothing excluded. The
+	// short suite runs only its favourite, and a small share of the rest.
+	varies              bool
+	excluded, favourite variant
 }
 
 func ruleNumber(area, rule int) string { return fmt.Sprintf("%d.%d", area+1, rule+1) }
@@ -84,6 +102,21 @@ func (c testCase) needing(capability core.Capability) testCase {
 	return c
 }
 
+func (c testCase) long() testCase {
+	c.slow = true
+	return c
+}
+
+// in returns the case as it runs in a variant.
+func (c testCase) in(v variant) testCase {
+	run := c.run
+	c.run = func(x *trial) {
+		x.enter(v)
+		run(x)
+	}
+	return c
+}
+
 func contract() []area {
 	return []area{
 		{"Model", modelRules()},
@@ -93,14 +126,14 @@ func contract() []area {
 		{"Group", groupRules()},
 		{"Listen", listenRules()},
 		{"Dial", dialRules()},
-		{"Stream", streamRules()},
-		{"Write", writeRules()},
-		{"Backpressure", backpressureRules()},
-		{"Pause", pauseRules()},
-		{"Close", closeRules()},
-		{"HalfClose", halfCloseRules()},
+		{"Stream", varied(streamRules())},
+		{"Write", varied(writeRules())},
+		{"Backpressure", varied(backpressureRules())},
+		{"Pause", varied(pauseRules())},
+		{"Close", varied(closeRules())},
+		{"HalfClose", varied(halfCloseRules())},
 		{"Pipeline", pipelineRules()},
-		{"Shutdown", shutdownRules()},
+		{"Shutdown", varied(shutdownRules())},
 		{"Socket", socketRules()},
 		{"File", fileRules()},
 		{"Datagram", datagramRules()},

@@ -38,16 +38,17 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func TestBuiltinsLackOnlyWhatTheContractAllows(t *testing.T) {
-	allowed := map[string]core.Capability{
-		"oio":   core.CapRebuild | core.CapSelectStrategy | core.CapIORatio,
-		"gnet":  core.CapSelectStrategy | core.CapRebuild | core.CapUnixDatagrams | core.CapExclusiveUDP | core.CapUDPBackpressure,
-		"uring": core.CapRebuild,
+// TestBuiltinsLackExactlyWhatTheContractSays keeps a transport from losing a
+// capability unnoticed, which would only make the suite skip its cases.
+func TestBuiltinsLackExactlyWhatTheContractSays(t *testing.T) {
+	lacks := map[string]core.Capability{
+		"oio":  core.CapRebuild | core.CapSelectStrategy | core.CapIORatio,
+		"gnet": core.CapRebuild | core.CapSelectStrategy,
 	}
 	for _, b := range builtins {
 		t.Run(b.name, func(t *testing.T) {
 			family, _, _ := strings.Cut(b.name, "-")
-			assert.Equal(t, "none", (b.transport(t).Info().Lacks &^ allowed[family]).String(), "lacking without leave")
+			assert.Equal(t, lacks[family].String(), b.transport(t).Info().Lacks.String())
 		})
 	}
 }

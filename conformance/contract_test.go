@@ -30,8 +30,8 @@ func renderRules() string {
 			var cases []string
 			for _, c := range rule.cases {
 				name := "`" + c.name + "`"
-				if c.needs != 0 {
-					name += " (needs " + c.needs.String() + ")"
+				if notes := notesOn(c); len(notes) > 0 {
+					name += " (" + strings.Join(notes, "; ") + ")"
 				}
 				cases = append(cases, name)
 			}
@@ -39,6 +39,22 @@ func renderRules() string {
 		}
 	}
 	return page.String()
+}
+
+func notesOn(c testCase) (notes []string) {
+	if c.needs != 0 {
+		notes = append(notes, "needs "+c.needs.String())
+	}
+	if c.slow {
+		notes = append(notes, "long")
+	}
+	switch {
+	case c.varies && c.excluded == anyVariant:
+		notes = append(notes, "no variants")
+	case c.excluded != 0:
+		notes = append(notes, "not "+strings.Join(c.excluded.names(), ", "))
+	}
+	return notes
 }
 
 // TestContractPageMatchesSuite fails for a rule or a case that is on one side
@@ -71,17 +87,5 @@ func TestContractHasACaseForEveryRule(t *testing.T) {
 				seen[name] = true
 			}
 		}
-	}
-}
-
-func TestTimeScale(t *testing.T) {
-	for setting, want := range map[string]float64{"": 1, "10": 10, " 0.2 ": 0.2} {
-		scale, err := parseTimeScale(setting)
-		require.NoError(t, err)
-		assert.Equal(t, want, scale)
-	}
-	for _, setting := range []string{"0", "-1", "ten", "NaN", "Inf", "1e30"} {
-		_, err := parseTimeScale(setting)
-		assert.ErrorContains(t, err, timeScaleVariable)
 	}
 }

@@ -25,11 +25,14 @@ const (
 	// takes effect.
 	deluge = 2 * flood
 
+	// maxPayload is the most that a case sends in one piece.
+	maxPayload = 16 * mib
+
 	anyPort = "127.0.0.1:0"
 )
 
 var noise = sync.OnceValue(func() []byte {
-	p := make([]byte, 8*mib)
+	p := make([]byte, maxPayload)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(p) // it never fails
 	return p
 })
@@ -38,10 +41,13 @@ var noise = sync.OnceValue(func() []byte {
 // share them, and must not alter them.
 func payload(size int) []byte { return noise()[:size:size] }
 
-// group starts a group of one loop, with small socket buffers.
+// group starts a group of one loop, with small socket buffers unless the
+// variant has others.
 func (x *trial) group(options ...core.Option) *core.Group {
 	defaults := []core.Option{core.WithLoops(1)}
-	if x.has(core.CapOSSockets) {
+	if x.in(defaultBuffers) {
+		defaults = append(defaults, core.WithScribbling(false))
+	} else if x.has(core.CapOSSockets) {
 		defaults = append(defaults, core.WithSendBuffer(socketBuffer), core.WithReceiveBuffer(socketBuffer))
 	}
 	return x.groupOn(x.transport, append(defaults, options...)...)
@@ -72,9 +78,10 @@ func with(handlers ...core.Handler) core.Initializer {
 	return func(ch *core.Channel) error { return ch.Pipeline().Add(handlers...) }
 }
 
-func echo() core.Handler {
+// echo returns the same handler each time, so that a variant can find it.
+var echo = sync.OnceValue(func() core.Handler {
 	return core.OnMessage(func(c *core.Context, in *core.Buffer) { c.Write(in) })
-}
+})
 
 // A server is a listener that hands the case each channel that it accepts.
 type server struct {
@@ -96,7 +103,7 @@ func (x *trial) serveAt(g *core.Group, network, address string, initialize core.
 	s.Listener, err = g.Listen(x.limited(), network, address, func(ch *core.Channel) error {
 		p := x.newProbe()
 		defer func() { s.accepted <- p }()
-		return p.before(initialize)(ch)
+		return x.layered(asServer, p.before(initialize))(ch)
 	}, options...)
 	require.NoError(x, err, "expected Listen to succeed")
 	return s
@@ -106,6 +113,7 @@ func (x *trial) serveAt(g *core.Group, network, address string, initialize core.
 func (s *server) next() *probe {
 	p := receive(s.x, s.accepted, "a connection to be accepted")
 	p.await(active)
+	s.x.awaitLayers(p.ch)
 	return p
 }
 
@@ -126,12 +134,13 @@ func (x *trial) dial(g *core.Group, initialize core.Initializer, options ...core
 	accepted := make(chan *peer, 1)
 	x.spawn(func() { accepted <- x.acceptRaw(listener) })
 	near := x.dialTo(g, listener.Addr(), initialize, options...)
+	x.awaitLayers(near.ch)
 	return near, receive(x, accepted, "the dialled connection to arrive")
 }
 
 func (x *trial) dialTo(g *core.Group, addr net.Addr, initialize core.Initializer, options ...core.ChannelOption) *probe {
 	p := x.newProbe()
-	_, err := g.Dial(x.limited(), addr.Network(), addr.String(), p.before(initialize), options...)
+	_, err := g.Dial(x.limited(), addr.Network(), addr.String(), x.layered(asClient, p.before(initialize)), options...)
 	require.NoError(x, err, "expected Dial to succeed")
 	return p
 }
@@ -170,6 +179,7 @@ func (x *trial) sameBytes(want, got []byte, what string) {
 func (x *trial) pair(g *core.Group, initialize core.Initializer, options ...core.ChannelOption) (near, far *probe) {
 	s := x.serve(g, initialize, options...)
 	far = x.dialTo(x.group(), s.Addr(), paused)
+	x.awaitLayers(far.ch)
 	return s.next(), far
 }
 

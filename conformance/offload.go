@@ -30,12 +30,7 @@ func offloadRules() []rule {
 // offloaded returns a handler that runs work on an executor group of its own.
 // Call it before making the channel's group, which must end first.
 func (x *trial) offloaded(work func(ch *core.Channel, in *core.Buffer) error, options ...handler.OffloadOption) core.Handler {
-	executors, err := core.NewExecutorGroup(core.WithLoops(2), core.WithLogger(x.log.logger()))
-	require.NoError(x, err)
-	x.cleanup(func() { x.stop(executors) })
-	offloader, err := handler.NewOffloader(executors, options...)
-	require.NoError(x, err)
-	return handler.Offload(offloader, work)
+	return handler.Offload(x.newOffloader(options...), work)
 }
 
 // gatedEcho is offloaded work that blocks until open is called.

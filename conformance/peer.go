@@ -34,7 +34,7 @@ func (x *trial) newPeer(conn net.Conn) *peer {
 func (x *trial) dialRaw(addr net.Addr) *peer {
 	conn, err := x.transport.Dial(x.limited(), addr.Network(), addr.String(), x.rawOptions())
 	require.NoError(x, err, "expected the transport's Dial to succeed")
-	return x.newPeer(conn)
+	return x.layeredPeer(asClient, conn)
 }
 
 func (x *trial) listenRaw() net.Listener {
@@ -47,7 +47,7 @@ func (x *trial) listenRaw() net.Listener {
 func (x *trial) acceptRaw(listener net.Listener) *peer {
 	conn, err := listener.Accept()
 	require.NoError(x, err, "expected Accept on the transport's listener to succeed")
-	return x.newPeer(conn)
+	return x.layeredPeer(asServer, conn)
 }
 
 func (p *peer) send(data []byte) {
@@ -103,7 +103,7 @@ func (p *peer) expectSilence(why string) {
 }
 
 func (p *peer) closeWrite() {
-	conn, ok := p.Conn.(interface{ CloseWrite() error })
+	conn, ok := p.Conn.(halfCloser)
 	require.True(p.x, ok, "expected the transport's connections to have CloseWrite, but %T has none", p.Conn)
 	require.NoError(p.x, conn.CloseWrite())
 }

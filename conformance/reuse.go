@@ -12,7 +12,7 @@ import (
 func staleHandle(x *trial) {
 	s := x.serve(x.group(), with(echo()))
 	old, far := s.connect()
-	old.write(payload(flood))
+	old.write(payload(x.flood()))
 	old.await(unwritable)
 	old.ch.Abort(nil)
 	old.closesWith(core.ErrAborted)

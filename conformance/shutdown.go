@@ -19,7 +19,7 @@ import (
 func shutdownRules() []rule {
 	return []rule{
 		must("`Shutdown` stops accepting, tells each pipeline, waits for holds, closes the channels gracefully, runs the remaining tasks and hooks, and cancels timers, in that order. Timers, reads and dials work until the channels have closed.",
-			by("Order", shutdownOrder)),
+			by("Order", shutdownOrder).except(throughOffload)),
 		must("A reader gets everything that was written before the shutdown, and the answers to input that had left the kernel and waited only on the read limit.",
 			by("Drains", shutdownDrains), by("AnswersHeldInput", shutdownAnswersHeldInput)),
 		must("When its context ends, `Shutdown` refuses tasks, aborts the channels and returns the context's error, even if a task is stuck. Output given up at the close timeout is reported as `ErrStalled`.",
@@ -93,11 +93,11 @@ func shutdownOrder(x *trial) {
 func shutdownDrains(x *trial) {
 	g := x.group()
 	near, far := x.accept(g, nil)
-	sent := near.ch.Send(payload(2 * flood))
+	sent := near.ch.Send(payload(2 * x.flood()))
 	result := x.shutDownBehind(g)
 	near.await(shutdown)
 	x.staysPending(g.Terminated().Done(), "expected the group to wait for its backlog")
-	far.expect(payload(2 * flood))
+	far.expect(payload(2 * x.flood()))
 	far.expectEOF()
 	far.hangUp()
 	require.NoError(x, receive(x, result, "Shutdown to return"))
@@ -106,14 +106,14 @@ func shutdownDrains(x *trial) {
 
 func shutdownAnswersHeldInput(x *trial) {
 	g := x.group()
-	near, far := x.accept(g, with(codec.LineDecoder(kib), &hooks{read: func(c *core.Context, _ *core.Buffer) { c.Write(payload(flood)) }}))
+	near, far := x.accept(g, with(codec.LineDecoder(kib), &hooks{read: func(c *core.Context, _ *core.Buffer) { c.Write(payload(x.flood())) }}))
 	far.say("first\nsecond\n")
 	near.await(unwritable)
 	result := x.shutDownBehind(g)
 	near.await(shutdown)
 	x.linger()
-	far.expect(payload(flood))
-	far.expect(payload(flood))
+	far.expect(payload(x.flood()))
+	far.expect(payload(x.flood()))
 	far.expectEOF()
 	far.hangUp()
 	require.NoError(x, receive(x, result, "Shutdown to return"))
@@ -133,7 +133,7 @@ func shutdownDeadline(x *trial) {
 		if held {
 			near.ch.Hold()
 		}
-		unsent := near.ch.Send(payload(flood))
+		unsent := near.ch.Send(payload(x.flood()))
 		x.shutDownTooSoon(g)
 		success(x, g.Terminated(), "termination")
 		require.Equal(x, 1, near.count(inactive), "inactive events before termination")
@@ -160,7 +160,7 @@ func shutdownWithStuckTask(x *trial) {
 func shutdownReportsStall(x *trial) {
 	g := x.group(core.WithCloseTimeout(x.scaled(glance)))
 	near, _ := x.accept(g, nil)
-	near.write(payload(flood))
+	near.write(payload(x.flood()))
 	require.ErrorIs(x, g.Shutdown(x.limited()), core.ErrStalled)
 }
 

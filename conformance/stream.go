@@ -13,11 +13,11 @@ func streamRules() []rule {
 	return []rule{
 		must("A stream delivers every byte once and in order, in both directions at once, however it is cut into writes and reads.",
 			by("Receive", receiveIntact), by("Send", sendIntact), by("Echo", echoIntact),
-			by("EchoUnscribbled", echoUnscribbled), by("GatheringWrite", gatheringWrite), by("ManyChannels", manyChannels)),
+			by("EchoUnscribbled", echoUnscribbled).except(defaultBuffers), by("GatheringWrite", gatheringWrite), by("ManyChannels", manyChannels)),
 		must("Writes need no flush, wherever they are made. `Flush` sends at once.",
 			by("NoForgottenFlush", noForgottenFlush), by("FlushSendsNow", flushSendsNow), by("BufferingHandler", bufferingHandler)),
 		must("A read-complete event ends each batch of reads, and none comes without a cause.",
-			by("ReadComplete", readCompleteEndsBatch)),
+			by("ReadComplete", readCompleteEndsBatch).except(overTLS)),
 	}
 }
 
@@ -34,8 +34,8 @@ func receiveIntact(x *trial) {
 
 func sendIntact(x *trial) {
 	x.bothWays(x.group(), nil, func(near *probe, far *peer) {
-		sent := near.ch.Send(payload(flood))
-		far.expect(payload(flood))
+		sent := near.ch.Send(payload(x.flood()))
+		far.expect(payload(x.flood()))
 		success(x, sent, "the write")
 	})
 }
@@ -57,7 +57,7 @@ func echoUnscribbled(x *trial) {
 
 func gatheringWrite(x *trial) {
 	near, far := x.accept(x.group(), nil)
-	data := payload(flood)
+	data := payload(x.flood())
 	x.on(near.ch.Loop(), func() {
 		sizes := []int{1, 0, 7, 300, 13, 1500, 2, 9000}
 		for i, rest := 0, data; len(rest) > 0; i++ {
@@ -81,9 +81,8 @@ func manyChannels(x *trial) {
 
 func noForgottenFlush(x *trial) {
 	near, far := x.accept(x.group(), with(&hooks{
-		active:       func(c *core.Context) { c.Write("active") },
-		readComplete: func(c *core.Context) { c.Write("complete") },
-	}))
+		active: func(c *core.Context) { c.Write("active") },
+	}, afterReads(func(c *core.Context) { c.Write("complete") })))
 	write := func(text string) func() { return func() { assert.NoError(x, near.ch.Write(text)) } }
 	far.hear("active")
 	write("goroutine")()
@@ -98,6 +97,21 @@ func noForgottenFlush(x *trial) {
 	far.hear("tail")
 	far.say("?")
 	far.hear("complete")
+}
+
+// afterReads calls act at the end of each batch in which it was given a read.
+// The batches of a handshake have none.
+func afterReads(act func(c *core.Context)) *hooks {
+	wasRead := false
+	return &hooks{
+		read: func(*core.Context, *core.Buffer) { wasRead = true },
+		readComplete: func(c *core.Context) {
+			if wasRead {
+				wasRead = false
+				act(c)
+			}
+		},
+	}
 }
 
 func flushSendsNow(x *trial) {

@@ -2,18 +2,16 @@ package conformance
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"runtime"
 	"runtime/pprof"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 )
 
 const (
@@ -24,8 +22,6 @@ const (
 	glance = 15 * time.Millisecond
 	// caseLimit is when the watchdog gives a case up.
 	caseLimit = 6 * patience
-
-	timeScaleVariable = "GYRE_TEST_TIME_SCALE"
 )
 
 // A trial is one run of one case. It stands in for the testing.T, so that any
@@ -35,6 +31,8 @@ type trial struct {
 	info      core.TransportInfo
 	scale     float64
 	log       logbook
+	variant   variant
+	layers
 	// ctx ends with the case.
 	ctx context.Context
 
@@ -50,7 +48,7 @@ func runCase(t *testing.T, transport core.Transport, c testCase, rule string) {
 	if missing := info.Lacks & c.needs; missing != 0 {
 		t.Skipf("%s declares that it lacks %v", info.Name, missing)
 	}
-	scale, err := parseTimeScale(os.Getenv(timeScaleVariable))
+	scale, err := testenv.TimeScale()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,17 +79,6 @@ func runCase(t *testing.T, transport core.Transport, c testCase, rule string) {
 	} else if x.skipped != "" {
 		t.Skip(x.skipped)
 	}
-}
-
-func parseTimeScale(setting string) (float64, error) {
-	if setting = strings.TrimSpace(setting); setting == "" {
-		return 1, nil
-	}
-	scale, err := strconv.ParseFloat(setting, 64)
-	if err != nil || !(scale >= 0.001 && scale <= 1000) {
-		return 0, fmt.Errorf("conformance: %s=%q: need a number from 0.001 to 1000, such as 10", timeScaleVariable, setting)
-	}
-	return scale, nil
 }
 
 func goroutineDump() string {

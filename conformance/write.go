@@ -24,7 +24,7 @@ func writeRules() []rule {
 		must("Writing bytes neither keeps nor consumes them: the caller may reuse them at once, or send them to many channels.",
 			by("NotKept", writesAreNotKept), by("Broadcast", broadcast)),
 		must("Inbound bytes are lent until the callback returns. `Clone` keeps them, and `WithScribbling` overwrites them.",
-			by("InboundIsLent", inboundIsLent)),
+			by("InboundIsLent", inboundIsLent).except(defaultBuffers)),
 		must("A future follows its message through encoders. A message that none encodes, or that one refuses, fails alone.",
 			by("ThroughEncoders", futureFollowsEncoders)),
 	}
@@ -32,7 +32,7 @@ func writeRules() []rule {
 
 func futureWaitsForKernel(x *trial) {
 	near, far := x.accept(x.group(), nil)
-	messages := [][]byte{payload(10), payload(flood), nil, payload(3)}
+	messages := [][]byte{payload(10), payload(x.flood()), nil, payload(3)}
 	order := make(chan int, len(messages))
 	var writes []*core.Future[struct{}]
 	x.on(near.ch.Loop(), func() {
@@ -57,8 +57,8 @@ func futureWaitsForKernel(x *trial) {
 // only as far as the transport would stay there.
 func futureMeansSent(x *trial) {
 	near, far := x.accept(x.group(), nil)
-	near.ch.Send(payload(flood)).OnComplete(func(struct{}, error) { <-x.ctx.Done() })
-	far.expect(payload(flood))
+	near.ch.Send(payload(x.flood())).OnComplete(func(struct{}, error) { <-x.ctx.Done() })
+	far.expect(payload(x.flood()))
 }
 
 func writesRaceClose(x *trial) {
@@ -148,7 +148,7 @@ func inboundIsLent(x *trial) {
 	var kept *core.Buffer
 	near, far := x.accept(x.group(), with(&hooks{read: func(_ *core.Context, in *core.Buffer) { lent, kept = in.Bytes(), in.Clone() }}))
 	far.say("borrowed")
-	near.await(readComplete)
+	near.hear("borrowed")
 	x.on(near.ch.Loop(), func() {
 		assert.Equal(x, "borrowed", kept.String())
 		assert.NotEqual(x, "borrowed", string(lent), "expected lent bytes to be scribbled over")
@@ -174,9 +174,9 @@ func futureFollowsEncoders(x *trial) {
 	require.ErrorContains(x, err, "float64")
 	require.False(x, errors.Is(err, net.ErrClosed), "expected the channel to stay open")
 
-	sent := near.ch.Send(bulk{flood})
+	sent := near.ch.Send(bulk{x.flood()})
 	far.hear("header")
 	x.staysPending(sent.Done(), "expected the future to wait for all that the encoder wrote")
-	far.expect(payload(flood))
+	far.expect(payload(x.flood()))
 	success(x, sent, "the encoded write")
 }

@@ -3,9 +3,9 @@ package testenv
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -18,13 +18,13 @@ const (
 
 // TimeScale returns the factor that [TimeScaleVariable] gives, or 1.
 func TimeScale() (float64, error) {
-	text := os.Getenv(TimeScaleVariable)
+	text := strings.TrimSpace(os.Getenv(TimeScaleVariable))
 	if text == "" {
 		return 1, nil
 	}
 	factor, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(factor > 0) || math.IsInf(factor, 0) {
-		return 0, fmt.Errorf("%s is %q, but must be a positive number", TimeScaleVariable, text)
+	if err != nil || !(factor >= 0.001 && factor <= 1000) {
+		return 0, fmt.Errorf("%s is %q, but must be a number from 0.001 to 1000, such as 10", TimeScaleVariable, text)
 	}
 	return factor, nil
 }
