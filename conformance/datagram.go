@@ -15,7 +15,7 @@ import (
 func datagramRules() []rule {
 	rules := []rule{
 		must("Each datagram is one message with its sender, empty ones too. None is split or coalesced, in either direction.",
-			by("Boundaries", datagramBoundaries), by("Burst", datagramBurst), by("Large", largeDatagram), by("IPv6", datagramIPv6)),
+			by("Boundaries", datagramBoundaries), by("Burst", datagramBurst), by("Large", largeDatagram), by("IPv6", datagramIPv6), by("Zone", linkLocalDatagrams)),
 		must("A sender's address can be kept, and answered later from any goroutine. A writer may reuse its address value.",
 			by("ReplyLater", replyLater), by("AddressReused", datagramAddressIsCopied)),
 		must("A dialled datagram channel talks to its peer alone, and takes plain bytes.",
@@ -82,6 +82,13 @@ func datagramIPv6(x *trial) {
 	x.needIPv6()
 	near := x.bindAt(x.group(), "udp6", "[::1]:0", echoDatagrams())
 	x.correspondentAt("udp6", "[::1]:0").echoes(near.ch.LocalAddr())
+}
+
+func linkLocalDatagrams(x *trial) {
+	far := x.correspondentAt("udp6", x.linkLocal())
+	near := x.dialTo(x.group(), far.LocalAddr(), echoDatagrams())
+	far.echoes(near.ch.LocalAddr())
+	require.Equal(x, far.LocalAddr(), look(near, &near.datagrams)[0].Addr)
 }
 
 func replyLater(x *trial) {

@@ -19,7 +19,7 @@ func socketRules() []rule {
 		must("A transport talks to package net, as client and as server.",
 			by("NetClient", netClient), by("NetServer", netServer)),
 		must("Addresses are spelled as package net takes them: IPv4, IPv6 and host names.",
-			by("IPv6", ipv6), by("HostName", hostName)),
+			by("IPv6", ipv6), by("HostName", hostName), by("Zone", linkLocalStream)),
 		must("Unix stream sockets behave as TCP does. Closing a listener removes its file.",
 			by("Unix", unixStream)),
 		must("Socket options reach dialled and accepted sockets alike. No-delay and keep-alive are on by default, and every descriptor is close-on-exec.",
@@ -30,6 +30,12 @@ func socketRules() []rule {
 			by("ReusePort", reusePort)),
 		must("`AdoptAsync` and `AdoptListener` take over sockets of package net, with whatever waits in them, and close them on failure.",
 			by("Adopt", adoptConn), by("AdoptListener", adoptListener), by("AdoptFails", adoptFails)),
+		must("An adopted listener's options reach the connections that were waiting in it too.",
+			by("OptionsOfWaiting", optionsOfWaitingConnections)),
+		must("Closing a listener that is shared leaves the connections that it has not served to its successor. A Unix listener removes only its own file.",
+			by("Handover", handoverDuringBurst), by("SuccessorsFile", successorKeepsItsFile)),
+		must("No socket blocks its loop: not one that was set to linger, nor a listener whose copy was made blocking.",
+			by("Linger", lingeringSockets), by("MadeBlocking", listenerMadeBlocking)),
 	}
 	return allNeeding(core.CapOSSockets, rules)
 }
@@ -99,6 +105,28 @@ func ipv6(x *trial) {
 	remote := s.next().ch.RemoteAddr()
 	require.Equal(x, client.ch.LocalAddr().String(), remote.String())
 	require.True(x, remote.(*net.TCPAddr).IP.Equal(net.IPv6loopback), "expected ::1 in %v", remote)
+}
+
+// linkLocal returns an address to listen on that has the loopback's zone.
+func (x *trial) linkLocal() string {
+	devices, err := net.Interfaces()
+	require.NoError(x, err)
+	for _, device := range devices {
+		addrs, _ := device.Addrs() // without them the case is skipped
+		for _, addr := range addrs {
+			if ip, ok := addr.(*net.IPNet); ok && device.Flags&net.FlagLoopback != 0 && ip.IP.To4() == nil && ip.IP.IsLinkLocalUnicast() {
+				return net.JoinHostPort(ip.IP.String()+"%"+device.Name, "0")
+			}
+		}
+	}
+	x.skipOnThisMachine("has no link-local address on its loopback")
+	return ""
+}
+
+func linkLocalStream(x *trial) {
+	near, far := x.serveAt(x.group(), "tcp6", x.linkLocal(), nil).connect()
+	require.Equal(x, far.LocalAddr(), near.ch.RemoteAddr())
+	require.Equal(x, far.RemoteAddr(), near.ch.LocalAddr())
 }
 
 func hostName(x *trial) {

@@ -34,3 +34,7 @@ func isErrno(err error, want syscall.Errno) bool {
 func descriptorExhaustion(x *trial) { x.skipOnThisMachine("has no limit on descriptors to lower") }
 
 func socketOptions(x *trial) { x.skipOnThisMachine("offers no way to find a channel's socket") }
+
+func optionsOfWaitingConnections(x *trial) { socketOptions(x) }
+
+func lingeringSockets(x *trial) { socketOptions(x) }

@@ -113,3 +113,9 @@ func TestAWrongChoiceFailsTheBuildInOneLine(t *testing.T) {
 		}
 	}
 }
+
+func TestGnetRefusesPollOpt(t *testing.T) {
+	output, err := goTool(t, "build", nil, "-tags=poll_opt", "./gnet")
+	require.Error(t, err)
+	assert.Contains(t, output, "gyre: the gnet transport cannot be built with gnet's tag poll_opt")
+}

@@ -1,6 +1,7 @@
-// Package gnet is the transport on the event loops of gnet v2.9.7
+// Package gnet is the transport on the event loops of gnet v2.10.0
 // (github.com/panjf2000/gnet/v2), for Linux, macOS and the BSDs. It lacks
-// select strategies and rebuilding, since gnet owns the poller.
+// select strategies and rebuilding, since gnet owns the poller. It refuses to
+// be built with gnet's tag poll_opt, under which gnet can crash.
 //
 // # What gnet does
 //

@@ -25,6 +25,8 @@ type socketEndpoint interface {
 	core.TrySender
 	core.FileSender
 	core.AckReporter
+	Unread() (int, error)
+	Control(use func(fd uintptr)) error
 }
 
 // stream is a socket that the adapter owns and lends to gnet. gnet closes its

@@ -41,8 +41,7 @@ func patient(t *testing.T) context.Context {
 func newGroup(t *testing.T, transport core.Transport) *core.Group {
 	group, err := core.NewGroup(transport, core.WithLogger(slog.New(slog.DiscardHandler)))
 	require.NoError(t, err)
-	ctx := patient(t)
-	t.Cleanup(func() { assert.NoError(t, group.Shutdown(ctx)) })
+	t.Cleanup(func() { assert.NoError(t, group.Shutdown(patient(t))) })
 	return group
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/gyre/gyre/core"
@@ -57,6 +58,7 @@ func notASocket(socket io.Closer) error {
 
 type deadlineListener interface {
 	net.Listener
+	syscall.Conn
 	SetDeadline(time.Time) error
 }
 
@@ -68,17 +70,21 @@ func (l *portableLoop) AttachListener(socket net.Listener, link core.ListenerLin
 	if err := listener.SetDeadline(time.Time{}); err != nil {
 		return nil, err
 	}
-	a := &acceptor{sleeper: &l.sleeper, listener: listener, link: link, options: link.SocketOptions()}
+	a := &acceptor{sleeper: &l.sleeper, listener: listener, closeListener: netsock.Closer(socket), link: link, options: link.SocketOptions()}
+	if err := netsock.WithDescriptor(listener, func(fd uintptr) error { return netsock.TuneListener(fd, a.options) }); err != nil {
+		return nil, err
+	}
 	a.accept = call{block: a.block, report: a.report}
 	return a, nil
 }
 
 type acceptor struct {
-	sleeper  *sleeper
-	listener net.Listener
-	link     core.ListenerLink
-	options  core.SocketOptions
-	accept   call
+	sleeper       *sleeper
+	listener      net.Listener
+	closeListener func() error
+	link          core.ListenerLink
+	options       core.SocketOptions
+	accept        call
 
 	// The outcome of an accept is the loop's once the call is back.
 	conn    net.Conn
@@ -94,6 +100,10 @@ func (a *acceptor) block() bool {
 	}
 	if a.conn, a.err = a.listener.Accept(); a.err == nil {
 		netsock.Tune(a.conn, a.options)
+		// It may have been waiting since before the listener had its options.
+		if socket, ok := a.conn.(syscall.Conn); ok {
+			_ = netsock.WithDescriptor(socket, func(fd uintptr) error { return netsock.SetBuffers(fd, a.options) })
+		}
 	}
 	return true
 }
@@ -113,11 +123,18 @@ func (a *acceptor) report() {
 func (a *acceptor) SetAccepting(on bool) { a.sleeper.want(&a.accept, on) }
 
 func (a *acceptor) Close() error {
+	wasAccepting := a.accept.wanted
 	a.SetAccepting(false)
-	err := a.listener.Close()
+	err := a.closeListener()
 	a.running.Lock() // the close has ended the accept
 	defer a.running.Unlock()
-	if a.conn != nil {
+	switch {
+	case a.conn == nil:
+	case wasAccepting:
+		// It cannot be put back for a successor. It gets a loop of its own, so no
+		// handler runs here.
+		a.link.Accepted(a.conn)
+	default:
 		_ = a.conn.Close()
 	}
 	return err

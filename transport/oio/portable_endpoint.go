@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/netsock"
 )
 
 // readSize holds any UDP datagram, and one byte more to show a longer one.
@@ -16,11 +17,17 @@ const readSize = 64<<10 + 1
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
+// socket is a connection of package net.
+type socket interface {
+	net.Conn
+	syscall.Conn
+}
+
 // endpoint is what portable streams and datagram sockets share. A call owns the
 // fields of its direction until it is back.
 type endpoint struct {
 	sleeper       *sleeper
-	conn          net.Conn
+	conn          socket
 	local, remote net.Addr
 	link          core.Link
 	closed        bool
@@ -37,11 +44,29 @@ type endpoint struct {
 	writeErr error
 }
 
-func (e *endpoint) init(s *sleeper, conn net.Conn, link core.Link) {
+func (e *endpoint) init(s *sleeper, conn socket, link core.Link) {
 	e.sleeper, e.conn, e.link = s, conn, link
 	e.local, e.remote = conn.LocalAddr(), conn.RemoteAddr()
 	e.read.setDeadline, e.write.report = conn.SetReadDeadline, e.reportSent
 	_ = conn.SetDeadline(time.Time{}) // an adopted socket may have one
+	_ = e.Control(func(uintptr) {})   // it may linger too
+}
+
+// Control also takes back a lingering close, which would block the loop.
+func (e *endpoint) Control(use func(fd uintptr)) error {
+	return netsock.WithDescriptor(e.conn, func(fd uintptr) error {
+		defer netsock.StopLingering(fd)
+		use(fd)
+		return nil
+	})
+}
+
+func (e *endpoint) Unread() (n int, err error) {
+	err = netsock.WithDescriptor(e.conn, func(fd uintptr) (err error) {
+		n, err = netsock.Unread(fd)
+		return err
+	})
+	return n, err
 }
 
 func (e *endpoint) LocalAddr() net.Addr  { return e.local }
@@ -84,8 +109,7 @@ func (e *endpoint) Close(reset bool) error {
 }
 
 type streamConn interface {
-	net.Conn
-	syscall.Conn
+	socket
 	CloseWrite() error
 }
 
@@ -146,7 +170,7 @@ func (e *streamEndpoint) CloseWrite() error {
 }
 
 type datagramConn interface {
-	net.Conn
+	socket
 	net.PacketConn
 }
 

@@ -2,7 +2,6 @@ package oio
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"syscall"
 
@@ -50,5 +49,17 @@ func commonError(err error) error {
 	if op, ok := err.(*net.OpError); ok {
 		err = op.Err
 	}
-	return fmt.Errorf("%w: %w", common, err)
+	return winsockError{common: common, cause: err}
 }
+
+// winsockError matches both names of an error. It has the methods that a
+// net.OpError asks its cause for.
+type winsockError struct {
+	common syscall.Errno
+	cause  error
+}
+
+func (e winsockError) Error() string   { return e.common.Error() + ": " + e.cause.Error() }
+func (e winsockError) Unwrap() []error { return []error{e.common, e.cause} }
+func (e winsockError) Timeout() bool   { return e.common.Timeout() }
+func (e winsockError) Temporary() bool { return e.common.Temporary() }

@@ -35,7 +35,6 @@ const (
 
 	opPoll    = 6
 	opSendmsg = 9
-	opAccept  = 13
 	opCancel  = 14
 	opSend    = 26
 	opRecv    = 27
@@ -43,9 +42,8 @@ const (
 	sqeSelectBuffer = 1 << 5
 	sqeSkipSuccess  = 1 << 6
 
-	pollMultishot   = 1 << 0 // in sqe.length
-	acceptMultishot = 1 << 0 // in sqe.modes
-	recvMultishot   = 1 << 1 // in sqe.modes
+	pollMultishot = 1 << 0 // in sqe.length
+	recvMultishot = 1 << 1 // in sqe.modes
 
 	cqeHasBuffer    = 1 << 0
 	cqeMore         = 1 << 1

@@ -47,7 +47,7 @@ func (d *door) AcceptFailed(err error) {
 }
 
 func (d *door) Accepted(socket io.Closer) {
-	assert.True(d.t, d.accepting, "a connection was reported during a pause")
+	assert.True(d.t, d.wanted, "a connection was reported during a pause")
 	d.peers = append(d.peers, socket.(*sock.Socket).RemoteAddr().String())
 	assert.NoError(d.t, socket.Close())
 	if d.onAccept != nil {
@@ -72,14 +72,13 @@ func TestPausesOfAcceptingLoseNoConnection(t *testing.T) {
 	d := h.door(listen(t))
 	d.onAccept = func() { d.SetAccepting(false) }
 	clients := d.knock(10)
-	h.until(func() bool { return !d.accepting && h.inKernel == 0 })
-	require.NotEmpty(t, d.waiting)
+	h.until(func() bool { return !d.wanted && h.inKernel == 0 })
 	clients = append(clients, d.knock(10)...)
 	assert.Zero(t, h.wait(0))
 
 	for len(d.peers) < len(clients) {
 		d.SetAccepting(true)
-		h.until(func() bool { return !d.accepting })
+		h.until(func() bool { return !d.wanted })
 	}
 	assert.ElementsMatch(t, clients, d.peers)
 }
@@ -87,9 +86,9 @@ func TestPausesOfAcceptingLoseNoConnection(t *testing.T) {
 func TestAFloodOfConnectionsIsSpreadOverTurns(t *testing.T) {
 	h := newHarness(t, usual)
 	d := h.door(listen(t))
-	clients := d.knock(3 * acceptsPerTurn)
+	clients := d.knock(3 * sock.AcceptsPerTurn)
 	h.turn(forever)
-	assert.LessOrEqual(t, len(d.peers), acceptsPerTurn)
+	assert.LessOrEqual(t, len(d.peers), sock.AcceptsPerTurn)
 	h.until(func() bool { return len(d.peers) == len(clients) })
 	clients = append(clients, d.knock(1)...)
 	h.until(func() bool { return len(d.peers) == len(clients) })
@@ -107,7 +106,7 @@ func TestClosingAListenerFreesItsPortAndUnreportedConnections(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, again.Close())
 	_, err = client.Read(make([]byte, 1))
-	assert.Equal(t, io.EOF, err)
+	assert.ErrorIs(t, err, unix.ECONNRESET, "from the kernel, which still had it")
 	h.turn(0)
 	assert.Empty(t, d.peers)
 }
@@ -143,10 +142,10 @@ func TestRunningOutOfDescriptorsNeitherSpinsNorLoses(t *testing.T) {
 		lowestFree, err := unix.Dup(d.listener.FD)
 		require.NoError(t, err)
 		require.NoError(t, unix.Close(lowestFree))
-		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(lowestFree) + 1, Max: limit.Max}))
+		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(lowestFree), Max: limit.Max}))
 		d.SetAccepting(true)
 		h.until(func() bool { return len(d.failures) > 0 })
-		assert.Len(t, d.peers, 1, "the connection that had a descriptor")
+		assert.Empty(t, d.peers)
 		assert.Zero(t, h.wait(5*time.Millisecond))
 		require.Len(t, d.failures, 1)
 		assert.ErrorIs(t, d.failures[0], unix.EMFILE)

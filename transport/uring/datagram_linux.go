@@ -2,15 +2,12 @@ package uring
 
 import (
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
 )
-
-// datagramsPerTurn keeps one busy channel from starving its neighbours.
-const datagramsPerTurn = 64
 
 // datagrams only waits in the ring. recvmmsg and sendmmsg batch already, and
 // they leave a paused channel's datagrams in the kernel, whereas a multishot
@@ -25,35 +22,16 @@ func (d *datagrams) complete(c completion) {
 	case c.kind == kindOutput:
 		d.completeWait(c)
 	default:
-		d.receive()
+		d.socket.ReportDatagrams(d.link, sock.SystemDatagrams{}, d.loop.inbox, &d.guard, d.wantsInput)
 	}
 }
 
-func (d *datagrams) receive() {
-	for count, more := 0, true; more && count < datagramsPerTurn && d.wanted; {
-		arrivals, waiting, err := d.socket.ReadDatagrams(d.loop.inbox)
-		for _, arrival := range arrivals {
-			if !d.closed {
-				arrival.Report(d.link)
-			}
-		}
-		if lasting(err) != nil && !d.closed {
-			d.link.ReadFailed(os.NewSyscallError("read", err))
-		}
-		count, more = count+len(arrivals), waiting
-	}
-	d.link.BatchEnded()
-}
-
-func (d *datagrams) SendDatagrams(batch []core.Datagram) (sent int, err error) {
-	for n := 0; sent < len(batch) && err == nil; sent += n {
-		n, err = d.socket.WriteDatagrams(batch[sent:])
-	}
-	if err == unix.EINTR || err == unix.EAGAIN && d.socket.CanAwaitRoom() {
+func (d *datagrams) SendDatagrams(batch []core.Datagram) (int, error) {
+	sent, full, err := d.socket.SendDatagrams(sock.SystemDatagrams{}, batch)
+	if full {
 		d.awaitRoom()
-		return sent, nil
 	}
-	return sent, os.NewSyscallError("write", err)
+	return sent, err
 }
 
 // Send is never called on a datagram channel.

@@ -1,10 +1,11 @@
-// Package uring is the transport on Linux's io_uring. The kernel accepts and
-// receives by itself, into buffers that a loop's channels share, and a turn's
+// Package uring is the transport on Linux's io_uring. The kernel receives
+// by itself, into buffers that a loop's channels share, and a turn's
 // sends go out in one system call. That pays most on loops with many busy
 // connections. It lacks no capability.
 //
-// Datagram channels and file regions only wait in the ring, and move their bytes
-// with recvmmsg, sendmmsg and sendfile. Flush and large writes also send directly.
+// Listeners, datagram channels and file regions only wait in the ring, and then
+// call accept4, recvmmsg, sendmmsg and sendfile.
+// Flush and large writes also send directly.
 //
 // It needs Linux 6.1 or later. Where the kernel is older, or seccomp or the
 // sysctl kernel.io_uring_disabled forbids io_uring, as Docker does by default,
@@ -14,9 +15,8 @@
 // Each loop is locked to a thread, so handing work between a loop and other
 // goroutines costs more than on epoll.
 //
-// The kernel accepts all waiting connections at once. Those that a pause of the
-// listener overtakes are kept until it ends, with a descriptor each. A listener
-// notices a lowered RLIMIT_NOFILE only when it next resumes accepting.
+// The kernel tears a ring down in the background, so a process that dies keeps
+// its ports for some milliseconds more. A successor should retry its Listen.
 //
 // # Memory
 //

@@ -44,6 +44,9 @@ func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
 func (e *endpoint) SetReading(on bool)   { e.wantInput(on) }
 func (e *endpoint) CloseWrite() error    { return e.socket.CloseWrite() }
 func (e *endpoint) closeSocket() error   { return e.socket.Close() }
+func (e *endpoint) Unread() (int, error) { return e.socket.Unread() }
+
+func (e *endpoint) Control(use func(fd uintptr)) error { return e.guard.Control(int(e.fd), use) }
 
 // awaitRoom owes a Sent of nothing.
 func (e *endpoint) awaitRoom() { e.request(kindOutput, pollRequest(unix.POLLOUT)) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
+	"github.com/gyre/gyre/transport/internal/tokens"
 	"github.com/gyre/gyre/transport/internal/waker"
 )
 
@@ -24,9 +25,8 @@ type loop struct {
 	wakerArmed bool
 	woken      bool
 
-	watches    []*watch // by token
-	freeTokens []uint32
-	unarmed    []*watch // waiting to ask for input, oldest first
+	watches tokens.Table[*watch]
+	unarmed []*watch // waiting to ask for input, oldest first
 
 	queued     []sqe
 	submitted  uint64 // how many requests have ever left queued
@@ -120,11 +120,11 @@ func (l *loop) reap() (count int) {
 		case kindWake:
 			l.woken, l.wakerArmed = true, result.flags&cqeMore != 0
 		case kindCancel:
-			if w := l.watches[token]; w != nil {
+			if w := l.watches.Get(token); w != nil {
 				w.cancelAgain()
 			}
 		default:
-			l.watches[token].record(kind, result.result, result.flags)
+			l.watches.Get(token).record(kind, result.result, result.flags)
 		}
 	}
 	return count
@@ -176,10 +176,8 @@ func (l *loop) Rebuild() error {
 
 // recall cancels every request of the watches, and reaps them.
 func (l *loop) recall() error {
-	for _, w := range l.watches {
-		if w != nil {
-			w.cancel(kindInput | kindOutput)
-		}
+	for w := range l.watches.All() {
+		w.cancel(kindInput | kindOutput)
 	}
 	return l.await(func() bool { return l.inKernel == 0 })
 }
@@ -199,10 +197,8 @@ func (l *loop) await(done func() bool) error {
 func (l *loop) leaveRing() error {
 	l.submitted += uint64(len(l.queued))
 	l.queued = l.queued[:0]
-	for _, w := range l.watches {
-		if w != nil {
-			w.abandon()
-		}
+	for w := range l.watches.All() {
+		w.abandon()
 	}
 	return l.ring.close()
 }

@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 // kind says what a request is for. A watch has at most one for input and one
@@ -20,9 +22,9 @@ const (
 
 var directions = [...]kind{kindInput, kindOutput}
 
-func pack(token uint32, k kind) (userData uint64) { return uint64(token)<<8 | uint64(k) }
+func pack(token int32, k kind) (userData uint64) { return uint64(token)<<8 | uint64(k) }
 
-func unpack(userData uint64) (token uint32, _ kind) { return uint32(userData >> 8), kind(userData) }
+func unpack(userData uint64) (token int32, _ kind) { return int32(userData >> 8), kind(userData) }
 
 func pollRequest(events uint16) sqe { return sqe{opcode: opPoll, opFlags: pollEvents(events)} }
 
@@ -51,8 +53,7 @@ func (c completion) failure() error {
 }
 
 func lasting(err error) error {
-	switch err {
-	case unix.EAGAIN, unix.EINTR, unix.ENOBUFS, unix.ECANCELED:
+	if sock.Transient(err) || err == unix.ECANCELED {
 		return nil
 	}
 	return err
@@ -74,24 +75,18 @@ type watch struct {
 	owner      owner
 	lastQueued uint64 // the loop's submitted, once the kernel has its requests
 	fd         int32
-	token      uint32
+	token      int32
 	inKernel   kind
 	cancelled  kind
-	wanted     bool // input is
-	asking     bool // for input, from joining unarmed to the last dispatch
+	wanted     bool // the owner wants input
+	asking     bool // an input request is waiting in unarmed, in the kernel, or to be dispatched
 	closed     bool
-	closeOwed  bool
+	closeOwed  bool // the descriptor is closed when its last request ends
+	guard      sock.Guard
 }
 
 func (l *loop) add(w *watch, o owner, fd int) {
-	w.loop, w.owner, w.fd = l, o, int32(fd)
-	if last := len(l.freeTokens) - 1; last >= 0 {
-		w.token, l.freeTokens = l.freeTokens[last], l.freeTokens[:last]
-		l.watches[w.token] = w
-	} else {
-		w.token = uint32(len(l.watches))
-		l.watches = append(l.watches, w)
-	}
+	w.loop, w.owner, w.fd, w.token = l, o, int32(fd), l.watches.Add(w)
 }
 
 func (w *watch) request(k kind, request sqe) {
@@ -110,6 +105,8 @@ func (w *watch) wantInput(on bool) {
 		w.cancel(kindInput)
 	}
 }
+
+func (w *watch) wantsInput() bool { return w.wanted }
 
 func (w *watch) ask() {
 	if w.wanted && !w.asking {
@@ -179,6 +176,7 @@ func (w *watch) dispatch(c completion) {
 // loop next enters the ring.
 func (w *watch) close() error {
 	w.closed, w.wanted = true, false
+	w.guard.Close()
 	w.cancel(kindInput | kindOutput)
 	if w.inKernel == 0 {
 		w.retire()
@@ -198,8 +196,7 @@ func (w *watch) closeAndWait() error {
 }
 
 func (w *watch) retire() {
-	w.loop.watches[w.token] = nil
-	w.loop.freeTokens = append(w.loop.freeTokens, w.token)
+	w.loop.watches.Remove(w.token)
 	if w.closeOwed {
 		_ = w.owner.closeSocket() // the channel has gone, so nobody is left to tell
 	}

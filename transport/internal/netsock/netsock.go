@@ -4,7 +4,6 @@ package netsock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -21,14 +20,34 @@ func (Network) Listen(ctx context.Context, network, address string, options core
 	config := net.ListenConfig{KeepAlive: -1, Control: control(options, true)}
 	config.SetMultipathTCP(false) // its sockets inherit and report options differently
 	listener, err := config.Listen(ctx, network, address)
-	if err != nil || options.AcceptQueue == 0 {
-		return listener, err
-	}
-	err = WithDescriptor(listener.(syscall.Conn), func(fd uintptr) error { return setAcceptQueue(fd, options.AcceptQueue) })
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("gyre: WithAcceptQueue: %w", err), listener.Close())
+		return nil, err
+	}
+	if err := WithDescriptor(listener.(syscall.Conn), func(fd uintptr) error { return limitAcceptQueue(fd, options) }); err != nil {
+		_ = listener.Close()
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: listener.Addr(), Err: err}
 	}
 	return listener, nil
+}
+
+// TuneListener gives its options to a socket that is listening already, as an
+// adopted one is.
+func TuneListener(fd uintptr, options core.SocketOptions) error {
+	StopLingering(fd)
+	if err := bequeath(fd, options); err != nil {
+		return err
+	}
+	return limitAcceptQueue(fd, options)
+}
+
+func limitAcceptQueue(fd uintptr, options core.SocketOptions) error {
+	if options.AcceptQueue == 0 {
+		return nil
+	}
+	if err := setAcceptQueue(fd, options.AcceptQueue); err != nil {
+		return fmt.Errorf("gyre: WithAcceptQueue: %w", err)
+	}
+	return nil
 }
 
 // ListenPacket implements [core.PacketTransport].
@@ -43,7 +62,7 @@ func (Network) Dial(ctx context.Context, network, address string, options core.S
 	if options.LocalAddr != "" {
 		var err error
 		if dialer.LocalAddr, err = resolve(network, options.LocalAddr); err != nil {
-			return nil, fmt.Errorf("gyre: WithLocalAddr(%q): %w", options.LocalAddr, err)
+			return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("gyre: WithLocalAddr(%q): %w", options.LocalAddr, err)}
 		}
 	}
 	conn, err := dialer.DialContext(ctx, network, address)
@@ -107,7 +126,7 @@ func control(options core.SocketOptions, listens bool) func(network, address str
 				}
 			}
 			if listens {
-				return Bequeath(fd, options)
+				return bequeath(fd, options)
 			}
 			return SetBuffers(fd, options)
 		})

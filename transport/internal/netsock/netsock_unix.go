@@ -11,9 +11,9 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// Bequeath sets options on a listening socket for its connections to inherit,
+// bequeath sets options on a listening socket for its connections to inherit,
 // which spares each of them the syscalls.
-func Bequeath(fd uintptr, options core.SocketOptions) error {
+func bequeath(fd uintptr, options core.SocketOptions) error {
 	if err := SetBuffers(fd, options); err != nil {
 		return err
 	}
@@ -45,4 +45,14 @@ func setSocketOption(fd uintptr, option, value int) error {
 
 func setAcceptQueue(fd uintptr, length int) error {
 	return os.NewSyscallError("listen", unix.Listen(int(fd), length))
+}
+
+// StopLingering takes back a positive SO_LINGER, with which a close would block
+// its loop. A channel's Close waits for delivery by itself, without blocking.
+func StopLingering(fd uintptr) {
+	linger, err := unix.GetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER)
+	if err == nil && linger.Onoff != 0 && linger.Linger != 0 {
+		// This fails only on a dead connection, which has nothing to linger for.
+		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
+	}
 }

@@ -4,15 +4,10 @@ package readiness
 
 import (
 	"net"
-	"os"
-	"syscall"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
-
-// acceptsPerTurn keeps a flood of connections from starving the open ones.
-const acceptsPerTurn = 16
 
 type acceptor struct {
 	watch
@@ -38,17 +33,7 @@ func (a *acceptor) SetAccepting(on bool) {
 }
 
 func (a *acceptor) serve(Interest) {
-	for accepts := 0; accepts < acceptsPerTurn && a.interest != 0; accepts++ {
-		switch socket, err := a.loop.syscalls.Accept(a.listener); {
-		case err == nil:
-			a.link.Accepted(socket)
-		case err == syscall.EAGAIN:
-			return
-		case !sock.ConnectionLost(err):
-			a.link.AcceptFailed(os.NewSyscallError("accept", err))
-			return
-		}
-	}
+	a.listener.ReportConnections(a.link, a.loop.syscalls.Accept, a.reading)
 }
 
 func (a *acceptor) Close() error {

@@ -45,8 +45,6 @@ func (e *endpoint) SetReading(on bool) {
 	}
 }
 
-func (e *endpoint) reading() bool { return e.interest&Readable != 0 }
-
 func (e *endpoint) serve(ready Interest) {
 	if ready&Writable != 0 {
 		e.reportRoom()
@@ -71,7 +69,7 @@ func (e *endpoint) read() {
 			e.link.Received(buffer[:n])
 		case err == nil:
 			e.link.ReadFailed(io.EOF)
-		case !transient(err):
+		case !sock.Transient(err):
 			e.link.ReadFailed(os.NewSyscallError("read", err))
 		}
 		if n < len(buffer) {
@@ -79,11 +77,6 @@ func (e *endpoint) read() {
 		}
 	}
 	e.link.BatchEnded()
-}
-
-// transient errors are met by waiting for readiness again.
-func transient(err error) bool {
-	return err == syscall.EAGAIN || err == syscall.EINTR || err == syscall.ENOBUFS
 }
 
 func (e *endpoint) TrySend(p []byte) (int, error) {
@@ -118,15 +111,21 @@ func (e *endpoint) awaitRoom(short bool, err error) error {
 
 func writeError(err error) error {
 	switch {
-	case err == nil || transient(err):
+	case err == nil || sock.Transient(err):
 		return nil
 	case err == syscall.EPROTOTYPE: // macOS, when the write races the peer's close
 		err = syscall.ECONNRESET
+	case err == syscall.ENOTCONN: // sendfile on macOS, once the peer has gone
+		err = syscall.EPIPE
 	}
 	return os.NewSyscallError("write", err)
 }
 
 func (e *endpoint) Unacked() (int, error) { return e.loop.syscalls.Unacked(&e.socket) }
+
+func (e *endpoint) Unread() (int, error) { return e.loop.syscalls.Unread(&e.socket) }
+
+func (e *endpoint) Control(use func(fd uintptr)) error { return e.guard.Control(int(e.fd), use) }
 
 func (e *endpoint) CloseWrite() error { return e.loop.syscalls.CloseWrite(&e.socket) }
 

@@ -8,7 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
@@ -52,15 +51,15 @@ type Syscalls interface {
 	Write(s *sock.Socket, p []byte) (int, error)
 	WriteVector(s *sock.Socket, chunks [][]byte) (int, error)
 	SendFile(s *sock.Socket, file *os.File, offset int64, length int) (int, error)
-	ReadDatagrams(s *sock.Socket, in *sock.Inbox) (_ []sock.Arrival, more bool, _ error)
-	WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, error)
+	sock.DatagramCalls
+	Unread(s *sock.Socket) (int, error)
 	Unacked(s *sock.Socket) (int, error)
 	CloseWrite(s *sock.Socket) error
 	Close(s *sock.Socket, reset bool) error
 }
 
 // System is the real [Syscalls].
-type System struct{}
+type System struct{ sock.SystemDatagrams }
 
 // Accept implements [Syscalls].
 func (System) Accept(l *sock.Listener) (*sock.Socket, error) { return l.Accept() }
@@ -79,15 +78,8 @@ func (System) SendFile(s *sock.Socket, file *os.File, offset int64, length int) 
 	return s.SendFile(file, offset, length)
 }
 
-// ReadDatagrams implements [Syscalls].
-func (System) ReadDatagrams(s *sock.Socket, in *sock.Inbox) ([]sock.Arrival, bool, error) {
-	return s.ReadDatagrams(in)
-}
-
-// WriteDatagrams implements [Syscalls].
-func (System) WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, error) {
-	return s.WriteDatagrams(batch)
-}
+// Unread implements [Syscalls].
+func (System) Unread(s *sock.Socket) (int, error) { return s.Unread() }
 
 // Unacked implements [Syscalls].
 func (System) Unacked(s *sock.Socket) (int, error) { return s.Unacked() }

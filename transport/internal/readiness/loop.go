@@ -8,6 +8,8 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/netsock"
+	"github.com/gyre/gyre/transport/internal/sock"
+	"github.com/gyre/gyre/transport/internal/tokens"
 )
 
 const (
@@ -46,8 +48,7 @@ type Loop struct {
 	newPoller func() (Poller, error)
 	syscalls  Syscalls
 
-	watched []watcher // by token
-	free    []int32
+	watched tokens.Table[watcher]
 	events  []Event
 	ready   []readyWatch
 	memory  readMemory
@@ -59,6 +60,7 @@ type watch struct {
 	fd       int32
 	token    int32
 	interest Interest
+	guard    sock.Guard
 }
 
 // watcher is an endpoint or an acceptor, which embeds its watch.
@@ -68,6 +70,8 @@ type watcher interface {
 }
 
 func (w *watch) entry() *watch { return w }
+
+func (w *watch) reading() bool { return w.interest&Readable != 0 }
 
 // readyWatch holds the entry rather than its token, so that an event for a
 // closed descriptor cannot reach the one that reuses its number.
@@ -85,10 +89,7 @@ func (l *Loop) Wait(timeout time.Duration) (int, error) {
 	}
 	l.ready = l.ready[:0]
 	for _, event := range l.events[:n] {
-		if uint(event.Token) >= uint(len(l.watched)) {
-			continue
-		}
-		if owner := l.watched[event.Token]; owner != nil {
+		if owner := l.watched.Get(event.Token); owner != nil {
 			if w := owner.entry(); w.interest&event.Ready != 0 {
 				l.ready = append(l.ready, readyWatch{owner, w, event.Ready})
 			}
@@ -122,11 +123,11 @@ func (l *Loop) Rebuild() error {
 	if err != nil {
 		return err
 	}
-	for _, owner := range l.watched {
-		if owner == nil || owner.entry().interest == 0 {
+	for owner := range l.watched.All() {
+		w := owner.entry()
+		if w.interest == 0 {
 			continue
 		}
-		w := owner.entry()
 		if err := poller.Watch(int(w.fd), w.token, 0, w.interest); err != nil {
 			return errors.Join(err, poller.Close())
 		}
@@ -138,16 +139,9 @@ func (l *Loop) Rebuild() error {
 
 func (l *Loop) add(owner watcher) {
 	w := owner.entry()
-	w.loop = l
-	if last := len(l.free) - 1; last >= 0 {
-		w.token, l.free = l.free[last], l.free[:last]
-		l.watched[w.token] = owner
-	} else {
-		w.token = int32(len(l.watched))
-		l.watched = append(l.watched, owner)
-	}
+	w.loop, w.token = l, l.watched.Add(owner)
 	// Room for both directions of each descriptor, and for a wake.
-	if len(l.events) < MaxEvents && len(l.events) <= 2*len(l.watched) {
+	if len(l.events) < MaxEvents && len(l.events) <= 2*l.watched.Len() {
 		l.events = make([]Event, min(2*len(l.events), MaxEvents))
 	}
 }
@@ -174,6 +168,6 @@ func (w *watch) set(direction Interest, on bool) error {
 // for as long as a forked child holds a copy.
 func (w *watch) remove() {
 	_ = w.set(Readable|Writable, false)
-	w.loop.watched[w.token] = nil
-	w.loop.free = append(w.loop.free, w.token)
+	w.loop.watched.Remove(w.token)
+	w.guard.Close()
 }

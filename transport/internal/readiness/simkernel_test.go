@@ -155,6 +155,12 @@ func (k *kernel) WriteVector(to *sock.Socket, chunks [][]byte) (int, error) {
 	return k.Write(to, slices.Concat(chunks...))
 }
 
+func (k *kernel) Unread(of *sock.Socket) (int, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.lookup("ioctl", of).inbound), nil
+}
+
 func (k *kernel) Unacked(of *sock.Socket) (int, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -17,6 +17,6 @@ func accept(listener int) (int, syscall.Sockaddr, error) {
 		_ = syscall.Close(fd)
 		return 0, nil, syscall.ECONNABORTED // fcntl fails on a dead connection
 	}
-	inherit(listener, fd, syscall.TCP_KEEPALIVE) // the idle time
+	inherit(listener, fd, syscall.IPPROTO_TCP, syscall.TCP_KEEPALIVE) // macOS does not pass the idle time on
 	return fd, peer, nil
 }

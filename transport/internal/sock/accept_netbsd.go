@@ -1,15 +1,11 @@
 package sock
 
-import (
-	"syscall"
-
-	"golang.org/x/sys/unix"
-)
+import "syscall"
 
 func accept(listener int) (int, syscall.Sockaddr, error) {
 	fd, peer, err := syscall.Accept4(listener, syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC)
 	if err == nil {
-		inherit(listener, fd, unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL, unix.TCP_KEEPCNT)
+		inherit(listener, fd, syscall.IPPROTO_TCP, keepAliveTimes...) // NetBSD does not pass these on
 	}
 	return fd, peer, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"syscall"
 )
 
@@ -61,26 +60,6 @@ func (p *tcpPeer) expand() *net.TCPAddr {
 func (p *tcpPeer) Network() string { return "tcp" }
 func (p *tcpPeer) String() string  { return p.expand().String() }
 
-func zoneName(index uint32) string {
-	if index == 0 {
-		return ""
-	}
-	return strconv.FormatUint(uint64(index), 10)
-}
-
-func zoneIndex(zone string) uint32 {
-	if zone == "" {
-		return 0
-	}
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
-		return uint32(index)
-	}
-	if device, err := net.InterfaceByName(zone); err == nil {
-		return uint32(device.Index)
-	}
-	return 0
-}
-
 // receiver returns a datagram's address in the socket's own family, or nil for
 // none.
 func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
@@ -100,16 +79,24 @@ func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
 	return nil, fmt.Errorf("a %s socket cannot send to %T %v: %w", s.Local.Network(), to, to, syscall.EINVAL)
 }
 
+// inetAddress follows package net: no IP, or 0.0.0.0, is the wildcard of the
+// socket's own family.
 func inetAddress(to *net.UDPAddr, ipv4 bool) (syscall.Sockaddr, error) {
 	ip := to.IP
 	if len(ip) == 0 {
 		ip = net.IPv4zero
 	}
-	if ipv4 && ip.To4() != nil {
+	if ipv4 {
+		if ip.To4() == nil {
+			return nil, &net.AddrError{Err: "non-IPv4 address", Addr: ip.String()}
+		}
 		return &syscall.SockaddrInet4{Addr: [4]byte(ip.To4()), Port: to.Port}, nil
 	}
-	if !ipv4 && ip.To16() != nil {
-		return &syscall.SockaddrInet6{Addr: [16]byte(ip.To16()), Port: to.Port, ZoneId: zoneIndex(to.Zone)}, nil
+	if ip.Equal(net.IPv4zero) {
+		ip = net.IPv6zero
 	}
-	return nil, &net.AddrError{Err: "not of the socket's address family", Addr: ip.String()}
+	if ip.To16() == nil {
+		return nil, &net.AddrError{Err: "non-IPv6 address", Addr: ip.String()}
+	}
+	return &syscall.SockaddrInet6{Addr: [16]byte(ip.To16()), Port: to.Port, ZoneId: zoneIndex(to.Zone)}, nil
 }

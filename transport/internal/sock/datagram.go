@@ -21,8 +21,8 @@ type Arrival struct {
 	Truncated bool
 }
 
-// Report gives the datagram to a link, or an error if it is not whole.
-func (a Arrival) Report(link core.Link) {
+// report gives the datagram to a link, or an error if it is not whole.
+func (a Arrival) report(link core.Link) {
 	if a.Truncated {
 		link.ReadFailed(os.NewSyscallError("recvmsg", syscall.EMSGSIZE))
 	} else {
@@ -30,6 +30,61 @@ func (a Arrival) Report(link core.Link) {
 	}
 }
 
-// CanAwaitRoom reports whether writability ends a datagram send's EAGAIN. On an
+// canAwaitRoom reports whether writability ends a datagram send's EAGAIN. On an
 // unconnected Unix socket it is the receiver that is full, which no poller shows.
-func (s *Socket) CanAwaitRoom() bool { return !s.isUnix() || s.Remote != nil }
+func (s *Socket) canAwaitRoom() bool { return !s.isUnix() || s.Remote != nil }
+
+// datagramsPerTurn keeps one busy channel from starving its neighbours.
+const datagramsPerTurn = 64
+
+// DatagramCalls are a socket's calls for datagrams, which a test may replace.
+type DatagramCalls interface {
+	ReadDatagrams(s *Socket, in *Inbox) (_ []Arrival, more bool, _ error)
+	WriteDatagrams(s *Socket, batch []core.Datagram) (int, error)
+}
+
+// SystemDatagrams is the real [DatagramCalls].
+type SystemDatagrams struct{}
+
+// ReadDatagrams implements [DatagramCalls].
+func (SystemDatagrams) ReadDatagrams(s *Socket, in *Inbox) ([]Arrival, bool, error) {
+	return s.ReadDatagrams(in)
+}
+
+// WriteDatagrams implements [DatagramCalls].
+func (SystemDatagrams) WriteDatagrams(s *Socket, batch []core.Datagram) (int, error) {
+	return s.WriteDatagrams(batch)
+}
+
+// ReportDatagrams gives a link one turn's share of the waiting datagrams. It
+// asks the kernel only while reading holds, and stops if a handler closes the
+// socket.
+func (s *Socket) ReportDatagrams(link core.Link, calls DatagramCalls, in *Inbox, guard *Guard, reading func() bool) {
+	for count := 0; count < datagramsPerTurn && reading(); {
+		arrivals, more, err := calls.ReadDatagrams(s, in)
+		for _, arrival := range arrivals {
+			if !guard.Closed() {
+				arrival.report(link)
+			}
+		}
+		if err != nil && !Transient(err) {
+			link.ReadFailed(os.NewSyscallError("read", err))
+		}
+		if count += len(arrivals); !more {
+			break
+		}
+	}
+	link.BatchEnded()
+}
+
+// SendDatagrams sends a batch until one fails, or until the socket is full and
+// the caller must wait for it to be writable.
+func (s *Socket) SendDatagrams(calls DatagramCalls, batch []core.Datagram) (sent int, full bool, err error) {
+	for n := 0; sent < len(batch) && err == nil; sent += n {
+		n, err = calls.WriteDatagrams(s, batch[sent:])
+	}
+	if err == syscall.EINTR || err == syscall.EAGAIN && s.canAwaitRoom() {
+		return sent, true, nil
+	}
+	return sent, false, os.NewSyscallError("write", err)
+}

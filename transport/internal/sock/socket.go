@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/netsock"
 )
 
@@ -40,6 +39,7 @@ func Take(socket io.Closer) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
+	netsock.StopLingering(uintptr(fd))
 	taken := &Socket{FD: fd, Local: conn.LocalAddr(), Remote: conn.RemoteAddr()}
 	_ = conn.Close()
 	return taken, nil
@@ -106,6 +106,9 @@ func (s *Socket) Unacked() (int, error) {
 	return unacked(s.FD)
 }
 
+// Unread returns how many bytes of input wait in the kernel.
+func (s *Socket) Unread() (int, error) { return netsock.Unread(uintptr(s.FD)) }
+
 // PrepareClose makes the close that follows a reset, or else keeps it from
 // looking like one.
 func (s *Socket) PrepareClose(reset bool) {
@@ -150,74 +153,7 @@ func (s *Socket) SendFile(file *os.File, offset int64, length int) (n int, err e
 	return n, err
 }
 
-// Listener is a non-blocking listening descriptor.
-type Listener struct {
-	FD   int
-	Addr net.Addr
-	// original is kept open for a Unix socket, since it knows whether closing
-	// should remove the file.
-	original net.Listener
-	options  core.SocketOptions
-}
-
-// TakeListener is Take for a listener.
-func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener, error) {
-	fd, err := duplicate(listener)
-	if err != nil {
-		return nil, err
-	}
-	taken := &Listener{FD: fd, Addr: listener.Addr(), options: options}
-	if err := netsock.Bequeath(uintptr(fd), options); err != nil {
-		return nil, errors.Join(err, taken.Close())
-	}
-	if _, ok := taken.Addr.(*net.UnixAddr); ok {
-		taken.original = listener
-	} else {
-		_ = listener.Close()
-	}
-	return taken, nil
-}
-
-// Accept returns a waiting connection, or a bare errno.
-func (l *Listener) Accept() (*Socket, error) {
-	fd, peer, err := accept(l.FD)
-	if err != nil {
-		return nil, err
-	}
-	return l.Connection(fd, peer), nil
-}
-
-// Connection wraps a descriptor that was accepted from the listener.
-func (l *Listener) Connection(fd int, peer syscall.Sockaddr) *Socket {
-	s := &Socket{FD: fd, Local: l.Addr, Remote: peerAddr(l.Addr.Network(), peer)}
-	if bound, ok := l.Addr.(*net.TCPAddr); ok && bound.IP.IsUnspecified() {
-		if local, err := syscall.Getsockname(fd); err == nil {
-			s.Local = netAddr("tcp", local)
-		}
-	}
-	if s.isUnix() {
-		// Linux does not pass these on. The listener has shown them to be valid.
-		_ = netsock.SetBuffers(uintptr(fd), l.options)
-	}
-	return s
-}
-
-// Close closes the listener.
-func (l *Listener) Close() error {
-	err := os.NewSyscallError("close", unix.Close(l.FD))
-	if l.original != nil {
-		err = errors.Join(err, l.original.Close())
-	}
-	return err
-}
-
-// ConnectionLost reports whether an error of accept concerns only the
-// connection that was waiting, so that the next accept may follow at once.
-func ConnectionLost(err error) bool {
-	switch err {
-	case unix.EINTR, unix.ECONNABORTED, unix.ECONNRESET, unix.EPROTO, unix.ENETDOWN,
-		unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH, unix.ETIMEDOUT:
-		return true
-	}
-	return false
+// Transient reports whether a bare errno is met by waiting for readiness again.
+func Transient(err error) bool {
+	return err == unix.EAGAIN || err == unix.EINTR || err == unix.ENOBUFS
 }

@@ -74,7 +74,11 @@ func (c sockets) SendFile(s *sock.Socket, file *os.File, offset int64, length in
 	case c.misbehaves(2):
 		length = (length + 1) / 2
 	}
-	return s.SendFile(file, offset, length)
+	n, err := s.SendFile(file, offset, length)
+	if err == unix.EPIPE {
+		err = unix.ENOTCONN // as macOS answers
+	}
+	return n, err
 }
 
 // WriteDatagrams sends one to a call, as there is no sendmmsg.

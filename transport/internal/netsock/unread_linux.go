@@ -1,0 +1,9 @@
+package netsock
+
+import "golang.org/x/sys/unix"
+
+// Unread returns how many bytes of input wait in the kernel.
+func Unread(fd uintptr) (int, error) {
+	n, err := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
+	return int(n), err
+}

@@ -1,0 +1,4 @@
+package sock
+
+// OpenBSD sets these for the whole system.
+var keepAliveTimes []int
