@@ -9,27 +9,43 @@ import (
 	"syscall"
 )
 
+// inetRoom is where a caller has an IP socket address built, to keep it off the heap.
+type inetRoom struct {
+	ipv4 syscall.SockaddrInet4
+	ipv6 syscall.SockaddrInet6
+}
+
 // netAddr spells an address as package net does on a network.
 func netAddr(network string, address syscall.Sockaddr) net.Addr {
-	var ip net.IP
-	var port int
-	var zone string
 	switch a := address.(type) {
 	case *syscall.SockaddrInet4:
-		ip, port = a.Addr[:], a.Port
+		return inetAddr(network, a.Addr[:], a.Port, "")
 	case *syscall.SockaddrInet6:
-		ip, port, zone = a.Addr[:], a.Port, zoneName(a.ZoneId)
+		return inetAddr(network, a.Addr[:], a.Port, zoneName(a.ZoneId))
 	case *syscall.SockaddrUnix:
 		return &net.UnixAddr{Name: a.Name, Net: network}
 	}
 	switch network {
 	case "tcp":
-		return &net.TCPAddr{IP: ip, Port: port, Zone: zone}
+		return &net.TCPAddr{}
 	case "udp":
-		return &net.UDPAddr{IP: ip, Port: port, Zone: zone}
+		return &net.UDPAddr{}
 	default:
 		return &net.UnixAddr{Net: network}
 	}
+}
+
+// inetAddr copies ip. Every datagram has a sender, so that takes one allocation.
+func inetAddr(network string, ip []byte, port int, zone string) net.Addr {
+	if network == "tcp" {
+		return &net.TCPAddr{IP: append(make(net.IP, 0, len(ip)), ip...), Port: port, Zone: zone}
+	}
+	sender := new(struct {
+		addr net.UDPAddr
+		ip   [net.IPv6len]byte
+	})
+	sender.addr = net.UDPAddr{IP: append(sender.ip[:0:len(ip)], ip...), Port: port, Zone: zone}
+	return &sender.addr
 }
 
 // tcpPeer is a TCP address in a third of the memory of package net's, for each
@@ -62,7 +78,7 @@ func (p *tcpPeer) String() string  { return p.expand().String() }
 
 // receiver returns a datagram's address in the socket's own family, or nil for
 // none.
-func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
+func (s *Socket) receiver(to net.Addr, room *inetRoom) (syscall.Sockaddr, error) {
 	local, isUDP := s.Local.(*net.UDPAddr)
 	switch to := to.(type) {
 	case nil:
@@ -73,7 +89,7 @@ func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
 		}
 	case *net.UDPAddr:
 		if to != nil && isUDP && to.Port>>16 == 0 {
-			return inetAddress(to, len(local.IP) == net.IPv4len)
+			return inetAddress(to, len(local.IP) == net.IPv4len, room)
 		}
 	}
 	return nil, fmt.Errorf("a %s socket cannot send to %T %v: %w", s.Local.Network(), to, to, syscall.EINVAL)
@@ -81,7 +97,7 @@ func (s *Socket) receiver(to net.Addr) (syscall.Sockaddr, error) {
 
 // inetAddress follows package net: no IP, or 0.0.0.0, is the wildcard of the
 // socket's own family.
-func inetAddress(to *net.UDPAddr, ipv4 bool) (syscall.Sockaddr, error) {
+func inetAddress(to *net.UDPAddr, ipv4 bool, room *inetRoom) (syscall.Sockaddr, error) {
 	ip := to.IP
 	if len(ip) == 0 {
 		ip = net.IPv4zero
@@ -90,7 +106,8 @@ func inetAddress(to *net.UDPAddr, ipv4 bool) (syscall.Sockaddr, error) {
 		if ip.To4() == nil {
 			return nil, &net.AddrError{Err: "non-IPv4 address", Addr: ip.String()}
 		}
-		return &syscall.SockaddrInet4{Addr: [4]byte(ip.To4()), Port: to.Port}, nil
+		room.ipv4.Addr, room.ipv4.Port = [4]byte(ip.To4()), to.Port
+		return &room.ipv4, nil
 	}
 	if ip.Equal(net.IPv4zero) {
 		ip = net.IPv6zero
@@ -98,5 +115,6 @@ func inetAddress(to *net.UDPAddr, ipv4 bool) (syscall.Sockaddr, error) {
 	if ip.To16() == nil {
 		return nil, &net.AddrError{Err: "non-IPv6 address", Addr: ip.String()}
 	}
-	return &syscall.SockaddrInet6{Addr: [16]byte(ip.To16()), Port: to.Port, ZoneId: zoneIndex(to.Zone)}, nil
+	room.ipv6.Addr, room.ipv6.Port, room.ipv6.ZoneId = [16]byte(ip.To16()), to.Port, zoneIndex(to.Zone)
+	return &room.ipv6, nil
 }

@@ -28,7 +28,7 @@ func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
 // WriteDatagrams sends the first of a batch, and perhaps more. An error is
 // that of the first.
 func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
-	to, err := s.receiver(batch[0].Addr)
+	to, err := s.receiver(batch[0].Addr, new(inetRoom))
 	if err == nil {
 		err = syscall.Sendto(s.FD, batch[0].Data, 0, to)
 	}

@@ -3,6 +3,7 @@ package sock
 import (
 	"bytes"
 	"encoding/binary"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -45,34 +46,42 @@ func (b *messageBatch) call(number uintptr, fd, count int) (int, error) {
 type Inbox struct {
 	batch    messageBatch
 	arrivals [datagramsPerCall]Arrival
-	data     [datagramsPerCall][MaxDatagram]byte
+	// The padding keeps the datagrams from all starting in one set of the CPU's cache.
+	data [datagramsPerCall][MaxDatagram + 192]byte
 }
 
 // ReadDatagrams returns waiting datagrams, which last until the inbox is used
 // again, and whether more may be waiting. Its error is a bare errno.
 func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
 	for i := range in.data {
-		in.batch.set(i, in.data[i][:], unix.SizeofSockaddrAny)
+		in.batch.set(i, in.data[i][:MaxDatagram], unix.SizeofSockaddrAny)
 	}
 	n, err := in.batch.call(unix.SYS_RECVMMSG, s.FD, datagramsPerCall)
-	for i, message := range in.batch.messages[:n] {
+	network, room := s.Local.Network(), inetRoom{}
+	for i := range n {
+		message := &in.batch.messages[i]
 		in.arrivals[i] = Arrival{
 			Data:      in.data[i][:message.length],
-			From:      netAddr(s.Local.Network(), decodeName(&in.batch.names[i], message.header.Namelen)),
+			From:      netAddr(network, decodeName(&in.batch.names[i], message.header.Namelen, &room)),
 			Truncated: message.header.Flags&unix.MSG_TRUNC != 0,
 		}
 	}
 	return in.arrivals[:n], n == datagramsPerCall, err
 }
 
+// outboxes are pooled because a batch points into itself, and so cannot be on the stack.
+var outboxes = sync.Pool{New: func() any { return new(messageBatch) }}
+
 // WriteDatagrams sends the first of a batch, and perhaps more. An error is
 // that of the first.
 func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
-	var out messageBatch
+	out := outboxes.Get().(*messageBatch)
+	defer outboxes.Put(out)
+	var room inetRoom
 	count := 0
 	for _, datagram := range batch[:min(len(batch), datagramsPerCall)] {
 		var length uint32
-		to, err := s.receiver(datagram.Addr)
+		to, err := s.receiver(datagram.Addr, &room)
 		if err == nil {
 			length, err = encodeName(&out.names[count], to)
 		}
@@ -96,17 +105,19 @@ func pathBytes(name *unix.RawSockaddrAny) []byte {
 
 const familySize = 2
 
-func decodeName(name *unix.RawSockaddrAny, length uint32) syscall.Sockaddr {
+func decodeName(name *unix.RawSockaddrAny, length uint32, room *inetRoom) syscall.Sockaddr {
 	if length <= familySize {
 		return nil
 	}
 	switch name.Addr.Family {
 	case unix.AF_INET:
 		raw := (*unix.RawSockaddrInet4)(unsafe.Pointer(name))
-		return &syscall.SockaddrInet4{Addr: raw.Addr, Port: int(binary.BigEndian.Uint16(portBytes(&raw.Port)))}
+		room.ipv4.Addr, room.ipv4.Port = raw.Addr, int(binary.BigEndian.Uint16(portBytes(&raw.Port)))
+		return &room.ipv4
 	case unix.AF_INET6:
 		raw := (*unix.RawSockaddrInet6)(unsafe.Pointer(name))
-		return &syscall.SockaddrInet6{Addr: raw.Addr, Port: int(binary.BigEndian.Uint16(portBytes(&raw.Port))), ZoneId: raw.Scope_id}
+		room.ipv6.Addr, room.ipv6.Port, room.ipv6.ZoneId = raw.Addr, int(binary.BigEndian.Uint16(portBytes(&raw.Port))), raw.Scope_id
+		return &room.ipv6
 	}
 	path := pathBytes(name)
 	path = path[:min(int(length-familySize), len(path))]

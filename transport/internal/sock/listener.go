@@ -30,6 +30,7 @@ type Listener struct {
 	// hasEarlyConnections is set until the connections that were waiting before
 	// the listener got its options have all been accepted.
 	hasEarlyConnections bool
+	queue               acceptQueue
 }
 
 // TakeListener is Take for a listener.
@@ -75,11 +76,11 @@ func (l *Listener) ReportConnections(link core.ListenerLink, accept func(*Listen
 
 // Accept returns a waiting connection, or a bare errno.
 func (l *Listener) Accept() (*Socket, error) {
-	fd, peer, err := accept(l.FD)
+	fd, peer, err := l.queue.take(l)
 	if err != nil {
 		return nil, err
 	}
-	s := &Socket{FD: fd, Local: l.Addr, Remote: peerAddr(l.Addr.Network(), peer)}
+	s := &Socket{FD: fd, Local: l.Addr, Remote: peer}
 	if bound, ok := l.Addr.(*net.TCPAddr); ok && bound.IP.IsUnspecified() {
 		if local, err := syscall.Getsockname(fd); err == nil {
 			s.Local = netAddr("tcp", local)
@@ -97,6 +98,15 @@ func (l *Listener) Accept() (*Socket, error) {
 		inherit(l.FD, fd, unix.IPPROTO_TCP, keepAliveTimes...)
 	}
 	return s, nil
+}
+
+// acceptAny takes a connection of any family from the kernel.
+func (l *Listener) acceptAny() (fd int, peer net.Addr, err error) {
+	fd, address, err := accept(l.FD)
+	if err != nil {
+		return 0, nil, err
+	}
+	return fd, peerAddr(l.Addr.Network(), address), nil
 }
 
 // inherit copies options from a listener to one of its connections. Failures are

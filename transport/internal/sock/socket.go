@@ -78,7 +78,7 @@ func (s *Socket) RemoteAddr() net.Addr {
 // Close closes the descriptor.
 func (s *Socket) Close() error {
 	// FreeBSD reports a reset from close too, though the descriptor is gone.
-	if err := unix.Close(s.FD); err != unix.EINTR && err != unix.ECONNRESET {
+	if err := closeSocket(s.FD); err != unix.EINTR && err != unix.ECONNRESET {
 		return os.NewSyscallError("close", err)
 	}
 	return nil

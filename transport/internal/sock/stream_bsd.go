@@ -33,3 +33,5 @@ func unacked(fd int) (int, error) {
 	}
 	return n, err
 }
+
+func closeSocket(fd int) error { return unix.Close(fd) }

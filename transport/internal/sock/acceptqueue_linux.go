@@ -1,0 +1,69 @@
+// This file takes TCP connections from Linux at the least cost.
+
+package sock
+
+import (
+	"net"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// An acceptQueue avoids the accept that finds nothing. Linux builds a socket
+// before it looks at the queue, so that call costs seven times as much as asking
+// for the queue's length.
+type acceptQueue struct {
+	// inRun is set from a run's first accept, which a poller has called for, until its EAGAIN.
+	inRun bool
+	// waiting is how many more connections the kernel was known to hold.
+	waiting uint32
+}
+
+func (q *acceptQueue) take(l *Listener) (fd int, peer net.Addr, err error) {
+	if _, isTCP := l.Addr.(*net.TCPAddr); !isTCP {
+		return l.acceptAny()
+	}
+	if q.inRun {
+		if q.waiting == 0 {
+			q.waiting = queueLength(l.FD)
+		}
+		if q.waiting == 0 {
+			q.inRun = false
+			return 0, nil, syscall.EAGAIN
+		}
+		q.waiting--
+	}
+	if fd, peer, err = acceptTCP(l.FD); err != nil {
+		*q = acceptQueue{}
+		return 0, nil, err
+	}
+	q.inRun = true
+	return fd, peer, nil
+}
+
+// queueLength answers 1 if the kernel will not tell, so that accept finds out.
+func queueLength(listener int) uint32 {
+	var info unix.TCPInfo
+	size := uint32(unsafe.Sizeof(info))
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(listener), unix.IPPROTO_TCP, unix.TCP_INFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	// For a listener these two fields are the queue's length and its limit.
+	if errno != 0 || info.Sacked == 0 {
+		return 1
+	}
+	return info.Unacked
+}
+
+// acceptTCP allocates only the peer's address, where package syscall needs two more.
+func acceptTCP(listener int) (fd int, peer net.Addr, err error) {
+	var name unix.RawSockaddrAny
+	var room inetRoom
+	size := uint32(unix.SizeofSockaddrAny)
+	fd, err = result(syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&name)),
+		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0))
+	if err != nil {
+		return 0, nil, err
+	}
+	return fd, peerAddr("tcp", decodeName(&name, size, &room)), nil
+}
