@@ -104,6 +104,13 @@ func (t *trial) report(rigs fleet, samples [][]rig.Sample, target float64, best 
 			rival = i
 		}
 	}
+	if rigs[0].Background.Busy > 0 {
+		steps := func(s rig.Sample) float64 { return s.Steps }
+		table[0] = append(table[0], "Busy goroutines' work "+to)
+		for i := range t.servers {
+			table[i+1] = append(table[i+1], ratio(versus(i, reference, steps)))
+		}
+	}
 	t.table(table)
 	name := t.servers[rival]
 	if best {

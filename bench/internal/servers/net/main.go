@@ -10,11 +10,9 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/bench/internal/micro"
+	"github.com/gyre/gyre/bench/internal/plainserver"
 	"github.com/gyre/gyre/internal/measure/served"
 )
-
-// A connection's buffer starts small, and grows whenever a read fills it.
-const firstBuffer, largestBuffer = 1 << 10, 64 << 10
 
 func main() { served.Main(listen, micro.Timers.Handle(timers)) }
 
@@ -27,7 +25,7 @@ func listen(spec served.Spec) (served.Server, error) {
 		return served.Server{}, err
 	}
 	switch spec.Program {
-	case served.Echo, served.Panic, served.Dump, served.Spill:
+	case served.Echo, served.Panic, served.Dump, served.Spill, plainserver.Echo, plainserver.Offloaded:
 	case served.TLS:
 		certificate, err := tls.X509KeyPair(spec.Cert, spec.Key)
 		if err != nil {
@@ -37,45 +35,7 @@ func listen(spec served.Spec) (served.Server, error) {
 	default:
 		return served.Server{}, spec.Unsupported()
 	}
-	go accept(listener, spec.Program)
-	return served.Server{Addr: listener.Addr().String(), Stop: listener.Close}, nil
-}
-
-func accept(listener net.Listener, program served.Program) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case err == nil:
-			go serve(conn, program)
-		case errors.Is(err, net.ErrClosed):
-			return
-		default:
-			time.Sleep(10 * time.Millisecond)
-		}
-	}
-}
-
-func serve(conn net.Conn, program served.Program) {
-	defer func() { _ = conn.Close() }()
-	for buffer := make([]byte, firstBuffer); ; {
-		n, err := conn.Read(buffer)
-		if n == 0 && err != nil {
-			return
-		}
-		data := buffer[:n]
-		switch program {
-		case served.Panic:
-			served.PanicIfAsked(data)
-		case served.Dump, served.Spill:
-			data = served.DumpBytes()
-		}
-		if _, err := conn.Write(data); err != nil || program == served.Dump {
-			return
-		}
-		if n == len(buffer) && n < largestBuffer {
-			buffer = make([]byte, 2*n)
-		}
-	}
+	return plainserver.Serve(listener, spec.Program), nil
 }
 
 func timers(count int) (time.Duration, error) {
