@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/petermattis/goid"
+
+	"github.com/gyre/gyre/internal/yield"
 )
 
 // Executor runs tasks: an [EventLoop], or a [Group] through its next loop.
@@ -87,6 +89,7 @@ type Loop struct {
 	driver    Driver
 	clock     Clock
 	batcher   SendBatcher
+	yield     *yield.Policy // nil if the loop sleeps in Go's scheduler
 	epoch     time.Time
 	ephemeral bool // made for one channel, and retires after it
 
@@ -164,8 +167,16 @@ func (l *Loop) bind() {
 func (l *Loop) wake() {
 	if l.asleep.Load() {
 		l.wakeSleeper()
+	} else {
+		l.yield.Invite()
 	}
 }
+
+// yieldingLoop is a loop as its policy for yielding sees it.
+type yieldingLoop Loop
+
+func (l *yieldingLoop) Elapsed() time.Duration { return (*Loop)(l).elapsed() }
+func (l *yieldingLoop) HasTasks() bool         { return l.hasTasks.Load() }
 
 func (l *Loop) wakeSleeper() {
 	l.wakeMu.Lock()

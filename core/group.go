@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gyre/gyre/internal/yield"
+
 	"github.com/petermattis/goid"
 )
 
@@ -117,6 +119,9 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	l.scratch.scribbles = g.config.scribble
 	if ephemeral {
 		l.occupants = 1
+	}
+	if g.sleepsInKernel {
+		l.yield = yield.New((*yieldingLoop)(l))
 	}
 	driver, err := g.transport.NewLoop(l)
 	if err != nil {

@@ -1,8 +1,9 @@
 package core
 
 import (
-	"runtime"
 	"time"
+
+	"github.com/gyre/gyre/internal/yield"
 )
 
 const (
@@ -10,20 +11,16 @@ const (
 	spinLimit = 512
 	// brokenPollerRest keeps a poller that cannot be mended from burning a core.
 	brokenPollerRest = 100 * time.Millisecond
-	// yieldInterval is the longest that a busy loop keeps other goroutines off
-	// its processor. Left to the runtime it would be 10 ms.
-	yieldInterval = time.Millisecond
 	// forever is the timeout of a wait without a deadline.
 	forever time.Duration = -1
 )
 
 // pace is what the last turns say about how to wait.
 type pace struct {
-	ready     int  // what the last wait found
-	ranTasks  bool // whether the last turn ran any
-	spins     int
-	failures  int
-	yieldedAt time.Duration
+	ready    int  // what the last wait found
+	ranTasks bool // whether the last turn ran any
+	spins    int
+	failures int
 }
 
 // run is the life of a loop whose driver is a poller.
@@ -41,9 +38,7 @@ func (l *Loop) run(p Poller) {
 		if l.finished(end) {
 			break
 		}
-		if end-l.pace.yieldedAt > yieldInterval {
-			l.yieldIfBusy(end)
-		}
+		l.yield.AfterTurn(start, end)
 	}
 	l.wrapUp()
 	l.release()
@@ -65,10 +60,16 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 	}
 	l.asleep.Store(false)
 	l.serveDue()
-	if end := l.runTaskPhase(l.elapsed() - ioTime); l.finished(end) {
+	start := l.elapsed() - ioTime
+	end := l.runTaskPhase(start)
+	if l.finished(end) {
 		l.wrapUp()
 		go l.release()
 		return forever
+	}
+	l.yield.AfterTurn(start, end)
+	if !l.hasWork() && l.yield.BeforeHostSleep(l.pace.ranTasks) {
+		return 0
 	}
 	return l.fallAsleep()
 }
@@ -116,8 +117,11 @@ func (l *Loop) awaitIO(p Poller) int {
 	if l.pace.ready > 1 && l.poll(p, 0) > 0 {
 		return l.pace.ready
 	}
-	l.yieldBeforeSleep()
+	limit := l.yield.BeforeSleep(l.pace.ranTasks)
 	timeout := l.fallAsleep()
+	if limit != yield.NoLimit && (timeout == forever || timeout > limit) {
+		timeout = limit
+	}
 	ready := l.poll(p, timeout)
 	l.asleep.Store(false)
 	return ready
@@ -130,31 +134,9 @@ func (l *Loop) askStrategy(strategy SelectStrategy) (action SelectAction) {
 
 func (l *Loop) busyWait(p Poller) int {
 	for l.poll(p, 0) == 0 && !l.hasWork() && l.untilDeadline() != 0 {
-		runtime.Gosched()
+		l.yield.WhileSpinning()
 	}
 	return l.pace.ready
-}
-
-// yieldBeforeSleep runs the goroutines that the turn made ready, which would
-// otherwise be stranded behind a thread that sleeps in the kernel. They often
-// answer with a task, which then needs no wakeup.
-func (l *Loop) yieldBeforeSleep() {
-	if !l.group.sleepsInKernel {
-		return
-	}
-	runtime.Gosched()
-	// For fairness the scheduler sometimes hands the processor straight back.
-	if l.pace.ranTasks && !l.hasTasks.Load() {
-		runtime.Gosched()
-	}
-	l.pace.yieldedAt = forever
-}
-
-func (l *Loop) yieldIfBusy(now time.Duration) {
-	if l.pace.yieldedAt != forever && l.group.sleepsInKernel {
-		runtime.Gosched()
-	}
-	l.pace.yieldedAt = now
 }
 
 // fallAsleep announces the sleep before it looks for work once more, so that a

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -162,25 +161,24 @@ func (l *loop) receive(s *stream, p []byte) {
 	s.receive(p)
 	if l.ioTime += l.now() - start; l.ioTime > maxUnreportedIO && l.busySince == 0 {
 		l.step()
-		runtime.Gosched() // gnet yields only when idle, and the watcher needs a processor
 	}
 }
 
 // turn answers the bell or the alarm.
 func (l *loop) turn() {
-	start := l.now()
 	for l.watcher.hasEvents() {
+		start := l.now()
 		if ready, _ := l.sockets.Wait(0); ready > 0 {
 			l.sockets.Dispatch()
 		}
+		l.ioTime += l.now() - start
 	}
-	l.ioTime += l.now() - start
 	l.step()
 }
 
 func (l *loop) step() {
 	ioTime := l.ioTime
-	if l.busySince != 0 {
+	if l.busySince != 0 && ioTime > 0 {
 		// gnet has not slept since, so this counts its own calls as well.
 		ioTime = l.now() - l.busySince
 	}

@@ -1,0 +1,223 @@
+// Package yield decides when an event loop lets other goroutines have its
+// processor. docs/scheduling.md explains the policy.
+//
+// A loop sleeps in the kernel and not in Go's scheduler, so the goroutines on its
+// processor run only when it yields. But [runtime.Gosched] puts the loop behind every
+// goroutine that computes, for a whole time slice of each. So the loop times its
+// yields, and after a long one it takes a time slice of its own. During that slice it
+// yields only to its own processor's queue, which holds the goroutines that it woke.
+package yield
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// interval is how long a loop may go without yielding. Left to the runtime it would be 10 ms.
+	interval = time.Millisecond
+	// longWait is a wait in which some goroutine seems to have used up a time slice.
+	longWait = 8 * time.Millisecond
+	// maxSlice is the most that the runtime lets a goroutine have at a time.
+	maxSlice = 20 * time.Millisecond
+	// maxUnanswered is how many local yields in a row may bring the loop no task before it
+	// makes them rarely. They are not free: the scheduler gives one switch in 61 to its
+	// global queue, where the goroutines that compute are waiting.
+	maxUnanswered = 4
+	// rareInterval is short enough that the runtime sees no reason to preempt the loop.
+	rareInterval = 5 * time.Millisecond
+
+	// NoLimit is the limit of a sleep that may last as long as the loop likes.
+	NoLimit time.Duration = -1
+)
+
+// A Loop is what a [Policy] asks of its event loop.
+type Loop interface {
+	// Elapsed reads the loop's clock.
+	Elapsed() time.Duration
+	// HasTasks reports whether a goroutine has given the loop something to do.
+	HasTasks() bool
+}
+
+// loopTime is how long the busy loops of this process have held processors. A loop leaves
+// that out of the time that it waited. Otherwise loops that share a processor would take
+// each other for goroutines that compute, and all keep taking long slices.
+var loopTime atomic.Int64
+
+// A Policy belongs to one loop's goroutine, except for [Policy.Invite]. A nil Policy
+// never yields, which suits a loop that sleeps in Go's scheduler.
+type Policy struct {
+	loop      Loop
+	scheduler scheduler
+	line      line
+
+	mark      time.Duration // when the last turn or yield ended
+	sleeping  bool          // whether the loop has gone to sleep since mark
+	unyielded time.Duration // how long it has held the processor since any yield
+	held      time.Duration // the same, since it last waited for its turn
+	slept     time.Duration // the part of held that it spent asleep
+	slice     time.Duration // how much it may hold, or 0 if no goroutine seems to compute
+
+	unanswered  int           // local yields in a row that brought no task
+	invitations uint64        // the process's count at the last local yield
+	inLine      bool          // whether it is still waiting for its turn, and runs by invitation
+	waitedFrom  time.Duration // when that wait began
+	loopTime    int64         // the process's total at that time
+}
+
+// New returns the policy of a loop that sleeps in the kernel.
+func New(loop Loop) *Policy {
+	p := &Policy{loop: loop}
+	p.line.init()
+	p.scheduler = &p.line
+	return p
+}
+
+// Invite follows the queueing of a task, on any goroutine. If the loop is waiting for
+// its turn, it runs the task on the caller's processor once the caller blocks or yields.
+func (p *Policy) Invite() {
+	if p != nil && p.line.waiting.Load() {
+		p.line.invite()
+	}
+}
+
+// AfterTurn follows each turn, and yields if the loop has been busy for long.
+func (p *Policy) AfterTurn(start, end time.Duration) {
+	if p == nil {
+		return
+	}
+	p.account(start, end)
+	switch {
+	case p.unyielded <= interval:
+	case !p.inSlice():
+		p.yieldToAll()
+	case p.wokeGoroutines() || p.unyielded > rareInterval:
+		p.yieldLocally()
+	}
+}
+
+// BeforeSleep runs the goroutines that the turn made ready, which would otherwise be
+// stranded behind a thread that sleeps in the kernel. They often answer with a task,
+// which then needs no wakeup. It returns the longest that the loop may sleep.
+func (p *Policy) BeforeSleep(ranTasks bool) (limit time.Duration) {
+	if p == nil {
+		return NoLimit
+	}
+	p.sleeping = true
+	switch {
+	case p.inSlice():
+		if p.wokeGoroutines() {
+			p.yieldLocally()
+		}
+		return interval
+	case p.inLine && ranTasks: // the tasks may have led to I/O
+		return 0
+	}
+	p.yieldToAll()
+	// For fairness the scheduler sometimes hands the processor straight back.
+	if ranTasks && p.slice == 0 && !p.loop.HasTasks() {
+		p.yieldToAll()
+	}
+	if p.inLine { // the processor is only borrowed
+		return 0
+	}
+	return NoLimit
+}
+
+// BeforeHostSleep is BeforeSleep for a foreign loop, which yields as it sees fit whenever it
+// finds nothing to do. It reports whether that loop must be kept polling, so as not to lose its slice.
+func (p *Policy) BeforeHostSleep(ranTasks bool) (keepPolling bool) {
+	if p == nil {
+		return false
+	}
+	p.sleeping = true
+	if hardlyWorked := p.held >= interval && p.slept > p.held*9/10; p.slice == 0 || hardlyWorked {
+		p.held, p.slept = 0, 0
+		return false
+	}
+	p.BeforeSleep(ranTasks)
+	return p.slice != 0
+}
+
+// WhileSpinning comes between the polls of a loop that never sleeps.
+func (p *Policy) WhileSpinning() {
+	if p == nil {
+		runtime.Gosched() // even a loop that could sleep in Go's scheduler
+		return
+	}
+	now := p.loop.Elapsed()
+	p.account(now, now)
+	p.BeforeSleep(false)
+}
+
+// account adds a turn, and the wait before it, to the time for which the loop has held its processor.
+func (p *Policy) account(start, end time.Duration) {
+	wait := max(start-p.mark, 0)
+	switch {
+	case p.sleeping && p.slice == 0: // all had their turn just before this sleep
+		wait = 0
+	case wait > longWait: // the runtime has given the processor to others meanwhile
+		p.unyielded, p.held, p.slept, wait = 0, 0, 0, 0
+	case p.sleeping:
+		p.slept += wait
+	}
+	used := wait + end - max(start, p.mark)
+	p.unyielded += used
+	p.held += used
+	p.mark, p.sleeping = end, false
+}
+
+// inSlice reports whether the loop has a time slice of its own. It gives up one
+// that it mostly sleeps through, since a sleeping loop keeps its processor idle.
+func (p *Policy) inSlice() bool {
+	return !p.inLine && p.held < p.slice && 2*p.slept < p.held+interval
+}
+
+// wokeGoroutines guesses whether a local yield would find anything to run.
+func (p *Policy) wokeGoroutines() bool {
+	return p.unanswered < maxUnanswered || p.invitations != invitations.Load()
+}
+
+// yieldToAll waits for the loop's turn, and sizes its next slice by how long that took.
+func (p *Policy) yieldToAll() {
+	if p.held >= interval {
+		loopTime.Add(int64(p.held))
+	}
+	if !p.inLine {
+		p.waitedFrom, p.loopTime = p.mark, loopTime.Load()
+	}
+	if p.slice == 0 {
+		p.scheduler.yieldToAll()
+	} else {
+		p.inLine = !p.scheduler.waitInLine()
+	}
+	p.mark = p.loop.Elapsed()
+	p.unyielded, p.held, p.slept, p.unanswered = 0, 0, 0, 0
+	if p.inLine {
+		return
+	}
+	p.slice = 0
+	if waited := p.mark - p.waitedFrom; waited > longWait {
+		waited -= time.Duration(loopTime.Load()-p.loopTime) / time.Duration(p.scheduler.processors())
+		p.earn(waited)
+	}
+}
+
+func (p *Policy) yieldLocally() {
+	from := p.mark
+	p.invitations = invitations.Load()
+	p.scheduler.yieldLocally()
+	p.mark, p.unyielded = p.loop.Elapsed(), 0
+	if p.unanswered++; p.loop.HasTasks() {
+		p.unanswered = 0
+	}
+	p.earn(p.mark - from)
+}
+
+// earn lengthens the slice by half of a long wait, so that others keep two thirds of the processor.
+func (p *Policy) earn(waited time.Duration) {
+	if waited > longWait {
+		p.slice = min(p.slice+waited/2, p.held+maxSlice)
+	}
+}
