@@ -18,6 +18,7 @@ import (
 	"github.com/gyre/gyre/internal/measure/child"
 	"github.com/gyre/gyre/internal/measure/report"
 	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport"
 )
 
@@ -41,9 +42,9 @@ func assertNoChildren(t *testing.T) {
 	}
 }
 
-func TestCompareMeasuresEveryWorkloadOnEveryTransport(t *testing.T) {
+func TestCompareMeasuresTheQuickWorkloadsOnEveryTransport(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "report.html")
-	status, stdout, stderr := gyre(t.Context(), "compare", "-conns", "12", "-duration", "10ms", "-json", "-", "-html", page)
+	status, stdout, stderr := gyre(t.Context(), "compare", "-workload", "echo,idle,churn,blocking,offloaded", "-conns", "12", "-duration", "10ms", "-json", "-", "-html", page)
 	require.Zero(t, status, stderr)
 	assert.Contains(t, stderr, "What this shows")
 	assert.FileExists(t, page)
@@ -71,6 +72,24 @@ func TestCompareMeasuresEveryWorkloadOnEveryTransport(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A turn beside busy goroutines takes several of their time slices, however short it is meant to be.
+func TestCompareMeasuresBesideBusyGoroutines(t *testing.T) {
+	transports := catalog()[0].name()
+	if testenv.Long() {
+		transports = "all"
+	}
+	status, stdout, stderr := gyre(t.Context(), "compare", "-workload", "busy", "-transports", transports, "-conns", "2", "-duration", "100ms", "-json", "-")
+	require.Zero(t, status, stderr)
+	assertNoChildren(t)
+	var r report.Report
+	require.NoError(t, json.Unmarshal([]byte(stdout), &r))
+	require.Len(t, r.Workloads, 1)
+	assert.Equal(t, report.Busy, r.Workloads[0].Name)
+	row := r.Workloads[0].Rows[0]
+	require.NotNil(t, row.Result, row.Stopped)
+	assert.Positive(t, row.Result.Throughput)
 }
 
 func TestARowSaysWhichLimitStoppedIt(t *testing.T) {
@@ -119,7 +138,7 @@ func TestAWrongValueListsTheRightOnes(t *testing.T) {
 		"":                        "gyre transports",
 		"comprae":                 "compare or transports",
 		"compare -transports nio": catalog()[0].name(),
-		"compare -workload http":  "echo, idle, churn, blocking, offloaded",
+		"compare -workload http":  "echo, idle, churn, blocking, offloaded, busy",
 		"compare -conns 0":        "10k",
 		"compare -size 1GiB":      "16 MiB",
 		"compare -duration -1s":   "500ms",

@@ -22,12 +22,20 @@ const firstBuffer, largestBuffer = 1 << 10, 64 << 10
 
 // Serve runs program on the listener's connections, a goroutine for each.
 func Serve(listener net.Listener, program served.Program) served.Server {
+	return Accept(listener, func(conn net.Conn) { serve(conn, program) })
+}
+
+// Accept gives each connection to handle on a goroutine of its own, and then closes it.
+func Accept(listener net.Listener, handle func(net.Conn)) served.Server {
 	go func() {
 		for {
 			conn, err := listener.Accept()
 			switch {
 			case err == nil:
-				go serve(conn, program)
+				go func() {
+					defer func() { _ = conn.Close() }()
+					handle(conn)
+				}()
 			case errors.Is(err, net.ErrClosed):
 				return
 			default:
@@ -39,7 +47,6 @@ func Serve(listener net.Listener, program served.Program) served.Server {
 }
 
 func serve(conn net.Conn, program served.Program) {
-	defer func() { _ = conn.Close() }()
 	for buffer := make([]byte, firstBuffer); ; {
 		n, err := conn.Read(buffer)
 		if n == 0 && err != nil {

@@ -163,7 +163,10 @@ func (p Plan) measure(ctx context.Context, at point, transports []Transport, pla
 			c.rig, err = rig.Start(ctx, p.Server, served.Spec{Program: at.program, Transport: t.Name}, place)
 			return err
 		})
-		c.try(func() error { return c.rig.Connect(ctx, at.load(p.Size)) })
+		c.try(func() error {
+			c.rig.Background.Busy = at.computing * place.Cores
+			return c.rig.Connect(ctx, at.load(p.Size))
+		})
 		c.try(func() error { return c.rig.WarmUp(ctx, load.Turn{Length: turn.Length / 4, Rate: turn.Rate}) })
 	}
 	for _, i := range rig.Alternate(rounds, len(contenders)) {

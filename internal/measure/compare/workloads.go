@@ -14,6 +14,7 @@ type workload struct {
 	name, title, description string
 	program                  served.Program
 	churn                    bool
+	computing                int   // goroutines that compute beside the server, for each of its cores
 	busy                     int   // the most connections that carry requests, if not 0
 	counts                   []int // the sweep, unless the user gives one
 	most                     int   // the most connections that make sense, if not 0
@@ -42,6 +43,11 @@ var workloads = []workload{
 	{
 		name: report.Offloaded, title: "Blocking, offloaded", program: served.Offload, counts: []int{1, 10, 100},
 		description: fmt.Sprintf("The same handler runs on an executor group of %d, which leaves the loop free.", served.Workers),
+	},
+	{
+		name: report.Busy, title: "Beside busy goroutines", program: served.Echo, computing: 2, counts: []int{10, 100},
+		description: "The echo again, while two goroutines for each core compute in the server's process.",
+		most:        1000, whyMost: "a goroutine for each connection would take many seconds to go round",
 	},
 }
 

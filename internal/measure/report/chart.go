@@ -146,6 +146,7 @@ func (r *Report) WriteSVG(w io.Writer) error {
 		{Blocking, throughputFigure, "Blocking for 1 ms: requests a second"},
 		{Offloaded, throughputFigure, "The same, offloaded: requests a second"},
 		{Churn, throughputFigure, "Churn: connections a second"},
+		{Busy, throughputFigure, "Beside busy goroutines: requests a second"},
 	} {
 		if plot, ok := r.plot(r.workload(p.workload), p.figure, p.title); ok && len(plots) < 4 {
 			plots = append(plots, plot)

@@ -33,7 +33,7 @@ func (r *Report) Conclude() {
 	case !r.Measured():
 		findings = []string{"Nothing was measured."}
 	case d.nio != "" && d.oio != "":
-		findings = []string{d.advice(), d.cpu(Echo, "Echo"), d.cpu(Idle, "Mostly idle"), d.memory(), d.cpu(Churn, "Churn"), d.blocking(), d.offloaded()}
+		findings = []string{d.advice(), d.cpu(Echo, "Echo"), d.cpu(Idle, "Mostly idle"), d.memory(), d.cpu(Churn, "Churn"), d.blocking(), d.offloaded(), d.busy()}
 	}
 	if findings = append(findings, r.noise()); !r.Complete {
 		findings = slices.Insert(findings, 0, "The run was interrupted: this is what it had measured.")
@@ -227,6 +227,11 @@ func (d duel) blocking() string {
 func (d duel) offloaded() string {
 	text, _ := d.pace(Offloaded)
 	return prefixed("With that work offloaded: ", text)
+}
+
+func (d duel) busy() string {
+	text, _ := d.pace(Busy)
+	return prefixed("Beside goroutines that compute: ", text)
 }
 
 func prefixed(prefix, text string) string {

@@ -21,6 +21,7 @@ const (
 	Churn     = "churn"
 	Blocking  = "blocking"
 	Offloaded = "offloaded"
+	Busy      = "busy"
 )
 
 // The models.

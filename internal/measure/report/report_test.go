@@ -39,6 +39,7 @@ func TestFindingsFollowTheFigures(t *testing.T) {
 		"oio needs less CPU at 1 connection (by 50%)": concluded(Churn, row("epoll", 1, 8, 10), row("oio", 1, 8, 5)),
 		"need the same CPU, within noise, at 7":       concluded(Echo, row("epoll", 7, 8, 10, 10, 10, 10, 10), row("oio", 7, 8, 8, 9, 20, 20, 20)),
 		"oio is 50 times as fast. While a handle":     concluded(Blocking, row("epoll", 100, 8, 1000), row("oio", 100, 8, 20)),
+		"Beside goroutines that compute: at 100":      concluded(Busy, row("epoll", 100, 8, 20), row("oio", 100, 8, 90)),
 		"epoll is 1.5 times as fast":                  concluded(Offloaded, row("epoll", 100, 8, 20), row("oio", 100, 8, 30)),
 		"Only one model":                              concluded(Echo, row("oio", 1, 8, 10)),
 		"Nothing was measured":                        concluded(Echo, Row{Transport: "oio", Model: OIO, Stopped: "no"}),

@@ -18,7 +18,7 @@ import (
 // A Program is what a server does with its connections.
 type Program string
 
-// The programs. All but the last three send back what they receive.
+// The programs. Those that do not say otherwise send back what they receive.
 const (
 	Echo         Program = "echo"
 	Lines        Program = "lines"         // finds each line, and answers it on its own

@@ -24,10 +24,11 @@ type server struct {
 	booted  chan gnet.Engine
 	loop    atomic.Pointer[gnet.EventLoop] // only a connection reveals one
 	batch   []byte
+	members map[gnet.Conn]struct{}
 }
 
 func main() {
-	s := &server{booted: make(chan gnet.Engine, 1)}
+	s := &server{booted: make(chan gnet.Engine, 1), members: map[gnet.Conn]struct{}{}}
 	served.Main(s.listen, micro.Handoff.Handle(s.handoff))
 }
 
@@ -36,10 +37,10 @@ func (s *server) listen(spec served.Spec) (served.Server, error) {
 	switch s.program = spec.Program; s.program {
 	case served.UDP:
 		network = "udp4"
-	case served.Echo, served.Panic, served.Dump, served.Spill:
-	case served.Lines, served.EncodedLines:
+	case served.Echo, served.Panic, served.Dump, served.Spill, served.Frames:
+	case served.Lines, served.EncodedLines, served.Broadcast:
 		if spec.Loops > 1 {
-			return served.Server{}, errors.New("the batch of lines serves one loop")
+			return served.Server{}, errors.New("this program keeps state for one loop")
 		}
 	default:
 		return served.Server{}, spec.Unsupported()
@@ -81,8 +82,13 @@ func (s *server) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 }
 
 func (s *server) OnTraffic(c gnet.Conn) gnet.Action {
-	if s.program == served.Lines || s.program == served.EncodedLines {
+	switch s.program {
+	case served.Lines, served.EncodedLines:
 		return s.answerLines(c)
+	case served.Frames:
+		return answerFrames(c)
+	case served.Broadcast:
+		return s.broadcast(c)
 	}
 	data, _ := c.Next(-1)
 	switch s.program {

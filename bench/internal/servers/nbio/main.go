@@ -19,6 +19,16 @@ func listen(spec served.Spec) (served.Server, error) {
 	switch spec.Program {
 	case served.Echo:
 		engine.OnData(func(c *nbio.Conn, data []byte) { _, _ = c.Write(data) })
+	case served.Frames:
+		engine.OnData(func(c *nbio.Conn, data []byte) {
+			held, _ := c.Session().([]byte)
+			held = append(held, data...)
+			for size := served.FrameSize(held); size <= len(held); size = served.FrameSize(held) {
+				_, _ = c.Write(held[:served.FrameHeader])
+				held = held[size:]
+			}
+			c.SetSession(held)
+		})
 	case served.Panic:
 		engine.OnData(func(c *nbio.Conn, data []byte) {
 			served.PanicIfAsked(data)

@@ -26,6 +26,10 @@ func listen(spec served.Spec) (served.Server, error) {
 	}
 	switch spec.Program {
 	case served.Echo, served.Panic, served.Dump, served.Spill, plainserver.Echo, plainserver.Offloaded:
+	case served.Frames:
+		return plainserver.Accept(listener, answerFrames), nil
+	case served.Broadcast:
+		return plainserver.Accept(listener, (&room{members: map[net.Conn]struct{}{}}).serve), nil
 	case served.TLS:
 		certificate, err := tls.X509KeyPair(spec.Cert, spec.Key)
 		if err != nil {

@@ -21,7 +21,7 @@ func listenUDP(spec served.Spec) (served.Server, error) {
 }
 
 func echoDatagrams(socket *net.UDPConn) {
-	for buffer := make([]byte, largestBuffer); ; {
+	for buffer := make([]byte, 64<<10); ; {
 		n, from, err := socket.ReadFromUDPAddrPort(buffer)
 		if err == nil {
 			_, err = socket.WriteToUDPAddrPort(buffer[:n], from)

@@ -17,7 +17,7 @@ func main() { served.Main(listen) }
 
 func listen(spec served.Spec) (served.Server, error) {
 	switch spec.Program {
-	case served.Echo, served.Panic, served.Dump, served.Spill:
+	case served.Echo, served.Panic, served.Dump, served.Spill, served.Frames:
 	default:
 		return served.Server{}, spec.Unsupported()
 	}
@@ -41,6 +41,9 @@ func listen(spec served.Spec) (served.Server, error) {
 }
 
 func answer(program served.Program, c netpoll.Connection) error {
+	if program == served.Frames {
+		return answerFrame(c)
+	}
 	in, out := c.Reader(), c.Writer()
 	data, err := in.Next(in.Len())
 	if err != nil {
@@ -61,4 +64,19 @@ func answer(program served.Program, c netpoll.Connection) error {
 		return errors.Join(err, c.Close())
 	}
 	return err
+}
+
+// answerFrame waits for the rest of the frame, as netpoll's handlers may.
+func answerFrame(c netpoll.Connection) error {
+	in := c.Reader()
+	header, err := in.Peek(served.FrameHeader)
+	if err != nil {
+		return err
+	}
+	frame, err := in.Next(served.FrameSize(header))
+	if err != nil {
+		return errors.Join(err, c.Close())
+	}
+	_, err = c.Write(frame[:served.FrameHeader])
+	return errors.Join(err, in.Release())
 }
