@@ -19,9 +19,13 @@ type scheduler interface {
 	processors() int
 }
 
-// invitations counts the loops that were invited. A loop that sees it change
-// may have woken one, which is then waiting on its processor.
-var invitations atomic.Uint64
+// urgent counts the calls of NoteUrgent. A loop that sees it change may have
+// such a goroutine waiting on its processor.
+var urgent atomic.Uint64
+
+// NoteUrgent follows the waking or starting of a goroutine that a loop depends
+// on, but which will not answer that loop with a task.
+func NoteUrgent() { urgent.Add(1) }
 
 // A line is one loop's place in Go's scheduler.
 type line struct {
@@ -63,7 +67,7 @@ func (l *line) waitInLine() (reachedFront bool) {
 
 func (l *line) invite() {
 	if l.waiting.CompareAndSwap(true, false) {
-		invitations.Add(1)
+		NoteUrgent()
 		select {
 		case l.invited <- struct{}{}:
 		default: // an earlier one came just as the loop reached the front

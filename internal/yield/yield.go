@@ -59,11 +59,11 @@ type Policy struct {
 	slept     time.Duration // the part of held that it spent asleep
 	slice     time.Duration // how much it may hold, or 0 if no goroutine seems to compute
 
-	unanswered  int           // local yields in a row that brought no task
-	invitations uint64        // the process's count at the last local yield
-	inLine      bool          // whether it is still waiting for its turn, and runs by invitation
-	waitedFrom  time.Duration // when that wait began
-	loopTime    int64         // the process's total at that time
+	unanswered int           // local yields in a row that brought no task
+	urgent     uint64        // the process's count at the last local yield
+	inLine     bool          // whether it is still waiting for its turn, and runs by invitation
+	waitedFrom time.Duration // when that wait began
+	loopTime   int64         // the process's total at that time
 }
 
 // New returns the policy of a loop that sleeps in the kernel.
@@ -176,7 +176,7 @@ func (p *Policy) inSlice() bool {
 
 // wokeGoroutines guesses whether a local yield would find anything to run.
 func (p *Policy) wokeGoroutines() bool {
-	return p.unanswered < maxUnanswered || p.invitations != invitations.Load()
+	return p.unanswered < maxUnanswered || p.urgent != urgent.Load()
 }
 
 // yieldToAll waits for the loop's turn, and sizes its next slice by how long that took.
@@ -206,7 +206,7 @@ func (p *Policy) yieldToAll() {
 
 func (p *Policy) yieldLocally() {
 	from := p.mark
-	p.invitations = invitations.Load()
+	p.urgent = urgent.Load()
 	p.scheduler.yieldLocally()
 	p.mark, p.unyielded = p.loop.Elapsed(), 0
 	if p.unanswered++; p.loop.HasTasks() {

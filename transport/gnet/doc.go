@@ -29,7 +29,7 @@
 //
 // For this a second goroutine per loop sleeps in poll(2) on the listeners, the
 // datagram sockets and the streams whose output is blocked. It only wakes the
-// loop.
+// loop, which also polls a few such sockets itself when it is awake with no I/O.
 //
 // # Costs
 //

@@ -167,13 +167,20 @@ func (l *loop) receive(s *stream, p []byte) {
 // turn answers the bell or the alarm.
 func (l *loop) turn() {
 	for l.watcher.hasEvents() {
-		start := l.now()
-		if ready, _ := l.sockets.Wait(0); ready > 0 {
-			l.sockets.Dispatch()
-		}
-		l.ioTime += l.now() - start
+		l.serveWatched()
+	}
+	if l.busySince != 0 && l.ioTime == 0 && l.watcher.glance() {
+		l.serveWatched()
 	}
 	l.step()
+}
+
+func (l *loop) serveWatched() {
+	start := l.now()
+	if ready, _ := l.sockets.Wait(0); ready > 0 {
+		l.sockets.Dispatch()
+	}
+	l.ioTime += l.now() - start
 }
 
 func (l *loop) step() {

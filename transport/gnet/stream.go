@@ -14,6 +14,7 @@ import (
 	"github.com/panjf2000/gnet/v2"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/yield"
 )
 
 // lendingRest is how long a stream that gnet could not keep stays away from it.
@@ -96,6 +97,7 @@ func (s *stream) handOver(carrier net.Conn) {
 			return nil
 		}))
 	})
+	yield.NoteUrgent()
 }
 
 func (s *stream) refused() {

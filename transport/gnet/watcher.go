@@ -13,8 +13,12 @@ import (
 	"github.com/gyre/gyre/transport/internal/waker"
 )
 
-// failedPollRest keeps a poll that fails from burning a core.
-const failedPollRest = 10 * time.Millisecond
+const (
+	// failedPollRest keeps a poll that fails from burning a core.
+	failedPollRest = 10 * time.Millisecond
+	// maxGlance is the most descriptors that the loop polls by itself.
+	maxGlance = 64
+)
 
 // watcher is the [readiness.Poller] for what gnet cannot wait on. Its goroutine
 // sleeps in poll(2), which needs no descriptor per socket and is the same on
@@ -29,6 +33,10 @@ type watcher struct {
 	offered atomic.Bool       // events belongs to the loop
 	events  []readiness.Event // by turns the goroutine's and the loop's
 	taken   int
+
+	// These belong to the loop.
+	own     pollSet
+	glanced []readiness.Event
 
 	mu          sync.Mutex
 	pollEnded   sync.Cond
@@ -85,8 +93,31 @@ func (w *watcher) hasEvents() bool {
 	return false
 }
 
-// Wait never sleeps, and follows a true hasEvents.
+// glance polls on the loop, without sleeping, and reports whether Wait has something to give.
+// It is for a loop that has nothing else to do, since the goroutine may be waiting
+// for a processor. That may report the same events later, which does no harm.
+func (w *watcher) glance() bool {
+	w.mu.Lock()
+	few := len(w.watched) <= maxGlance
+	if few {
+		w.own.fill(w.watched)
+	}
+	w.mu.Unlock()
+	if few {
+		if n, _ := unix.Poll(w.own.fds, 0); n > 0 {
+			w.glanced = w.own.appendEvents(w.glanced[:0], false)
+		}
+	}
+	return len(w.glanced) > 0
+}
+
+// Wait never sleeps, and follows a true hasEvents or glance.
 func (w *watcher) Wait(events []readiness.Event, _ time.Duration) (int, error) {
+	if len(w.glanced) > 0 {
+		n := copy(events, w.glanced) // any others are still ready at the next poll
+		w.glanced = w.glanced[:0]
+		return n, nil
+	}
 	n := copy(events, w.events[w.taken:])
 	w.taken += n
 	return n, nil
@@ -120,7 +151,7 @@ func (w *watcher) run() {
 	}
 }
 
-// pollSet is the watched descriptors and their tokens, and last the interrupt.
+// pollSet is the watched descriptors and their tokens, and for the goroutine also the interrupt.
 type pollSet struct {
 	fds    []unix.PollFd
 	tokens []int32
@@ -137,7 +168,10 @@ func (w *watcher) poll(set *pollSet) {
 	if set.fds[len(set.tokens)].Revents != 0 {
 		waker.Drain(w.interrupt.Reader)
 	}
-	w.events, w.taken = w.events[:0], 0
+	w.events, w.taken = set.appendEvents(w.events[:0], failed), 0
+}
+
+func (set *pollSet) appendEvents(events []readiness.Event, failed bool) []readiness.Event {
 	for i, token := range set.tokens {
 		var ready readiness.Interest
 		// After a failure all may be ready, and the calls that follow will tell.
@@ -148,17 +182,23 @@ func (w *watcher) poll(set *pollSet) {
 			ready |= readiness.Writable
 		}
 		if ready != 0 {
-			w.events = append(w.events, readiness.Event{Token: token, Ready: ready})
+			events = append(events, readiness.Event{Token: token, Ready: ready})
 		}
 	}
+	return events
 }
 
 func (w *watcher) beginPoll(set *pollSet) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.polling, w.interrupted = true, false
+	set.fill(w.watched)
+	set.fds = append(set.fds, unix.PollFd{Fd: int32(w.interrupt.Reader), Events: unix.POLLIN})
+}
+
+func (set *pollSet) fill(watched map[int]readiness.Event) {
 	set.fds, set.tokens = set.fds[:0], set.tokens[:0]
-	for fd, watch := range w.watched {
+	for fd, watch := range watched {
 		entry := unix.PollFd{Fd: int32(fd)}
 		if watch.Ready&readiness.Readable != 0 {
 			entry.Events |= unix.POLLIN
@@ -168,7 +208,6 @@ func (w *watcher) beginPoll(set *pollSet) {
 		}
 		set.fds, set.tokens = append(set.fds, entry), append(set.tokens, watch.Token)
 	}
-	set.fds = append(set.fds, unix.PollFd{Fd: int32(w.interrupt.Reader), Events: unix.POLLIN})
 }
 
 func (w *watcher) endPoll() {
