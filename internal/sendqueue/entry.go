@@ -1,0 +1,99 @@
+package sendqueue
+
+import (
+	"sync"
+
+	"github.com/gyre/gyre/internal/bytepool"
+)
+
+// entrySize is about what an Entry and its buffer's header take.
+const entrySize = 96
+
+// An Item is what an entry refers to: shared bytes, a file, or a datagram's address.
+type Item interface {
+	// Release says that the entry has been sent or dropped.
+	Release()
+}
+
+// An Entry is a piece of unsent output.
+type Entry struct {
+	// Data is the unsent bytes, or nil if they are not in memory.
+	Data []byte
+	// Item is nil for bytes of a stream that were copied.
+	Item Item
+
+	next         *Entry
+	buffer       *bytepool.Buffer // where Data lies, if it was copied
+	end          int64            // the position that follows the entry
+	memoryBefore int64            // a running total over the earlier entries
+	pinned       bool
+}
+
+func (e *Entry) room() int { return cap(e.Data) - len(e.Data) }
+
+// Only a datagram has both a copy and an item, and it is one position.
+func (e *Entry) countsBytes() bool { return e.buffer == nil || e.Item == nil }
+
+func (e *Entry) capacity() int {
+	if e.buffer == nil {
+		return 0
+	}
+	return cap(e.buffer.Data)
+}
+
+// memory leaves out the entry itself where that is less than half of its buffer, so
+// that a budget is close to the bytes that were written.
+func (e *Entry) memory() int64 {
+	if capacity := e.capacity(); capacity >= 2*entrySize {
+		return int64(capacity)
+	}
+	return int64(entrySize + e.capacity())
+}
+
+var entries = sync.Pool{New: func() any { return new(Entry) }}
+
+// A Cache supplies the entries of one loop's queues.
+type Cache struct {
+	// KeepsSpare has the last freed buffer kept, as it is still in the CPU's cache.
+	// A loop with one channel leaves it off, so as to idle with no buffer.
+	KeepsSpare bool
+	// Guess is the size that an empty queue's first buffer should at least have.
+	Guess int
+	// Issued counts the memory that has been handed out. Its reader resets it.
+	Issued int
+
+	spare *Entry
+}
+
+func (c *Cache) bare() *Entry {
+	c.Issued += entrySize
+	return entries.Get().(*Entry)
+}
+
+func (c *Cache) buffered(size int) *Entry {
+	e := c.spare
+	if e != nil && size <= e.capacity() && e.capacity() <= 4*max(size, bytepool.MinSize) {
+		c.spare = nil
+	} else {
+		e = c.bare()
+		e.buffer = bytepool.Get(size)
+	}
+	c.Issued += e.capacity()
+	e.Data = e.buffer.Data
+	return e
+}
+
+func (c *Cache) free(e *Entry) {
+	if e.Item != nil {
+		e.Item.Release()
+	}
+	e.Data, e.Item, e.next, e.pinned = nil, nil, nil, false
+	if c.KeepsSpare && e.buffer != nil && e.capacity() <= MaxChunk {
+		if e, c.spare = c.spare, e; e == nil {
+			return
+		}
+	}
+	e.buffer.Release()
+	e.buffer = nil
+	entries.Put(e)
+}

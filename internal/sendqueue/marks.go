@@ -1,0 +1,29 @@
+package sendqueue
+
+// Marks are futures, each waiting for the output to be sent up to a position.
+type Marks[F any] struct{ waiting []mark[F] }
+
+type mark[F any] struct {
+	position int64
+	future   F
+}
+
+// Add has future wait for a position, which is not before that of any other.
+func (m *Marks[F]) Add(position int64, future F) {
+	m.waiting = append(m.waiting, mark[F]{position, future})
+}
+
+// Len returns how many futures wait.
+func (m *Marks[F]) Len() int { return len(m.waiting) }
+
+// Reached removes and returns the oldest future, if sent has reached its position.
+func (m *Marks[F]) Reached(sent int64) (future F, ok bool) {
+	if len(m.waiting) == 0 || m.waiting[0].position > sent {
+		return future, false
+	}
+	future, m.waiting[0] = m.waiting[0].future, mark[F]{}
+	if m.waiting = m.waiting[1:]; len(m.waiting) == 0 {
+		m.waiting = nil
+	}
+	return future, true
+}

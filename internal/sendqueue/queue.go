@@ -1,0 +1,199 @@
+// Package sendqueue holds a channel's unsent output, and the futures that wait
+// for it. Only the channel's loop uses a queue.
+//
+// A position counts what has been written since the channel opened: bytes on a
+// stream, and otherwise datagrams.
+package sendqueue
+
+const (
+	// MaxVector is how many pieces one send takes. It is well below every IOV_MAX.
+	MaxVector = 64
+	// MaxOffer is about the most that one send leaves in the transport's hands.
+	MaxOffer = 256 << 10
+	// MaxChunk is the size of the largest buffer into which a stream is copied.
+	MaxChunk = 64 << 10
+)
+
+// A Queue is a ring of entries. An empty one holds no memory, and its totals are
+// kept in its entries, so that an idle channel pays for only two words.
+type Queue struct {
+	last *Entry // last.next is the first
+	sent int64
+}
+
+// Empty reports whether everything has been sent.
+func (q *Queue) Empty() bool { return q.last == nil }
+
+// First returns the oldest entry, or nil.
+func (q *Queue) First() *Entry {
+	if q.last == nil {
+		return nil
+	}
+	return q.last.next
+}
+
+// After returns the entry that follows e, or nil.
+func (q *Queue) After(e *Entry) *Entry {
+	if e == q.last {
+		return nil
+	}
+	return e.next
+}
+
+// Sent returns the position up to which the kernel has taken the output.
+func (q *Queue) Sent() int64 { return q.sent }
+
+// Written returns the position of the end of the output.
+func (q *Queue) Written() int64 {
+	if q.last == nil {
+		return q.sent
+	}
+	return q.last.end
+}
+
+// Memory returns about how many bytes the entries and their own buffers take.
+func (q *Queue) Memory() int64 {
+	if q.last == nil {
+		return 0
+	}
+	return q.last.memoryBefore + q.last.memory() - q.last.next.memoryBefore
+}
+
+// Pin notes whether the transport may be reading the entries, so that none is
+// moved or reused. The queue must not be empty when it is pinned.
+func (q *Queue) Pin(pinned bool) {
+	if q.last != nil {
+		q.last.next.pinned = pinned
+	}
+}
+
+// Pinned reports what Pin was last told.
+func (q *Queue) Pinned() bool { return q.last != nil && q.last.next.pinned }
+
+// Bypass counts n bytes that went to the kernel past an empty queue.
+func (q *Queue) Bypass(n int) { q.sent += int64(n) }
+
+// Extend adds size bytes to the last buffer and returns them, for the caller to
+// fill. It returns nil if they do not fit.
+func (q *Queue) Extend(size int) []byte {
+	last := q.last
+	if last == nil || size > cap(last.Data)-len(last.Data) {
+		return nil
+	}
+	used := len(last.Data)
+	last.Data = last.Data[:used+size]
+	last.end += int64(size)
+	return last.Data[used:]
+}
+
+// Append copies bytes of a stream in. It is told of more that will follow at once.
+func (q *Queue) Append(c *Cache, p []byte, more int) {
+	for len(p) > 0 {
+		if last := q.last; last == nil || len(p) > last.room() {
+			q.grow(c, len(p)+more)
+		}
+		n := min(len(p), q.last.room())
+		p = p[copy(q.Extend(n), p):]
+	}
+}
+
+// grow leaves room in the last entry for at least some of size more bytes.
+func (q *Queue) grow(c *Cache, size int) {
+	switch last := q.last; {
+	case last == nil:
+		q.push(c.buffered(min(max(size, c.Guess), MaxChunk)), 0)
+	case last.buffer == nil:
+		q.push(c.buffered(min(size, MaxChunk)), 0)
+	case last.next == last && !last.pinned && last.capacity() < MaxChunk:
+		// A short batch stays in one piece, which is cheaper to send than a vector.
+		bigger := c.buffered(min(max(len(last.Data)+size, 2*last.capacity()), MaxChunk))
+		bigger.Data, q.last = append(bigger.Data, last.Data...), nil
+		q.push(bigger, int64(len(last.Data)))
+		c.free(last)
+	case last.room() == 0:
+		q.push(c.buffered(min(max(size, 2*last.capacity()), MaxChunk)), 0)
+	}
+}
+
+// Refer adds length positions that item supplies. If they lie in memory, data is
+// those bytes, which must not change until item is released.
+func (q *Queue) Refer(c *Cache, item Item, data []byte, length int64) {
+	e := c.bare()
+	e.Item, e.Data = item, data[:len(data):len(data)]
+	q.push(e, length)
+}
+
+// AppendDatagram copies the parts of one datagram in.
+func (q *Queue) AppendDatagram(c *Cache, item Item, parts [][]byte, size int) {
+	e := c.buffered(size)
+	for _, part := range parts {
+		e.Data = append(e.Data, part...)
+	}
+	e.Item = item
+	q.push(e, 1)
+}
+
+func (q *Queue) push(e *Entry, length int64) {
+	e.end, e.next, e.memoryBefore = q.Written()+length, e, 0
+	if last := q.last; last != nil {
+		e.next, last.next = last.next, e
+		e.memoryBefore = last.memoryBefore + last.memory()
+	}
+	q.last = e
+}
+
+// Load puts a buffer for the next size bytes before the first entry, whose bytes
+// are not in memory, and returns it for the caller to fill.
+func (q *Queue) Load(c *Cache, size int) []byte {
+	first, e := q.First(), c.buffered(size)
+	e.Data, e.end = e.Data[:size], q.sent+int64(size)
+	e.memoryBefore = first.memoryBefore - e.memory()
+	e.next, q.last.next = first, e
+	return e.Data
+}
+
+// Gather appends the pieces at the front that lie in memory to vector.
+func (q *Queue) Gather(vector [][]byte) (_ [][]byte, size int) {
+	for e := q.First(); e != nil && e.Data != nil && len(vector) < MaxVector && size < MaxOffer; e = q.After(e) {
+		vector = append(vector, e.Data)
+		size += len(e.Data)
+	}
+	return vector, size
+}
+
+// Left returns how many positions of the first entry are unsent.
+func (q *Queue) Left() int64 { return q.last.next.end - q.sent }
+
+// Consume moves the sent position on by n, and frees the entries that it passes.
+// The queue must not be pinned.
+func (q *Queue) Consume(c *Cache, n int) {
+	q.sent += int64(n)
+	for e := q.First(); e != nil; e = q.First() {
+		if left := e.end - q.sent; left > 0 {
+			if e.Data != nil && e.countsBytes() {
+				e.Data = e.Data[len(e.Data)-int(left):]
+			}
+			return
+		}
+		c.free(q.pop())
+	}
+}
+
+// Clear drops every entry. Their positions are never sent.
+func (q *Queue) Clear(c *Cache) {
+	for pinned := q.Pinned(); q.last != nil; {
+		e := q.pop()
+		if pinned {
+			e.buffer = nil // The kernel may still read it, so the collector gets it.
+		}
+		c.free(e)
+	}
+}
+
+func (q *Queue) pop() *Entry {
+	first := q.last.next
+	if q.last.next = first.next; first == q.last {
+		q.last = nil
+	}
+	return first
+}
