@@ -189,7 +189,7 @@ func TestReentrantInputLeavesWithTheDecoder(t *testing.T) {
 		r.decoder.Remove()
 	}
 	r.FeedString("a\nb")
-	assert.Equal(t, []string{"a", "bc"}, r.seen)
+	assert.Equal(t, []string{"a", "b", "c"}, r.seen)
 }
 
 func TestAnErrorOfTheFunctionEndsTheInput(t *testing.T) {

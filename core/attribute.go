@@ -1,5 +1,10 @@
 package core
 
+// This file owns the values that are attached to a channel by key. Core keeps its
+// own rarely needed facts here too, so that channels without them stay small.
+
+import "sync/atomic"
+
 // A Key names an attribute of type T that any channel may carry. Keys are told
 // apart by identity. Any goroutine may call their methods.
 type Key[T any] struct{ name string }
@@ -7,39 +12,101 @@ type Key[T any] struct{ name string }
 // NewKey returns a new key. The name is only for people.
 func NewKey[T any](name string) *Key[T] { return &Key[T]{name: name} }
 
-// attribute is a link of a list that is copied rather than changed, so that
-// readers need no lock.
-type attribute struct {
-	key, value any
-	next       *attribute
-}
-
 // String returns the key's name.
 func (k *Key[T]) String() string { return k.name }
 
 // Get returns the channel's value for the key, and whether it has one.
 func (k *Key[T]) Get(ch *Channel) (value T, ok bool) {
-	for a := ch.attributes.Load(); a != nil; a = a.next {
-		if a.key == any(k) {
-			value, _ = a.value.(T)
-			return value, true
-		}
+	if a := ch.attributes.find(k); a != nil {
+		value, _ = a.value.(T)
+		return value, true
 	}
 	return value, false
 }
 
 // Set gives the channel a value for the key.
 func (k *Key[T]) Set(ch *Channel, value T) {
+	ch.attributes.replace(k, &attribute{key: k, value: value})
+}
+
+// setOnce is Set unless the key has a value. It returns the value that counts.
+func (k *Key[T]) setOnce(ch *Channel, value T) T {
+	value, _ = ch.attributes.addOnce(k, value).(T)
+	return value
+}
+
+// attributes is a list that is copied rather than changed, so readers need no lock.
+type attributes struct{ first atomic.Pointer[attribute] }
+
+type attribute struct {
+	key, value any
+	next       *attribute
+}
+
+func (a *attribute) find(key any) *attribute {
+	for a != nil && a.key != key {
+		a = a.next
+	}
+	return a
+}
+
+// without returns a list that lacks key. It shares what follows that key.
+func (a *attribute) without(key any) *attribute {
+	found := a.find(key)
+	if found == nil {
+		return a
+	}
+	list := found.next
+	for ; a != found; a = a.next {
+		list = &attribute{key: a.key, value: a.value, next: list}
+	}
+	return list
+}
+
+func (s *attributes) find(key any) *attribute { return s.first.Load().find(key) }
+
+// replace puts added in the place of key. If added is nil it only removes.
+func (s *attributes) replace(key any, added *attribute) {
 	for {
-		old := ch.attributes.Load()
-		list := &attribute{key: k, value: value}
-		for a := old; a != nil; a = a.next {
-			if a.key != any(k) {
-				list = &attribute{key: a.key, value: a.value, next: list}
-			}
+		old := s.first.Load()
+		list := old.without(key)
+		if added != nil {
+			added.next, list = list, added
 		}
-		if ch.attributes.CompareAndSwap(old, list) {
+		if s.first.CompareAndSwap(old, list) {
 			return
+		}
+	}
+}
+
+func (s *attributes) addOnce(key, value any) any {
+	for {
+		old := s.first.Load()
+		if found := old.find(key); found != nil {
+			return found.value
+		}
+		if s.first.CompareAndSwap(old, &attribute{key: key, value: value, next: old}) {
+			return value
+		}
+	}
+}
+
+// An endWatcher is a value of core's own that has to hear of its channel's end.
+type endWatcher interface{ channelEnded(ch *Channel) }
+
+// endWatcherKey wraps the key of an endWatcher that is not attached by a Key.
+type endWatcherKey struct{ watcher endWatcher }
+
+func (s *attributes) watchEnd(w endWatcher) { s.addOnce(endWatcherKey{w}, nil) }
+
+func (s *attributes) unwatchEnd(w endWatcher) { s.replace(endWatcherKey{w}, nil) }
+
+func (s *attributes) channelEnded(ch *Channel) {
+	for a := s.first.Load(); a != nil; a = a.next {
+		if key, ok := a.key.(endWatcherKey); ok {
+			key.watcher.channelEnded(ch)
+		} else if account, ok := a.value.(*inputAccount); ok {
+			account.channelEnded(ch)
 		}
 	}
 }

@@ -1,5 +1,7 @@
 package core
 
+// This file is the message that carries a stream's bytes.
+
 import (
 	"bytes"
 	"io"
@@ -11,7 +13,8 @@ import (
 // or a copy of Bytes. Writing a Buffer neither keeps nor consumes it. One
 // goroutine at a time may use a Buffer.
 type Buffer struct {
-	data []byte
+	data   []byte
+	shared *Shared // what it lends, if that is shared
 }
 
 // NewBuffer returns a buffer that reads p, without copying it.
@@ -19,6 +22,15 @@ func NewBuffer(p []byte) *Buffer { return &Buffer{data: p} }
 
 // Bytes returns the unread bytes, which last as long as the buffer does.
 func (b *Buffer) Bytes() []byte { return b.data[:len(b.data):len(b.data)] }
+
+// Shared returns the shared bytes that an encoder has been lent, which it may
+// keep. It is nil for other bytes, and once some of them have been consumed.
+func (b *Buffer) Shared() *Shared {
+	if b.shared == nil || len(b.data) != len(b.shared.data) {
+		return nil
+	}
+	return b.shared
+}
 
 // Len returns how many bytes are unread.
 func (b *Buffer) Len() int { return len(b.data) }

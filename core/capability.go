@@ -1,5 +1,7 @@
 package core
 
+// This file names what a transport may be unable to do.
+
 import (
 	"errors"
 	"fmt"

@@ -1,5 +1,7 @@
 package core
 
+// This file is the options of a channel, and changing them once it is open.
+
 import (
 	"errors"
 	"fmt"
@@ -24,6 +26,8 @@ const (
 	// byOrigin leaves the read limit to whether a channel was accepted or dialled.
 	byOrigin          = -1
 	acceptedReadLimit = 1 << 20
+	// maxCalmBacklog keeps what a meter has not posted within 32 bits.
+	maxCalmBacklog = 1 << 28
 )
 
 // channelConfig is shared by all the channels of a listener.
@@ -36,7 +40,9 @@ type channelConfig struct {
 	stallTimeout        time.Duration
 	dialTimeout         time.Duration
 	halfClose           bool
+	accepted            bool
 	datagrams           bool
+	form                form
 	network             string
 	socket              SocketOptions
 	loop                *Loop
@@ -59,14 +65,10 @@ func defaultChannelConfig() channelConfig {
 // channelConfig applies options over the group's defaults.
 func (g *Group) channelConfig(network string, accepted bool, options []ChannelOption) (*channelConfig, error) {
 	config := g.config.channel
-	config.network = network
-	for _, option := range options {
-		if option == nil {
-			return nil, errNilOption
-		}
-		if err := option(&config); err != nil {
-			return nil, err
-		}
+	config.network, config.form = network, streamForm{}
+	config.accepted = config.accepted || accepted
+	if err := config.apply(options); err != nil {
+		return nil, err
 	}
 	switch network {
 	case "unixgram":
@@ -74,20 +76,66 @@ func (g *Group) channelConfig(network string, accepted bool, options []ChannelOp
 		fallthrough
 	case "udp", "udp4", "udp6":
 		config.needs |= CapDatagrams
-		config.datagrams = true
+		config.datagrams, config.form = true, datagramForm{}
 	case "unixpacket", "ip", "ip4", "ip6":
 		return nil, net.UnknownNetworkError(network)
 	}
-	if config.readLimit == byOrigin && accepted {
-		config.readLimit = acceptedReadLimit
-	} else if config.readLimit <= 0 {
-		config.readLimit = math.MaxInt64
-	}
-	config.calmBacklog = min(config.highWater, config.readLimit, config.maxBacklog-1)
 	if config.loop != nil && config.loop.group != g {
 		return nil, errors.New("gyre: OnLoop: the loop belongs to another group")
 	}
 	return &config, g.info.require(config.needs)
+}
+
+// apply applies options, and works out what follows from them.
+func (c *channelConfig) apply(options []ChannelOption) error {
+	for _, option := range options {
+		if option == nil {
+			return errNilOption
+		}
+		if err := option(c); err != nil {
+			return err
+		}
+	}
+	if c.readLimit == byOrigin && c.accepted {
+		c.readLimit = acceptedReadLimit
+	} else if c.readLimit <= 0 {
+		c.readLimit = math.MaxInt64
+	}
+	c.calmBacklog = min(c.highWater, c.readLimit, c.maxBacklog-1, maxCalmBacklog)
+	return nil
+}
+
+// Configure changes the limits of an open channel, for instance once its peer has
+// authenticated. It takes [WithWatermarks], [WithReadLimit], [WithMaxBacklog],
+// [WithCloseTimeout], [WithStallTimeout] and [WithHalfClose]. After an error
+// nothing has changed. Any goroutine may call it.
+func (ch *Channel) Configure(options ...ChannelOption) error {
+	for ch.Active() {
+		old := ch.config()
+		config := *old
+		config.needs = 0
+		if err := config.apply(options); err != nil {
+			return err
+		}
+		if config.needs != 0 || config.loop != old.loop || config.servingGroup != old.servingGroup ||
+			config.dialTimeout != old.dialTimeout || config.accepted != old.accepted {
+			return errors.New("gyre: Configure changes a channel's limits, not its socket, its loop or how it was opened")
+		}
+		if ch.settings.CompareAndSwap(old, &config) {
+			ch.onLoop(func() { ch.service.notify(ch) })
+			return nil
+		}
+	}
+	return closedError(ch.Err())
+}
+
+// AsAccepted gives a channel that is adopted, or made in a test, the defaults of
+// one that a listener has accepted; see [WithReadLimit].
+func AsAccepted() ChannelOption {
+	return func(c *channelConfig) error {
+		c.accepted = true
+		return nil
+	}
 }
 
 // OnLoop puts a dialled, bound or adopted channel, or a listener, on a given
@@ -134,7 +182,7 @@ func WithReadLimit(unsent int) ChannelOption {
 }
 
 // WithMaxBacklog fails a write to a channel that already holds that many unsent
-// bytes, with [ErrBacklogFull]. A stream is then aborted, so that it never has a
+// bytes, which the kernel has refused, with [ErrBacklogFull]. A stream is then aborted, so that it never has a
 // hole. The default is 64 MiB.
 func WithMaxBacklog(bytes int) ChannelOption {
 	return func(c *channelConfig) error {

@@ -1,5 +1,8 @@
 package core
 
+// This file is the ways to end a channel. It owns no state: each call becomes a
+// signal for the outbound part or an event for the lifecycle.
+
 import (
 	"errors"
 	"sync"
@@ -7,12 +10,12 @@ import (
 
 // Close closes the channel without losing what was written: it passes through
 // the pipeline, sends the backlog and FIN, and discards input until the peer
-// has acknowledged the output or sent its own FIN. Later writes fail.
+// has acknowledged the output or sent its own FIN. Later writes fail, and no
+// more input is delivered unless a [CloseHandler] defers the close.
 //
 // Close does not wait; it returns the future of [Channel.Closed].
 func (ch *Channel) Close() *Future[struct{}] {
-	ch.seal()
-	ch.inOrder(func() { ch.requestClose(nil) })
+	ch.closeFromTail(signalClose)
 	return ch.Closed()
 }
 
@@ -20,9 +23,44 @@ func (ch *Channel) Close() *Future[struct{}] {
 // Reading goes on, and later writes fail. The channel closes by itself once the
 // peer's FIN has arrived too and no hold is left. On a datagram channel it only
 // ends the writes.
-func (ch *Channel) CloseWrite() {
-	ch.seal()
-	ch.inOrder(func() { ch.travel(nil, signal{kind: signalCloseWrite}) })
+func (ch *Channel) CloseWrite() { ch.closeFromTail(signalCloseWrite) }
+
+func (ch *Channel) closeFromTail(kind signalKind) {
+	if ch.loop.InEventLoop() {
+		ch.life.seal(ch)
+		ch.out.askClose(ch, nil, kind)
+	} else if ch.Active() {
+		ch.mail.queueClose(ch, nil, kind)
+	}
+}
+
+// Close is [Channel.Close] from this handler on.
+func (c *Context) Close() {
+	c.mustBeOnLoop("Close")
+	c.ch.out.askClose(c.ch, c, signalClose)
+}
+
+// CloseWrite is [Channel.CloseWrite] from this handler on.
+func (c *Context) CloseWrite() {
+	c.mustBeOnLoop("CloseWrite")
+	c.ch.out.askClose(c.ch, c, signalCloseWrite)
+}
+
+// EndWrites makes [Channel.Write] fail from now on, and first passes the writes
+// that it has accepted through the pipeline, this handler's OnWrite included.
+// Call it before writing a message that must be the protocol's last, so that no
+// other goroutine's write is accepted and then has nowhere to go.
+func (c *Context) EndWrites() {
+	c.mustBeOnLoop("EndWrites")
+	c.ch.life.seal(c.ch)
+	c.ch.mail.drainWrites(c.ch)
+}
+
+// Closing reports whether this handler has had its last input because of a close
+// or a failure. It is false while a [CloseHandler] defers the close.
+func (c *Context) Closing() bool {
+	c.mustBeOnLoop("Closing")
+	return !c.ch.life.live() || c.ch.life.doomed() || c.in&inFenced != 0
 }
 
 // Abort closes the channel at once, drops its backlog and resets the
@@ -31,263 +69,92 @@ func (ch *Channel) Abort(cause error) {
 	if cause == nil {
 		cause = ErrAborted
 	}
-	if ch.Active() {
-		ch.setCause(cause) // first, for the writers that sealing wakes
+	if ch.loop.InEventLoop() {
+		ch.life.fire(ch, aborted, cause)
+	} else if ch.Active() {
+		// Writes that are ahead of it still get their chance, as they would on the loop.
+		ch.life.setCause(ch, cause)
+		ch.life.queueClose(ch, signalClose)
+		ch.mail.queueCall(ch, func() { ch.life.fire(ch, aborted, cause) })
 	}
-	ch.seal()
-	ch.inOrder(func() { ch.terminate(cause, true) })
+}
+
+// condemn aborts a channel whose peer does not keep up. Any goroutine may call it.
+func (ch *Channel) condemn(cause error) {
+	if ch.life.doom(ch, cause) {
+		ch.loop.post(followUp(func() {
+			if ch.Active() {
+				ch.logFailure("gyre: aborting a channel whose peer does not keep up", cause)
+				ch.life.fire(ch, broke, cause)
+			}
+		}))
+	}
+}
+
+// Fail closes the channel for a cause that no handler can overrule, such as a
+// timeout or a broken protocol. No more input is delivered, and no
+// [CloseHandler] is asked. What was written before is still sent. Once the
+// running handlers have returned OnError hears the cause, and what it writes is
+// sent too; other writes are dropped.
+//
+// Since peers bring such failures about, only a [*PanicError] is logged above
+// the debug level. A nil cause is [ErrAborted].
+func (c *Context) Fail(cause error) {
+	c.mustBeOnLoop("Fail")
+	ch := c.ch
+	if ch.mail.catchUp(ch); !ch.life.live() {
+		return
+	}
+	if cause == nil {
+		cause = ErrAborted
+	}
+	ch.out.noteEnder(ch, c)
+	if _, panicked := errors.AsType[*PanicError](cause); panicked {
+		ch.crash(cause)
+	} else {
+		ch.life.fire(ch, failed, cause)
+	}
+}
+
+// crash closes the channel for a panic or an unhandled error. What was written
+// before is still sent, but no handler can defer this close.
+func (ch *Channel) crash(cause error) {
+	if ch.life.firstCrash() {
+		ch.logFailure("gyre: closing a channel after a handler's panic or unhandled error", cause)
+	}
+	ch.life.setCause(ch, cause)
+	ch.out.noteEnder(ch, nil)
+	ch.life.fire(ch, closeArrived, cause)
 }
 
 // Closed returns the future that completes after the channel's handlers have
 // heard that it is inactive. Its error is that of [Channel.Err].
-func (ch *Channel) Closed() *Future[struct{}] {
-	ch.loop.mu.Lock()
-	shared := ch.sharedLocked()
-	if shared.closed == nil {
-		shared.closed = &Future[struct{}]{loop: ch.loop}
-	}
-	future, cause, finished := shared.closed, shared.cause, ch.flags.Load()&flagFinished != 0
-	ch.loop.mu.Unlock()
-	if finished {
-		future.fail(cause)
-	}
-	return future
-}
+func (ch *Channel) Closed() *Future[struct{}] { return ch.life.closeFuture(ch) }
 
 // Err returns why the channel closed or is closing: an I/O error, a handler's
 // panic or unhandled error, a limit, or an abort. It is nil after a clean close.
-func (ch *Channel) Err() error {
-	ch.loop.mu.Lock()
-	defer ch.loop.mu.Unlock()
-	if ch.shared == nil {
-		return nil
-	}
-	return ch.shared.cause
-}
-
-// setCause keeps the first cause. Any goroutine may call it.
-func (ch *Channel) setCause(cause error) {
-	if cause == nil {
-		return
-	}
-	ch.loop.mu.Lock()
-	defer ch.loop.mu.Unlock()
-	if shared := ch.sharedLocked(); shared.cause == nil && ch.flags.Load()&flagFinished == 0 {
-		shared.cause = cause
-	}
-}
+func (ch *Channel) Err() error { return ch.life.cause(ch) }
 
 // Hold makes a close that is caused by the peer's FIN or by shutdown wait until
 // release is called, from any goroutine. Take one while an answer is owed. Holds
 // are counted, and calling release again does nothing.
 func (ch *Channel) Hold() (release func()) {
-	ch.holds.Add(1)
-	return sync.OnceFunc(func() { ch.notifyFromAnywhere(func() { ch.holds.Add(-1) }) })
+	ch.life.hold(ch)
+	return sync.OnceFunc(func() { ch.onLoop(func() { ch.life.release(ch) }) })
 }
 
-// announceShutdown tells the pipeline, and calls done when no hold is left.
-func (ch *Channel) announceShutdown(done func()) {
-	if ch.phase != phaseOpen {
-		done()
-		return
-	}
-	ch.extras().onUnheld, ch.extra.toldShutdown = done, true
-	ch.pipeline.broadcast(onShutdown)
-	ch.notify()
+// SetHeld takes or releases a hold that belongs to this handler; see
+// [Channel.Hold]. It allocates nothing, and the hold ends when the handler leaves.
+func (c *Context) SetHeld(held bool) {
+	c.mustBeOnLoop("SetHeld")
+	c.setHeld(held && c.state != contextRemoved)
 }
 
-func (ch *Channel) closeForShutdown(done func()) {
-	if ch.phase == phaseFinished {
-		done()
-		return
+func (c *Context) setHeld(held bool) {
+	switch changed := c.in.set(inHeld, held); {
+	case changed && held:
+		c.ch.life.hold(c.ch)
+	case changed:
+		c.ch.life.release(c.ch)
 	}
-	ch.extras().onFinished = done
-	ch.output.closeWanted = true
-	ch.notify()
-}
-
-// reachEOF is what the tail does with the end of the input.
-func (ch *Channel) reachEOF() {
-	ch.input.eofTaken = true
-	ch.output.closeWanted = ch.output.closeWanted || !ch.config.halfClose
-	ch.notify()
-}
-
-func (ch *Channel) closeIfWanted() {
-	if ch.phase == phaseOpen && ch.input.eofTaken && ch.writeError() != nil {
-		ch.breakOff(ch.writeError()) // no hold's answer could be sent
-	}
-	if ch.phase != phaseOpen || ch.holds.Load() > 0 {
-		return
-	}
-	ch.reportUnheld()
-	// Input that has left the kernel and waits only on the backlog is answered first.
-	if ch.OverReadLimit() {
-		return
-	}
-	inputDone := ch.input.eofTaken || ch.input.stage == inputEOFDelivered && ch.wantsInput()
-	if !ch.output.closeRequested && (ch.output.closeWanted || inputDone && ch.output.stage == outputEnded) {
-		ch.catchUp()
-		ch.requestClose(nil)
-	}
-}
-
-func (ch *Channel) writeError() error {
-	if ch.extra == nil {
-		return nil
-	}
-	return ch.extra.writeErr
-}
-
-func (ch *Channel) reportUnheld() {
-	if extra := ch.extra; extra != nil && extra.onUnheld != nil {
-		extra.onUnheld()
-		extra.onUnheld = nil
-	}
-}
-
-func (ch *Channel) requestClose(origin *Context) {
-	if ch.phase == phaseOpen {
-		ch.output.closeRequested = true
-		ch.notify()
-		ch.travel(origin, signal{kind: signalClose})
-	}
-}
-
-// fail closes the channel for a panic or an unhandled error. What was written
-// before is still sent, but no handler can defer this close.
-func (ch *Channel) fail(cause error) {
-	if extra := ch.extras(); !extra.failed {
-		extra.failed = true
-		ch.logFailure("gyre: closing a channel after a handler's panic or unhandled error", cause)
-	}
-	ch.beginClosing(cause)
-}
-
-func (ch *Channel) beginClosing(cause error) {
-	ch.setCause(cause)
-	if ch.phase != phaseOpen {
-		return
-	}
-	ch.phase = phaseClosing
-	ch.flags.Or(flagClosing)
-	ch.reportUnheld()
-	ch.beginEndingOutput()
-}
-
-func (ch *Channel) beginEndingOutput() {
-	ch.output.stage = max(ch.output.stage, outputEnding)
-	ch.seal()
-	ch.notify()
-}
-
-// advanceClosing takes the steps that wait for the backlog to have been sent.
-func (ch *Channel) advanceClosing() {
-	closing := ch.phase == phaseClosing
-	switch {
-	case ch.phase >= phaseClosed:
-	case refused(ch.backlog.Load()): // a FIN would pass the cut stream off as whole
-	case closing && ch.writeError() != nil:
-		ch.breakOff(ch.writeError())
-	case closing && ch.readError() != nil:
-		ch.breakOff(ch.readError())
-	case ch.out.first != nil:
-	case closing && (ch.input.stage != inputOpen || ch.config.datagrams):
-		// With no input left unread, the kernel finishes the sending by itself.
-		ch.terminate(nil, false)
-	case ch.output.stage == outputEnding:
-		ch.output.stage = outputEnded
-		ch.notify()
-		if ch.config.datagrams {
-			return
-		}
-		if err := ch.endpoint.CloseWrite(); err != nil {
-			ch.breakOff(ch.opError("close", err))
-		}
-	}
-}
-
-// breakOff ends a channel whose stream can no longer be whole, and has the
-// pipeline hear why.
-func (ch *Channel) breakOff(cause error) {
-	if ch.phase < phaseClosed {
-		ch.terminate(cause, true)
-		ch.raise(cause)
-	}
-}
-
-// terminate closes the socket. It runs no handler; finish does that.
-func (ch *Channel) terminate(cause error, reset bool) {
-	if ch.phase >= phaseClosed {
-		return
-	}
-	ch.phase, ch.output.stage = phaseClosed, outputEnded
-	ch.setCause(cause)
-	ch.flags.Or(flagClosing | flagClosed)
-	ch.seal()
-	ch.releaseBacklog()
-	if err := ch.endpoint.Close(reset); err != nil {
-		ch.setCause(ch.opError("close", err))
-	}
-	// The kernel may still hold these, so they go to the collector, not a pool.
-	ch.out.first, ch.out.last = nil, nil
-	ch.service.attended = false // a closed endpoint need not end its batch
-	ch.notify()
-}
-
-// finish ends a closed channel: futures, handlers, timers, and last the close
-// future.
-func (ch *Channel) finish() {
-	ch.phase = phaseFinished
-	defer ch.depart() // even if a handler ends the goroutine
-	ch.failMarks()
-	ch.catchUp() // fails the writes that were still on their way
-	ch.deliverErrors()
-	ch.pipeline.tearDown()
-}
-
-func (ch *Channel) depart() {
-	extra := ch.extra
-	for extra != nil && extra.timers != nil {
-		timer := extra.timers
-		timer.Cancel()
-		timer.discard()
-	}
-
-	var future *Future[struct{}]
-	var cause, lost error
-	ch.loop.mu.Lock()
-	ch.flags.Or(flagFinished)
-	if ch.shared != nil {
-		future, cause = ch.shared.closed, ch.shared.cause
-	}
-	ch.loop.mu.Unlock()
-	if errors.Is(cause, ErrStalled) {
-		lost = cause
-	}
-	ch.loop.counters.channels.Add(-1)
-	ch.loop.group.withdraw(ch, lost)
-	if future != nil {
-		future.fail(cause)
-	}
-	ch.reportUnheld()
-	if extra != nil {
-		extra.held = nil
-		if extra.onFinished != nil {
-			extra.onFinished()
-		}
-	}
-	ch.loop.vacate()
-}
-
-func (ch *Channel) failMarks() {
-	if ch.extra == nil {
-		return
-	}
-	ch.completeMarks()
-	for _, unsent := range ch.extra.marks {
-		ch.unposted -= unsent.cost
-		unsent.future.fail(ch.refusal())
-	}
-	ch.extra.marks = nil
 }

@@ -1,9 +1,13 @@
 package core
 
+// This file is the sender's form for datagrams, each of which fails alone.
+
 import (
 	"errors"
 	"net"
 	"slices"
+
+	"github.com/gyre/gyre/internal/sendqueue"
 )
 
 // datagramError concerns one datagram, so it closes nothing when unhandled.
@@ -16,22 +20,46 @@ var (
 	errOtherReceiver = errors.New("gyre: a connected channel sends only to its peer")
 )
 
-func datagramSize(p []byte) int64 { return int64(max(len(p), minMessageSize)) }
+func datagramSize(bytes int) int64 { return int64(max(bytes, minMessageSize)) }
 
-func (ch *Channel) queueDatagram(p []byte, to net.Addr) error {
+type datagramForm struct{}
+
+func (datagramForm) queueMessage(s *sender, ch *Channel, msg any) error {
+	switch m := msg.(type) {
+	case *Datagram:
+		return s.queueDatagram(ch, [][]byte{m.Data}, m.Addr)
+	case *Shared:
+		return s.queueDatagram(ch, [][]byte{m.data}, nil)
+	}
+	return errNotEncoded(msg)
+}
+
+func (datagramForm) offer(s *sender, ch *Channel) (offered, n int, err error) {
+	return s.offerDatagrams(ch)
+}
+
+func (datagramForm) sent(s *sender, ch *Channel, n int, err error) { s.datagramsSent(ch, n, err) }
+
+// queuedDatagram is where a datagram goes, and who hears if it cannot.
+type queuedDatagram struct {
+	addr   net.Addr
+	future *Future[struct{}]
+}
+
+func (*queuedDatagram) Release() {}
+
+func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
 	switch peer := ch.RemoteAddr(); {
 	case peer == nil && to == nil:
 		return errNoReceiver
 	case peer != nil && to != nil && to.String() != peer.String():
 		return errOtherReceiver
 	case peer != nil:
-		to = nil // some kernels refuse even the peer's own address
+		to = nil // Some kernels refuse even the peer's own address.
 	}
-	c := chunkOf(p)
-	c.addr, c.future = cloneAddr(to), ch.sending()
-	ch.out.push(c)
-	ch.out.written++
-	ch.account(datagramSize(p))
+	size := sizeOf(parts)
+	s.queue.AppendDatagram(&ch.loop.queues, &queuedDatagram{cloneAddr(to), ch.out.flight()}, parts, size)
+	ch.meter.add(ch, datagramSize(size))
 	return nil
 }
 
@@ -46,58 +74,41 @@ func cloneAddr(addr net.Addr) net.Addr {
 	return addr
 }
 
-func (ch *Channel) offerDatagrams() (offered, n int, err error) {
-	s := &ch.loop.scratch
-	s.datagrams = s.datagrams[:0]
-	for c := ch.out.first; c != nil && len(s.datagrams) < maxVector; c = c.next {
-		s.datagrams = append(s.datagrams, Datagram{Data: c.data, Addr: c.addr})
+func (s *sender) offerDatagrams(ch *Channel) (offered, n int, err error) {
+	batch := ch.loop.datagrams[:0]
+	for e := s.queue.First(); e != nil && len(batch) < sendqueue.MaxVector; e = s.queue.After(e) {
+		batch = append(batch, Datagram{Data: e.Data, Addr: e.Item.(*queuedDatagram).addr})
 	}
-	n, err = ch.endpoint.(DatagramSender).SendDatagrams(s.datagrams)
-	clear(s.datagrams)
-	return len(s.datagrams), n, err
+	n, err = ch.endpoint.(DatagramSender).SendDatagrams(batch)
+	clear(batch)
+	ch.loop.datagrams = batch
+	return len(batch), n, err
 }
 
-func (ch *Channel) noteDatagramsSent(n int, err error) {
+func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 	for range n {
-		ch.loop.counters.bytesWritten.Add(int64(len(ch.out.first.data)))
-		ch.dropDatagram()
+		ch.loop.counters.bytesWritten.Add(int64(len(s.queue.First().Data)))
+		s.dropDatagram(ch)
+	}
+	if n > 0 {
+		ch.meter.noteProgress(ch)
 	}
 	if err == nil {
 		return
 	}
-	failed := ch.out.first
-	failure := ch.opError("write", err)
-	if failed.addr != nil {
-		failure.Addr = failed.addr
+	lost, failure := s.queue.First().Item.(*queuedDatagram), ch.opError("write", err)
+	if lost.addr != nil {
+		failure.Addr = cloneAddr(lost.addr)
 	}
-	if failed.future != nil {
-		failed.future.fail(failure)
+	if lost.future != nil {
+		lost.future.fail(failure)
 	} else {
-		ch.raise(datagramError{failure})
+		ch.in.raise(ch, datagramError{failure})
 	}
-	ch.dropDatagram()
+	s.dropDatagram(ch)
 }
 
-func (ch *Channel) dropDatagram() {
-	c := ch.out.pop()
-	ch.out.sent++
-	ch.unposted -= datagramSize(c.data)
-	c.recycle()
-}
-
-// ReceivedDatagram implements [Link].
-func (k *link) ReceivedDatagram(p []byte, from net.Addr) {
-	ch := k.channel()
-	d := &ch.loop.scratch.datagram
-	*d = Datagram{Data: p, Addr: from}
-	ch.receive(payload{msg: d}, len(p))
-	*d = Datagram{}
-}
-
-func (ch *Channel) deliverDatagram(d *Datagram) {
-	if !ch.loop.scratch.scribbles {
-		ch.pipeline.fireRead(nil, d)
-		return
-	}
-	lendAndScribble(d.Data, func(lent []byte) { ch.pipeline.fireRead(nil, &Datagram{Data: lent, Addr: d.Addr}) })
+func (s *sender) dropDatagram(ch *Channel) {
+	ch.meter.subtract(backlogOf(s.queue.First()))
+	s.queue.Consume(&ch.loop.queues, 1)
 }

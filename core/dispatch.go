@@ -1,20 +1,19 @@
 package core
 
+// This file owns the calls into handlers: finding the next one for an event,
+// knowing which are running, and containing their panics.
+
 import "errors"
 
 // nextInbound returns the first handler behind origin, or the head, that takes
 // event.
 func (p *Pipeline) nextInbound(origin *Context, event eventSet) *Context {
-	c := p.first
-	if origin != nil {
-		c = origin.next
-	}
-	for ; c != nil; c = c.next {
+	for c := p.following(origin); c != nil; c = p.following(c) {
 		if c.events&event == 0 {
 			continue
 		}
-		if c.state == contextAdded && p.stage != pipelineNew {
-			c.activate() // an earlier handler fired from its own OnActive
+		if c.state == contextAdded && p.stage != pipelineNew && c.calls == 0 {
+			c.activate() // An earlier handler has fired from its own OnActive.
 		}
 		if c.state != contextRemoved {
 			return c
@@ -30,80 +29,171 @@ func (p *Pipeline) nextOutbound(origin *Context, events eventSet) *Context {
 	if origin != nil {
 		c = origin.prev
 	}
-	for c != nil && (c.state == contextRemoved || c.events&events == 0 && !c.gated) {
+	for c != nil && (c.events&events == 0 && c.out&outGated == 0 || c.state == contextRemoved) {
 		c = c.prev
 	}
 	return c
 }
 
-func (p *Pipeline) fireRead(origin *Context, msg any) {
-	c := p.first
-	if origin != nil {
-		c = origin.next
+func (p *Pipeline) inOutboundCall() bool { return p.outboundCalls > 0 }
+
+func (p *Pipeline) enterOutbound(c *Context) {
+	p.outboundCalls++
+	c.calls++
+}
+
+func (p *Pipeline) leaveOutbound(c *Context) {
+	p.outboundCalls--
+	c.leave()
+}
+
+// setAsideOutboundCalls lets what follows count as new messages, until restore.
+func (p *Pipeline) setAsideOutboundCalls() (restore func()) {
+	calls := p.outboundCalls
+	p.outboundCalls = 0
+	return func() { p.outboundCalls = calls }
+}
+
+// leave ends a call, and delivers what had to wait for that.
+func (c *Context) leave() {
+	if c.calls--; c.in&inOwed != 0 {
+		c.ch.in.deliverPostponed(c.ch)
 	}
+}
+
+// isRunning reports whether a handler that takes one of events is in a call.
+func (p *Pipeline) isRunning(events eventSet) bool {
+	for c := p.first; c != nil; c = c.next {
+		if c.calls > 0 && c.events&events != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// isRunningFenced reports whether a handler that gets no more input is in a call.
+func (p *Pipeline) isRunningFenced() bool {
+	for c := p.last; c != nil && c.in.has(inFenced); c = c.prev {
+		if c.calls > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// fireRead is fire for messages, with the usual case written out.
+func (p *Pipeline) fireRead(origin *Context, msg any) {
+	c := p.following(origin)
 	for c != nil && c.events&onRead == 0 {
 		c = c.next
 	}
-	if c != nil && c.state != contextActive {
-		c = p.nextInbound(origin, onRead)
-	}
-	if c == nil || p.ch.phase != phaseOpen {
+	if c == nil || c.state != contextActive || c.calls > 0 || c.in&inOwed != 0 || !p.ch.life.deliversFreely() {
+		p.fire(origin, onRead, msg)
 		return
 	}
-	returned := false // asking recover would cost each message a call
+	returned := false // Asking recover every time would cost each message a call.
+	c.calls++
 	defer func() {
 		if !returned {
 			p.ch.recovered(recover())
+			c.leave()
 		}
 	}()
 	c.handler.(ReadHandler).OnRead(c, msg)
 	returned = true
+	c.leave()
 }
 
-func (p *Pipeline) fireBytes(origin *Context, bytes []byte) {
-	s := &p.ch.loop.scratch
-	if s.scribbles {
-		lendAndScribble(bytes, func(lent []byte) { p.fireRead(origin, NewBuffer(lent)) })
+func (p *Pipeline) fireEOF(origin *Context) { p.fire(origin, onEOF, nil) }
+
+func (p *Pipeline) fireError(origin *Context, err error) { p.fire(origin, onError, err) }
+
+// fire gives an inbound event to the next handler that takes it, now or as soon
+// as that handler can.
+func (p *Pipeline) fire(origin *Context, event eventSet, value any) {
+	ch, isInput := p.ch, event&(onRead|onEOF) != 0
+	if isInput && ch.life.stopsInput() && !ch.life.closeQueued() {
 		return
 	}
-	b := s.lend(bytes)
-	p.fireRead(origin, b)
-	s.takeBack(b)
-}
-
-func (p *Pipeline) fireEOF(origin *Context) {
-	if p.ch.phase != phaseOpen {
-		return
-	}
-	c := p.nextInbound(origin, onEOF)
-	if c == nil {
-		p.ch.reachEOF()
-		return
-	}
-	defer p.ch.containPanic()
-	c.handler.(EOFHandler).OnEOF(c)
-}
-
-func (p *Pipeline) fireEvent(origin *Context, event any) {
-	if c := p.nextInbound(origin, onEvent); c != nil {
-		defer p.ch.containPanic()
-		c.handler.(EventHandler).OnEvent(c, event)
+	switch c := p.nextInbound(origin, event); {
+	case c == nil:
+		p.reachTail(event, value)
+	case c.calls > 0 || c.in.has(inOwed) || isInput && ch.life.closeQueued():
+		ch.in.postpone(c, event, value)
+	default:
+		p.call(c, event, value)
 	}
 }
 
-func (p *Pipeline) fireError(origin *Context, err error) {
+// redeliver is fire for an event that was postponed for c.
+func (p *Pipeline) redeliver(c *Context, event eventSet, value any) {
+	if c.state == contextAdded && p.stage != pipelineNew {
+		c.activate()
+	}
+	if c.state == contextRemoved {
+		p.fire(c, event, value)
+	} else {
+		p.call(c, event, value)
+	}
+}
+
+func (p *Pipeline) call(c *Context, event eventSet, value any) {
 	ch := p.ch
-	if c := p.nextInbound(origin, onError); c != nil {
-		defer ch.containPanic()
-		c.handler.(ErrorHandler).OnError(c, err)
+	if event&(onRead|onEOF) != 0 && (!ch.life.live() || ch.life.doomed() || c.in.has(inFenced)) {
+		p.reachTail(event, value)
+		return
+	}
+	c.calls++
+	defer c.leave()
+	defer ch.containPanic()
+	switch h := c.handler; event {
+	case onRead:
+		h.(ReadHandler).OnRead(c, value)
+	case onEOF:
+		h.(EOFHandler).OnEOF(c)
+	case onEvent:
+		h.(EventHandler).OnEvent(c, value)
+	case onError:
+		err := value.(error)
+		defer ch.loop.handling.take(ch, err)()
+		h.(ErrorHandler).OnError(c, err)
+	}
+}
+
+func (p *Pipeline) reachTail(event eventSet, value any) {
+	ch := p.ch
+	if event == onEOF {
+		ch.in.reachTail(ch)
+	}
+	err, _ := value.(error)
+	if event != onError {
 		return
 	}
 	// Peers reset connections all day, and that is no fault of the program.
-	if _, harmless := errors.AsType[datagramError](err); harmless || ch.phase >= phaseClosed || errors.Is(err, ch.Err()) {
+	if _, harmless := errors.AsType[datagramError](err); harmless || !ch.Active() || errors.Is(err, ch.Err()) {
 		ch.loop.log().Debug("gyre: an error reached the tail of a pipeline", "error", err)
-		return
+	} else {
+		ch.crash(err)
 	}
-	ch.fail(err)
+}
+
+// errorInHand is the error that a loop's innermost running OnError was given.
+type errorInHand struct {
+	ch  *Channel
+	err error
+}
+
+func (h *errorInHand) take(ch *Channel, err error) (restore func()) {
+	outer := *h
+	*h = errorInHand{ch, err}
+	return func() { *h = outer }
+}
+
+func (h *errorInHand) of(ch *Channel) error {
+	if h.ch != ch {
+		return nil
+	}
+	return h.err
 }
 
 // broadcast gives a notice to each active handler that wants it.
@@ -111,7 +201,7 @@ func (p *Pipeline) broadcast(event eventSet) {
 	if p.events&event == 0 {
 		return
 	}
-	for c := p.first; c != nil; c = c.next {
+	for c := p.first; c != nil; c = p.following(c) {
 		if c.state == contextActive {
 			c.notice(event)
 		}
@@ -120,29 +210,26 @@ func (p *Pipeline) broadcast(event eventSet) {
 
 // resume stops as soon as a handler pauses again; a later resume starts over.
 func (p *Pipeline) resume() {
-	for c := p.last; c != nil && !p.ch.Paused() && !p.ch.input.resumed; c = c.prev {
-		if c.state == contextActive {
+	for c := p.last; c != nil && !p.ch.in.paused(p.ch) && !p.ch.in.resumeOwed(); c = c.prev {
+		if c.state == contextActive && !c.in.has(inFenced) {
 			c.notice(onResume)
 		}
 	}
 }
 
-func (c *Context) activate() {
-	if c.state == contextAdded {
-		c.state = contextActive
-		c.notice(onActive)
-	}
-}
-
-func (c *Context) dismiss() {
-	c.notice(onRemoved)
-	c.dropGate()
+// hearFirst reports whether this is the first time that the handler is told of event.
+func (c *Context) hearFirst(event eventSet) bool {
+	first := c.heard&event == 0
+	c.heard |= event
+	return first
 }
 
 func (c *Context) notice(event eventSet) {
 	if c.events&event == 0 {
 		return
 	}
+	c.calls++
+	defer c.leave()
 	defer c.ch.containPanic()
 	switch h := c.handler; event {
 	case onReadComplete:
@@ -153,15 +240,14 @@ func (c *Context) notice(event eventSet) {
 		h.(ActiveHandler).OnActive(c)
 	case onWritability:
 		// One that joins during a broadcast may already know the state.
-		if unwritable := c.ch.output.toldUnwritable; unwritable != (c.heard&event != 0) {
+		if unwritable := c.ch.meter.toldUnwritable(); unwritable != (c.heard&event != 0) {
 			c.heard ^= event
 			h.(WritabilityHandler).OnWritability(c, !unwritable)
 		}
 	case onResume:
 		h.(ResumeHandler).OnResume(c)
 	case onShutdown:
-		if c.heard&event == 0 {
-			c.heard |= event
+		if c.hearFirst(event) {
 			h.(ShutdownHandler).OnShutdown(c)
 		}
 	case onInactive:

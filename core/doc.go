@@ -13,8 +13,8 @@
 //   - Writes go out when the read batch or the run of tasks ends. There is no
 //     flush to forget.
 //   - Closing sends what was written first.
-//   - A handler must not block its loop. Calls that wait refuse to, with
-//     [ErrOnLoop].
+//   - A handler must not block its loop. Calls that wait fail with [ErrOnLoop]
+//     on the loops of their own group; on another group's loop they do wait.
 //
 // The package knows no kernel. Bytes are moved by a [Transport]; only those
 // who write one need [Driver], [Endpoint], [Link] and [Loop].

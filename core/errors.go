@@ -1,5 +1,7 @@
 package core
 
+// This file declares the errors that are the same on every transport.
+
 import (
 	"errors"
 	"fmt"
@@ -21,8 +23,12 @@ var (
 	ErrTooManyChannels = errors.New("gyre: too many channels")
 	// ErrBacklogFull refuses a write past [WithMaxBacklog].
 	ErrBacklogFull = errors.New("gyre: too much unsent data on the channel")
-	// ErrOverBudget closes the largest backlog past [WithBacklogBudget].
+	// ErrOverBudget aborts a channel that has stalled past [WithBacklogBudget].
 	ErrOverBudget = errors.New("gyre: too much unsent data in the group")
+	// ErrOverInputBudget closes a channel that has stalled past [WithInputBudget].
+	ErrOverInputBudget = errors.New("gyre: too much unfinished input in the group")
+	// ErrSlowMember aborts a member of a [ChannelSet] under [CloseSlow].
+	ErrSlowMember = errors.New("gyre: the peer is too slow for a broadcast")
 	// ErrStalled closes a channel whose output made no progress for
 	// [WithCloseTimeout] or [WithStallTimeout].
 	ErrStalled = errors.New("gyre: output stalled")
@@ -51,7 +57,10 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
-var errNilFunc = errors.New("gyre: the function is nil")
+var (
+	errNilFunc = errors.New("gyre: the function is nil")
+	errGoexit  = errors.New("gyre: the task ended its goroutine with runtime.Goexit")
+)
 
 // closedError is what an operation on a channel closed for cause fails with.
 func closedError(cause error) error {

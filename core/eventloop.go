@@ -1,5 +1,8 @@
 package core
 
+// This file declares a loop as the sum of its parts, and owns its identity, its
+// clock and its waking.
+
 import (
 	"context"
 	"log/slog"
@@ -10,8 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/petermattis/goid"
-
+	"github.com/gyre/gyre/internal/loopid"
+	"github.com/gyre/gyre/internal/sendqueue"
+	"github.com/gyre/gyre/internal/taskqueue"
+	"github.com/gyre/gyre/internal/timerheap"
 	"github.com/gyre/gyre/internal/yield"
 )
 
@@ -27,6 +32,9 @@ type Executor interface {
 // An EventLoop is one goroutine that runs tasks, timers and the events of its
 // channels. Any goroutine may call its methods. Each transport has its own
 // type, which implements EventLoop by embedding [Loop].
+//
+// A loop that is made for one channel gives up its goroutine whenever it has
+// nothing left to do, and gets another for the next task, timer or callback.
 type EventLoop interface {
 	Executor
 	// InEventLoop reports whether the caller is running on this loop.
@@ -43,7 +51,8 @@ type EventLoop interface {
 	// or next turn. The timer cancels it.
 	AfterTurn(task func()) (*Timer, error)
 	// AddShutdownHook runs hook on the loop as it ends, after its channels
-	// have closed. Hooks run in the order added.
+	// have closed. Hooks run in the order added. A loop that is made for one
+	// channel runs them once that channel has closed and nothing else is left.
 	AddShutdownHook(hook func()) error
 	// Now is the time by the loop's clock, which is virtual in tests.
 	Now() time.Time
@@ -83,52 +92,68 @@ func (s State) String() string {
 // Loop is the part of an [EventLoop] that all transports share, for their loop
 // types to embed. Any goroutine may call its methods, except Step.
 type Loop struct {
-	// Fixed before the loop starts.
+	// These are fixed before the loop starts.
 	group     *Group
 	id        int64
-	driver    Driver
+	self      EventLoop // what users hold: the first driver
 	clock     Clock
-	batcher   SendBatcher
 	yield     *yield.Policy // nil if the loop sleeps in Go's scheduler
 	epoch     time.Time
-	ephemeral bool // made for one channel, and retires after it
+	ephemeral bool // it is made for one channel, and retires whenever it has nothing left
 
-	goroutine atomic.Int64
-	state     atomic.Int32
-	counters  counters
+	// These change only when a retired loop is revived.
+	driver  Driver
+	batcher SendBatcher
 
-	hasTasks  atomic.Bool
-	userTasks atomic.Int64 // accepted but not started
-	asleep    atomic.Bool
-	wakeMu    sync.Mutex // keeps Wake apart from Rebuild and Release
-
-	// mu also guards the channels' queued operations and lazily made parts.
-	mu        sync.Mutex
-	incoming  []runnable
-	hooks     []func()
-	occupants int  // channels, listeners and dials that keep the loop alive
-	ended     bool // not even the library's own tasks are taken
+	// Any goroutine uses these.
+	owner      loopid.Owner
+	state      atomic.Int32
+	asleep     atomic.Bool
+	wakeMu     sync.Mutex // keeps Wake apart from Rebuild and Release
+	counters   counters
+	tasks      taskqueue.Queue[runnable]
+	userTasks  atomic.Int64 // accepted but not started
+	tenancy    tenancy
+	roster     roster
+	broadcasts broadcasts
+	verdicts   verdicts
 
 	// The rest belongs to the loop's goroutine.
-	batch     []runnable
-	batchNext int
-	tail      []*Timer
-	timers    timerHeap
-	due       []*Channel // channels with output or events waiting
-	spareDue  []*Channel
-	scratch   scratch
-	pace      pace
-	ending    ending
+	tail     []*Timer
+	timers   timerheap.Heap[*Timer]
+	due      dueList
+	sweep    sweep
+	pace     pace
+	ending   ending
+	handling errorInHand
+
+	// These are reused from one channel to the next.
+	lender    lender
+	queues    sendqueue.Cache
+	vector    [][]byte
+	datagram  Datagram
+	datagrams []Datagram
 }
 
 // InEventLoop implements [EventLoop].
-func (l *Loop) InEventLoop() bool { return l.goroutine.Load() == goid.Get() }
+func (l *Loop) InEventLoop() bool { return l.owner.IsCaller() }
 
 // Now implements [EventLoop].
 func (l *Loop) Now() time.Time { return l.epoch.Add(l.elapsed()) }
 
 // State implements [EventLoop].
-func (l *Loop) State() State { return State(l.state.Load()) }
+func (l *Loop) State() State {
+	own, stage := State(l.state.Load()), l.group.drain.stage()
+	switch {
+	case stage == groupRunning:
+		return own
+	case stage == groupEnding && l.tenancy.retired():
+		return StateTerminated
+	case l.group.drain.forced():
+		return max(own, StateShutDown)
+	}
+	return max(own, StateShuttingDown)
+}
 
 // Group implements [EventLoop].
 func (l *Loop) Group() *Group { return l.group }
@@ -153,8 +178,8 @@ func (l *Loop) advance(to State) {
 
 // bind makes the calling goroutine the loop.
 func (l *Loop) bind() {
-	g, id := l.group, goid.Get()
-	g.noteLoopGoroutine(l.goroutine.Swap(id), id)
+	g := l.group
+	l.owner.Claim(&g.loopGoroutines)
 	if g.config.lockOSThread || g.info.LockOSThread {
 		runtime.LockOSThread()
 	}
@@ -176,7 +201,7 @@ func (l *Loop) wake() {
 type yieldingLoop Loop
 
 func (l *yieldingLoop) Elapsed() time.Duration { return (*Loop)(l).elapsed() }
-func (l *yieldingLoop) HasTasks() bool         { return l.hasTasks.Load() }
+func (l *yieldingLoop) HasTasks() bool         { return l.tasks.Arrived() }
 
 func (l *Loop) wakeSleeper() {
 	l.wakeMu.Lock()

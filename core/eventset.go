@@ -1,5 +1,7 @@
 package core
 
+// This file finds out which events a handler takes.
+
 import (
 	"errors"
 	"fmt"
@@ -28,6 +30,8 @@ const (
 	onCloseWrite
 	onClose
 )
+
+const outboundEvents = onWrite | onFlush | onCloseWrite | onClose
 
 // knownHandlers spares each new channel the reflection on its handlers' types.
 var knownHandlers sync.Map

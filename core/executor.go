@@ -1,5 +1,7 @@
 package core
 
+// This file is the transport of groups that do no I/O.
+
 import (
 	"context"
 	"errors"
@@ -25,7 +27,11 @@ func (executorTransport) Info() TransportInfo {
 }
 
 func (executorTransport) NewLoop(loop *Loop) (Driver, error) {
-	return &executorLoop{Loop: loop, woken: make(chan struct{}, 1), timer: time.NewTimer(0)}, nil
+	return newExecutorLoop(loop), nil
+}
+
+func newExecutorLoop(loop *Loop) *executorLoop {
+	return &executorLoop{Loop: loop, woken: make(chan struct{}, 1), timer: time.NewTimer(0)}
 }
 
 func (executorTransport) Listen(context.Context, string, string, SocketOptions) (net.Listener, error) {

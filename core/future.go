@@ -1,9 +1,13 @@
 package core
 
+// This file owns the outcome of work that ends later, and its callbacks.
+
 import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/gyre/gyre/internal/taskqueue"
 )
 
 // A Future is the outcome of work that ends later. Any goroutine may call its
@@ -38,6 +42,7 @@ func Submit[T any](on Executor, task func() (T, error)) *Future[T] {
 	}
 	err := loop.Execute(func() {
 		defer func() {
+			defer future.fail(errGoexit) // This counts only if nothing else has completed it.
 			if value := recover(); value != nil {
 				err := newPanicError(value)
 				loop.reportPanic("task", err)
@@ -86,8 +91,8 @@ func (f *Future[T]) Wait(ctx context.Context) (T, error) {
 }
 
 // OnComplete has callback run once with the outcome, as a task on the future's
-// loop, after the callbacks added before it. If that loop has ended, it runs
-// in the goroutine that completes the future or adds the callback.
+// loop, after the callbacks added before it. Once that loop has shut down, it
+// runs in a goroutine that completes a future or adds a callback, still in order.
 func (f *Future[T]) OnComplete(callback func(value T, err error)) {
 	f.mu.Lock()
 	f.callbacks = append(f.callbacks, callback)
@@ -114,18 +119,15 @@ func (f *Future[T]) fail(err error) {
 // notifyAndUnlock queues the callbacks under the lock, to keep their order.
 // They are never run inline on the loop, so completing is safe at any point.
 func (f *Future[T]) notifyAndUnlock() {
-	var orphans []followUp
+	queued, outcome := false, taskqueue.Queued
 	if f.completed.Load() {
 		for _, callback := range f.callbacks {
-			call := followUp(func() { callback(f.value, f.err) })
-			if !f.loop.post(call) {
-				orphans = append(orphans, call)
-			}
+			queued, outcome = true, max(outcome, f.loop.tasks.Push(followUp(func() { callback(f.value, f.err) })))
 		}
 		f.callbacks = nil
 	}
 	f.mu.Unlock()
-	for _, call := range orphans {
-		f.loop.runGuarded(call)
+	if queued {
+		f.loop.attend(outcome)
 	}
 }

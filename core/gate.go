@@ -1,16 +1,33 @@
 package core
 
-// gate queues the outbound operations that reach a handler that cannot take
-// them yet.
+// This file is the outbound part's gates. A gate queues the writes and closes that
+// reach a handler that cannot take them yet: it has paused its writes, or its
+// OnWrite is still running.
+
+import (
+	"errors"
+	"time"
+)
+
+// gatePatience is how long a channel whose output is ending waits for a gate
+// that lets nothing through.
+const gatePatience = time.Second
+
+var errGateStayedShut = errors.New("gyre: the channel closed while a handler was holding writes back")
+
 type gate struct {
 	pauses  int
 	waiting []signal
 }
 
+// gateWait follows the gates of a channel whose output is ending.
+type gateWait struct{ written int64 }
+
 // PauseWrites holds back the writes and closes that reach this handler, until
 // resume is called. They wait in order, count towards the watermarks, and keep
 // their futures. The handler's own writes go on. It suits a handshake, or a
-// limit on rate.
+// limit on rate. Once a close waits here, the handlers behind this one get no
+// more input.
 //
 // Pauses are counted. Call resume on the loop; calling it again does nothing.
 func (c *Context) PauseWrites() (resume func()) {
@@ -18,102 +35,155 @@ func (c *Context) PauseWrites() (resume func()) {
 	if c.state == contextRemoved {
 		return func() {}
 	}
-	if extra := c.ch.extras(); !c.gated {
-		if extra.gates == nil {
-			extra.gates = map[*Context]*gate{}
-		}
-		c.gated, extra.gates[c] = true, &gate{}
-	}
-	g := c.gate()
+	o := &c.ch.out
+	g := o.gateOf(c)
 	g.pauses++
 	return c.once("PauseWrites", func() {
 		if g.pauses--; g.pauses == 0 {
-			c.ch.loop.post(followUp(c.openGate))
+			o.openLater(c)
 		}
 	})
 }
 
-// CountQueued adds bytes that the handler itself keeps queued for output to the
-// channel's backlog, or takes them off if negative.
-func (c *Context) CountQueued(bytes int) {
-	c.mustBeOnLoop("CountQueued")
-	c.ch.account(int64(bytes))
-	c.ch.notify()
-}
-
-// once makes the function that undoes a Context method.
-func (c *Context) once(method string, undo func()) func() {
-	return func() {
-		c.mustBeOnLoop(method + "'s result")
-		if first := undo; first != nil {
-			undo = nil
-			first()
+// gateOf makes the gate if there is none. Gates are kept beside the channel,
+// since few handlers ever have one.
+func (o *outbound) gateOf(c *Context) *gate {
+	if c.out&outGated == 0 {
+		if o.more().gates == nil {
+			o.rare.gates = map[*Context]*gate{}
 		}
+		c.out |= outGated
+		o.rare.gates[c] = &gate{}
+	}
+	return o.rare.gates[c]
+}
+
+func (o *outbound) removeGate(c *Context) {
+	c.out &^= outGated
+	if delete(o.rare.gates, c); len(o.rare.gates) == 0 {
+		o.rare.gates = nil
+	}
+	if c.ch.life.ending() && c.ch.Active() {
+		c.ch.service.notify(c.ch)
 	}
 }
 
-// gate is kept beside the channel, since few handlers ever have one.
-func (c *Context) gate() *gate {
-	if !c.gated {
-		return nil
+func (o *outbound) holdBack(c *Context, s signal) {
+	ch := c.ch
+	if c.out&outGated == 0 { // The handler is only busy, so nobody will call resume.
+		o.openLater(c)
 	}
-	return c.ch.extra.gates[c]
-}
-
-func (c *Context) removeGate() {
-	extra := c.ch.extra
-	c.gated = false
-	if delete(extra.gates, c); len(extra.gates) == 0 {
-		extra.gates = nil
-	}
-}
-
-func (c *Context) holdBack(s signal) {
-	g := c.gate()
+	g := o.gateOf(c)
+	s.accepted = !ch.life.sealed() || ch.mail.isRunning()
 	g.waiting = append(g.waiting, s)
-	c.ch.account(s.parcel.size)
+	switch s.kind {
+	case signalWrite:
+		ch.meter.holdParcel(ch, s.parcel)
+	case signalClose:
+		ch.in.fenceBehind(c)
+		fallthrough
+	case signalCloseWrite:
+		ch.life.gateClose(ch, s.kind)
+	}
 }
 
-func (c *Context) openGate() {
-	for g := c.gate(); g != nil && g.pauses == 0; g = c.gate() {
+func (o *outbound) openLater(c *Context) { c.ch.loop.post(followUp(func() { o.open(c) })) }
+
+// open replays what waits now. What that adds is left to another task, so that a
+// handler that keeps writing to itself cannot keep the loop.
+func (o *outbound) open(c *Context) {
+	if c.out&outGated == 0 {
+		return
+	}
+	g := o.gateOf(c)
+	for left := len(g.waiting); c.out&outGated != 0 && g.pauses == 0; left-- {
 		if len(g.waiting) == 0 {
-			c.removeGate()
+			o.removeGate(c)
+			return
+		}
+		if left == 0 {
+			o.openLater(c)
 			return
 		}
 		s := g.waiting[0]
 		g.waiting[0], g.waiting = signal{}, g.waiting[1:]
-		c.replay(s)
+		o.replay(c, s)
 	}
 }
 
-// dropGate passes on what waited for a handler that has been removed.
-func (c *Context) dropGate() {
-	if g := c.gate(); g != nil {
-		c.removeGate()
-		for _, s := range g.waiting {
-			c.replay(s)
-		}
-	}
-}
-
-func (c *Context) replay(s signal) {
-	ch := c.ch
-	ch.account(-s.parcel.size)
-	ch.noteWrites()
-	bypass := c.state == contextRemoved || ch.phase >= phaseClosed
-	if s.kind != signalWrite {
-		if bypass || !c.handleSignal(s) {
-			ch.travel(c, s)
-		}
+// dropGate passes on what waited for a handler that has left, or fails it if the
+// channel has closed.
+func (o *outbound) dropGate(c *Context) {
+	if c.out&outGated == 0 {
 		return
 	}
-	outer := ch.sending()
-	ch.setSending(s.future)
-	if bypass {
-		ch.pass(c, s.parcel.payload())
-	} else {
-		c.handleWrite(s.parcel.payload())
+	g := o.gateOf(c)
+	o.removeGate(c)
+	for _, s := range g.waiting {
+		o.replay(c, s)
 	}
-	ch.setSending(outer)
-	s.parcel.release()
+	g.waiting = nil
+}
+
+func (o *outbound) replay(c *Context, s signal) {
+	ch := c.ch
+	switch {
+	case s.kind == signalWrite:
+		o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
+	case s.kind != signalMark && !ch.life.live():
+	case c.state == contextRemoved || !ch.Active() || !o.handleSignal(c, s):
+		o.travel(ch, c, s)
+	}
+}
+
+// noteEnder is told who ends the output, or nil for nobody in the pipeline. A
+// handler that does so with its own gate shut has given up on what waits there.
+// So has any closer while a handshake needs input, since none will be delivered.
+func (o *outbound) noteEnder(ch *Channel, c *Context) {
+	if c != nil && c.out&outGated != 0 || ch.in.demanded() {
+		o.abandonGates()
+	}
+}
+
+func (o *outbound) abandonGates() {
+	if o.rare != nil && o.rare.gates != nil {
+		o.rare.abandonsGates = true
+	}
+}
+
+// emptied reports whether an ending output has nothing more to expect from the
+// gates. If it has, the channel is served again when that changes.
+func (o *outbound) emptied(ch *Channel) bool {
+	if o.rare == nil || o.rare.gates == nil {
+		return true
+	}
+	if !o.rare.abandonsGates && !o.rare.holed {
+		if o.rare.gateWait == nil {
+			o.rare.gateWait = &gateWait{}
+			o.watchGates(ch)
+		}
+		return false
+	}
+	for _, g := range o.rare.gates {
+		for _, s := range g.waiting {
+			if s.kind == signalWrite && s.accepted && s.future == nil {
+				ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
+			}
+		}
+	}
+	return true
+}
+
+// watchGates gives up on gates once the peer has taken everything and no more comes.
+func (o *outbound) watchGates(ch *Channel) {
+	wait := o.rare.gateWait
+	wait.written, _ = ch.sender.positions()
+	ch.after(min(gatePatience, ch.config().closeTimeout), func() {
+		if written, sent := ch.sender.positions(); written != wait.written || sent < written {
+			o.watchGates(ch)
+		} else {
+			o.abandonGates()
+			ch.service.notify(ch)
+		}
+	})
 }

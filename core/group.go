@@ -1,5 +1,8 @@
 package core
 
+// This file owns a group's loops: making them, choosing among them, and knowing
+// which are alive.
+
 import (
 	"cmp"
 	"context"
@@ -12,9 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gyre/gyre/internal/loopid"
 	"github.com/gyre/gyre/internal/yield"
-
-	"github.com/petermattis/goid"
 )
 
 // A Group owns event loops of one transport, and the channels on them. Any
@@ -32,21 +34,20 @@ type Group struct {
 	turn    atomic.Uint64
 	loopIDs atomic.Int64
 	ioRatio atomic.Int32
-	backlog atomic.Int64 // of all channels
 
-	strayMessage sync.Once // for the warning
+	epoch         time.Time
+	output, input budget
+	drain         drain
+	strayMessage  sync.Once // for the warning
 
-	goroutinesMu sync.RWMutex
-	goroutines   map[int64]struct{}
+	loopGoroutines loopid.Set
+	enlisted       loopid.Set
 
 	mu           sync.Mutex
-	stage        groupStage
 	living       map[*Loop]struct{}
-	channelLoops int
+	channelLoops map[*Loop]struct{} // those that count towards MaxChannels
 	retired      Stats
 	listeners    map[*Listener]struct{}
-	channels     []*Channel
-	lost         error // why output was given up during shutdown
 
 	dials      context.Context // ends when dials may no longer succeed
 	stopDials  context.CancelFunc
@@ -62,6 +63,9 @@ func NewGroup(transport Transport, options ...Option) (*Group, error) {
 	if transport == nil {
 		return nil, errors.New("gyre: the transport is nil")
 	}
+	if err := loopid.Verify(); err != nil {
+		return nil, err
+	}
 	info := transport.Info()
 	config, err := newGroupConfig(info, options)
 	if err != nil {
@@ -73,13 +77,15 @@ func NewGroup(transport Transport, options ...Option) (*Group, error) {
 		info:           info,
 		config:         config,
 		sleepsInKernel: !info.LoopPerChannel && !isExecutor,
-		goroutines:     map[int64]struct{}{},
+		epoch:          time.Now(),
+		channelLoops:   map[*Loop]struct{}{},
 		living:         map[*Loop]struct{}{},
 		listeners:      map[*Listener]struct{}{},
 		loopsEnded:     make(chan struct{}),
 		terminated:     &Future[struct{}]{},
 	}
 	g.ioRatio.Store(int32(config.ioRatio))
+	g.setUpBudgets()
 	g.dials, g.stopDials = context.WithCancel(context.Background())
 	if err := g.startLoops(); err != nil {
 		return nil, err
@@ -97,7 +103,6 @@ func (g *Group) startLoops() error {
 		count = 1
 	}
 	for made := range count {
-		g.loopCount.Add(1)
 		loop, err := g.startLoop(false)
 		if err != nil {
 			for _, earlier := range g.loops {
@@ -107,49 +112,31 @@ func (g *Group) startLoops() error {
 			g.stopDials()
 			return fmt.Errorf("gyre: making %s loop %d of %d: %w", g.info.Name, made+1, count, err)
 		}
-		g.loops = append(g.loops, loop.driver)
+		g.loops = append(g.loops, loop.self)
 	}
 	return nil
 }
 
-// startLoop takes over one unit of loopCount. An ephemeral loop starts occupied.
+// startLoop makes a loop and starts it. An ephemeral loop starts occupied.
 func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	l := &Loop{group: g, id: g.loopIDs.Add(1) - 1, epoch: time.Now(), ephemeral: ephemeral}
-	l.scratch.keepsChunks = !ephemeral
-	l.scratch.scribbles = g.config.scribble
-	if ephemeral {
-		l.occupants = 1
+	l.queues.KeepsSpare = !ephemeral
+	l.lender.setUp(g.config.scribble)
+	if ephemeral && !l.tenancy.occupy(l) {
+		return nil, ErrShutdown
 	}
 	if g.sleepsInKernel {
 		l.yield = yield.New((*yieldingLoop)(l))
 	}
-	driver, err := g.transport.NewLoop(l)
-	if err != nil {
-		g.loopEnded(l)
+	if err := g.reserveLoop(l); err != nil {
 		return nil, err
 	}
-	l.driver = driver
-	l.clock, _ = driver.(Clock)
-	l.batcher, _ = driver.(SendBatcher)
-
-	g.mu.Lock()
-	g.living[l] = struct{}{}
-	stage := g.stage
-	g.mu.Unlock()
-	if stage >= groupDraining {
-		l.advance(StateShuttingDown)
-	}
-	if stage >= groupSealed {
-		l.refuseTasks()
-	}
-
-	switch driver := driver.(type) {
-	case Poller:
-		go l.run(driver)
-	case Host:
-		err = driver.Start()
-	default:
-		err = errors.Join(fmt.Errorf("gyre: %T is neither a Poller nor a Host", driver), driver.Release())
+	driver, err := g.transport.NewLoop(l)
+	if err == nil {
+		l.self = driver
+		l.clock, _ = driver.(Clock)
+		g.listLoop(l)
+		err = l.start(driver)
 	}
 	if err != nil {
 		g.loopEnded(l)
@@ -158,64 +145,92 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	return l, nil
 }
 
-func (g *Group) loopEnded(l *Loop) {
-	g.noteLoopGoroutine(l.goroutine.Swap(0), 0)
+// reserveLoop makes termination wait for a new loop, if the group may have one.
+func (g *Group) reserveLoop(l *Loop) error {
 	g.mu.Lock()
-	delete(g.living, l)
-	g.retired.add(l.Stats())
-	if l.ephemeral {
-		g.channelLoops--
+	defer g.mu.Unlock()
+	if g.drain.stage() >= groupSealed {
+		return ErrShutdown
 	}
+	if limit := g.info.MaxChannels; l.ephemeral && limit > 0 {
+		if len(g.channelLoops) >= limit {
+			return fmt.Errorf("%w: this %s group is capped at %d", ErrTooManyChannels, g.info.Name, limit)
+		}
+		g.channelLoops[l] = struct{}{}
+	}
+	g.loopCount.Add(1)
+	return nil
+}
+
+func (g *Group) listLoop(l *Loop) {
+	g.mu.Lock()
+	g.living[l] = struct{}{}
 	g.mu.Unlock()
+	if g.drain.stage() == groupEnding || g.drain.forced() {
+		l.refuseTasks() // The shutdown may have looked for loops before this one was listed.
+	}
+}
+
+func (g *Group) loopEnded(l *Loop) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.unlistLoopLocked(l)
+}
+
+func (g *Group) unlistLoopLocked(l *Loop) {
+	delete(g.living, l)
+	delete(g.channelLoops, l)
+	g.retired.add(l.totals(), 1)
 	g.loopCount.Done()
+}
+
+// retire lets an ephemeral loop go unless a task has come, and reports whether it did.
+func (g *Group) retire(l *Loop) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !l.tasks.Abandon() {
+		return false
+	}
+	l.tenancy.setRetired(true)
+	g.unlistLoopLocked(l)
+	return true
+}
+
+// readmit undoes retire, unless the group's loops have been told to end.
+func (g *Group) readmit(l *Loop) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !l.tenancy.retired() || g.drain.stage() == groupEnding {
+		return false
+	}
+	l.tenancy.setRetired(false)
+	g.living[l] = struct{}{}
+	g.retired.add(l.totals(), -1)
+	g.loopCount.Add(1)
+	return true
 }
 
 // occupyLoop finds the loop for a new channel or listener, and occupies it.
 func (g *Group) occupyLoop(wanted *Loop) (*Loop, error) {
 	if wanted == nil && g.info.LoopPerChannel {
-		return g.startChannelLoop()
+		return g.startLoop(true)
 	}
 	if wanted == nil {
 		wanted = g.pick()
 	}
-	if !wanted.occupy() {
+	if !wanted.tenancy.occupy(wanted) {
 		return nil, ErrShutdown
 	}
 	return wanted, nil
 }
 
-func (g *Group) startChannelLoop() (*Loop, error) {
-	g.mu.Lock()
-	var err error
-	if limit := g.info.MaxChannels; g.stage >= groupSealed {
-		err = ErrShutdown
-	} else if limit > 0 && g.channelLoops >= limit {
-		err = fmt.Errorf("%w: this %s group is capped at %d", ErrTooManyChannels, g.info.Name, limit)
-	} else {
-		g.channelLoops++
-		g.loopCount.Add(1)
-	}
-	g.mu.Unlock()
-	if err != nil {
-		return nil, err
-	}
-	return g.startLoop(true)
-}
+func (g *Group) onOwnLoop() bool { return g.loopGoroutines.HasCaller() }
 
-func (g *Group) noteLoopGoroutine(old, current int64) {
-	g.goroutinesMu.Lock()
-	defer g.goroutinesMu.Unlock()
-	delete(g.goroutines, old)
-	if current != 0 {
-		g.goroutines[current] = struct{}{}
+func (g *Group) openChannels() (all []*Channel) {
+	for _, loop := range g.livingLoops() {
+		all = append(all, loop.roster.list()...)
 	}
-}
-
-func (g *Group) onOwnLoop() bool {
-	g.goroutinesMu.RLock()
-	defer g.goroutinesMu.RUnlock()
-	_, ok := g.goroutines[goid.Get()]
-	return ok
+	return all
 }
 
 func (g *Group) livingLoops() []*Loop {
@@ -238,13 +253,13 @@ func (g *Group) Next() EventLoop {
 
 func (g *Group) pick() *Loop { return g.Next().pick() }
 
-// Loops iterates over the loops that have not terminated, oldest first.
+// Loops iterates over the loops that have a goroutine, oldest first.
 func (g *Group) Loops() iter.Seq[EventLoop] {
 	return func(yield func(EventLoop) bool) {
 		loops := g.livingLoops()
 		slices.SortFunc(loops, func(a, b *Loop) int { return cmp.Compare(a.id, b.id) })
 		for _, loop := range loops {
-			if !yield(loop.driver) {
+			if !yield(loop.self) {
 				return
 			}
 		}
@@ -280,7 +295,7 @@ func (g *Group) RebuildSelectors(ctx context.Context) error {
 	for _, each := range g.loops {
 		loop := each.pick()
 		done := &Future[struct{}]{loop: loop}
-		if !loop.post(followUp(func() { done.fail(loop.rebuild()) })) {
+		if !loop.offer(followUp(func() { done.fail(loop.rebuild()) })) {
 			return ErrShutdown
 		}
 		if _, err := done.Wait(ctx); err != nil {

@@ -1,74 +1,75 @@
 package core
 
+// This file is the order of a group's shutdown, and what its deadline does.
+
 import (
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
-type groupStage int
-
-const (
-	groupRunning  groupStage = iota
-	groupDraining            // takes no listener
-	groupSealed              // takes no channel either
-	groupForced              // a Shutdown ran out of time
-)
+// deadlineGrace is how long after a shutdown's deadline the channels that did not
+// keep it waiting have to close in good order.
+const deadlineGrace = 250 * time.Millisecond
 
 // Shutdown drains the group and waits for its termination. In order, it stops
-// accepting, tells each pipeline, waits for holds, closes the channels
-// gracefully, runs the remaining tasks and hooks, waits out the quiet period
-// and cancels timers. Timers, reads and dials work until the channels have
+// accepting, tells each pipeline, waits until no channel has a hold, closes the
+// channels gracefully, runs the remaining tasks and hooks, waits out the quiet
+// period and cancels timers. Timers, reads and dials work until the channels have
 // closed. It reports [ErrStalled] if some channel's output had to be given up.
 //
-// When ctx ends first, the loops refuse tasks and abort their channels, and
-// Shutdown returns ctx's error at once; a loop that is stuck in a task does its
-// part when the task returns. Shutdown may be called more than once.
+// When ctx ends first, Shutdown returns its error at once, and the loops refuse
+// tasks. Channels that are held or stalled are aborted. The others are closed
+// gracefully, and aborted only if that takes more than 250 ms. A loop that is stuck
+// in a task does its part when the task returns. Shutdown may be called more than
+// once. It fails with [ErrOnLoop] wherever it would wait for its own caller.
 func (g *Group) Shutdown(ctx context.Context) error {
-	if g.onOwnLoop() {
+	if g.onOwnLoop() || g.enlisted.HasCaller() {
 		return ErrOnLoop
 	}
-	g.mu.Lock()
-	first := g.stage == groupRunning
-	g.stage = max(g.stage, groupDraining)
-	g.mu.Unlock()
-	if first {
-		for _, loop := range g.livingLoops() {
-			loop.advance(StateShuttingDown)
-		}
-		go g.drain()
+	if g.advance(groupDraining) {
+		go g.shutDown()
 	}
-	_, err := g.terminated.Wait(ctx)
-	if err != nil {
+	if _, err := g.terminated.Wait(ctx); err != nil {
 		err = fmt.Errorf("gyre: shutdown cut short: %w", err)
 		g.force(err)
 		return err
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.lost
+	return g.drain.loss()
 }
+
+// Enlist marks the calling goroutine as doing work that the group's shutdown waits
+// for, until leave is called. [Group.Shutdown] then fails there with [ErrOnLoop].
+func (g *Group) Enlist() (leave func()) { return g.enlisted.Join() }
 
 // Terminated returns the future that completes, never with an error, once the
 // group has shut down and none of its goroutines or descriptors remains.
 func (g *Group) Terminated() *Future[struct{}] { return g.terminated }
 
-func (g *Group) drain() {
+// advance moves the stage on under the lock that listeners and loops are listed by.
+func (g *Group) advance(to groupStage) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.drain.advance(to)
+}
+
+func (g *Group) shutDown() {
 	g.closeListeners()
 	g.closeChannels()
-	g.mu.Lock()
-	g.stage = max(g.stage, groupSealed)
-	g.mu.Unlock()
+	g.advance(groupSealed)
 	g.stopDials()
-	g.closeChannels() // those that were dialled meanwhile
+	g.closeChannels() // These were dialled meanwhile.
+	g.advance(groupEnding)
 	for _, loop := range g.livingLoops() {
 		loop.drain()
 	}
 	g.loopCount.Wait()
 	close(g.loopsEnded)
 	g.helpers.Wait()
+	g.drain.stopGrace()
 	g.terminated.complete(struct{}{}, nil)
 }
 
@@ -86,72 +87,82 @@ func (g *Group) closeListeners() {
 
 func (g *Group) closeChannels() {
 	channels := g.openChannels()
-	awaitEach(channels, (*Channel).announceShutdown)
-	awaitEach(channels, (*Channel).closeForShutdown)
-}
-
-func (g *Group) openChannels() []*Channel {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.Clone(g.channels)
-}
-
-// awaitEach starts step on each channel's loop, and waits until all are done.
-func awaitEach(channels []*Channel, step func(ch *Channel, done func())) {
-	var pending sync.WaitGroup
-	pending.Add(len(channels))
+	var told sync.WaitGroup
+	told.Add(len(channels))
+	onEach(channels, func(ch *Channel) {
+		defer told.Done()
+		ch.tellOfShutdown()
+	})
+	told.Wait()
+	// A held channel may need any other for its answer, so all stay open for it.
+	g.drain.awaitNoHolds()
+	onEach(channels, func(ch *Channel) { ch.life.fire(ch, closeFellDue, nil) })
 	for _, ch := range channels {
-		if !ch.loop.post(followUp(func() { step(ch, pending.Done) })) {
-			pending.Done()
-		}
+		<-ch.Closed().Done()
 	}
-	pending.Wait()
 }
 
+// onEach has each channel's loop take a step with it.
+func onEach(channels []*Channel, step func(*Channel)) {
+	for _, ch := range channels {
+		ch.loop.post(followUp(func() { step(ch) }))
+	}
+}
+
+func (ch *Channel) tellOfShutdown() {
+	if ch.life.live() {
+		ch.pipeline.tellOfShutdown()
+		ch.loop.group.drain.noteHolds(ch)
+		ch.service.notify(ch)
+	}
+}
+
+// force follows a deadline.
 func (g *Group) force(cause error) {
-	g.mu.Lock()
-	g.stage = groupForced
-	channels := slices.Clone(g.channels)
-	g.mu.Unlock()
-	g.stopDials()
-	for _, ch := range channels {
-		ch.Abort(cause)
+	g.advance(groupSealed)
+	if !g.drain.force() {
+		return
 	}
+	g.stopDials()
+	onEach(g.openChannels(), func(ch *Channel) { ch.meetDeadline(cause) })
+	// The grace is real time even for a loop whose clock a test moves.
+	g.drain.startGrace(func() {
+		onEach(g.openChannels(), func(ch *Channel) { ch.endGrace(cause) })
+	})
 	for _, loop := range g.livingLoops() {
 		loop.refuseTasks()
 	}
 }
 
-// enroll lists a channel, for shutdown and the budget to find.
-func (g *Group) enroll(ch *Channel) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.stage >= groupSealed {
-		return false
+// meetDeadline aborts a channel that has kept the shutdown waiting, and closes any other.
+func (ch *Channel) meetDeadline(cause error) {
+	ch.tellOfShutdown()
+	stalledFor, waits := ch.sender.stalledFor(ch)
+	if waits && (stalledFor >= deadlineGrace || ch.loop.clock != nil) || ch.life.live() && ch.life.held() {
+		ch.life.fire(ch, aborted, cause)
+	} else if ch.life.state().stage != stageFinished {
+		ch.life.fire(ch, closeFellDue, nil)
+		ch.sender.restartWatch()
+		ch.service.serve(ch)
 	}
-	ch.slot = int32(len(g.channels))
-	g.channels = append(g.channels, ch)
-	return true
 }
 
-// withdraw undoes enroll. lost, unless nil, says why output was given up.
-func (g *Group) withdraw(ch *Channel, lost error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	last := len(g.channels) - 1
-	g.channels[last].slot = ch.slot
-	g.channels[ch.slot] = g.channels[last]
-	g.channels[last] = nil
-	g.channels = g.channels[:last]
-	if g.stage >= groupDraining && g.lost == nil {
-		g.lost = lost
+// endGrace aborts a channel unless its peer has all the output, as far as can be seen.
+func (ch *Channel) endGrace(cause error) {
+	if ch.life.state().stage != stageFinished {
+		ch.service.serve(ch)
 	}
+	written, _ := ch.sender.positions()
+	if delivered, _ := ch.sender.delivered(ch); delivered == written {
+		ch.life.fire(ch, peerSatisfied, nil)
+	}
+	ch.life.fire(ch, aborted, cause)
 }
 
 func (g *Group) enrollListener(l *Listener) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.stage != groupRunning {
+	if g.drain.stage() != groupRunning {
 		return false
 	}
 	g.listeners[l] = struct{}{}
@@ -168,7 +179,7 @@ func (g *Group) withdrawListener(l *Listener) {
 func (g *Group) startHelper(work func()) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.stage >= groupSealed {
+	if g.drain.stage() >= groupSealed {
 		return false
 	}
 	g.helpers.Go(work)

@@ -1,5 +1,7 @@
 package core
 
+// This file declares the events that a handler can take.
+
 import (
 	"fmt"
 	"reflect"
@@ -20,6 +22,11 @@ import (
 //	from head to tail:  OnRead  OnEOF  OnEvent  OnError
 //	from tail to head:  OnWrite  OnCloseWrite  OnClose
 //
+// A handler is never entered in the middle of its own call, except by what that
+// call itself sets going: a write that travels back through it, a flush, or a
+// change of the pipeline. Even then OnWrite does not enter OnWrite, and no
+// inbound event enters a handler that is running. Such calls wait their turn.
+//
 // A constructor with bad arguments can return an error as its Handler; adding
 // that fails with it.
 type Handler any
@@ -32,7 +39,8 @@ type AddedHandler interface{ OnAdded(c *Context) }
 type ActiveHandler interface{ OnActive(c *Context) }
 
 // ReadHandler takes inbound messages. From the socket those are [*Buffer] or
-// [*Datagram], lent until OnRead returns. The tail drops what reaches it.
+// [*Datagram], lent until OnRead returns; their bytes may be altered in place.
+// The tail drops what reaches it.
 type ReadHandler interface{ OnRead(c *Context, msg any) }
 
 // ReadCompleteHandler hears that a batch of reads has ended. What it writes
@@ -42,7 +50,8 @@ type ReadCompleteHandler interface{ OnReadComplete(c *Context) }
 // EOFHandler takes the peer's FIN, which follows the last byte. The tail closes
 // the channel once no hold is left, unless [WithHalfClose] is on; so a handler
 // that does not call [Context.FireEOF] keeps the channel open, until it is
-// closed or sends its own FIN. A handler added after the EOF does not hear it.
+// closed or sends its own FIN. A handler added after the EOF does not hear it,
+// but can ask [Channel.InputEnded].
 type EOFHandler interface{ OnEOF(c *Context) }
 
 // EventHandler takes user events, which are any values that handlers fire.
@@ -88,7 +97,8 @@ type WriteHandler interface {
 
 // FlushHandler hears that output is about to be sent, or the pipeline to change,
 // and must write whatever it has buffered. To keep writes for longer, use
-// [Context.PauseWrites].
+// [Context.PauseWrites]. A channel that fails or panics is flushed once more, with
+// the cause in [Channel.Err], and what is written then is still sent.
 type FlushHandler interface{ OnFlush(c *Context) }
 
 // CloseWriteHandler takes a request to send FIN, once. It calls
@@ -126,4 +136,24 @@ func (h *messageHandler[T]) OnRead(c *Context, msg any) {
 		})
 	}
 	c.FireRead(msg)
+}
+
+// OnWrite returns a handler that gives outbound messages of type T to encode and
+// passes the rest on. It keeps no state, so channels can share it. Bytes come as
+// a [*Buffer], however they were written.
+func OnWrite[T any](encode func(c *Context, msg T) error) Handler {
+	if encode == nil {
+		return nil
+	}
+	return &typedEncoder[T]{encode}
+}
+
+type typedEncoder[T any] struct{ encode func(*Context, T) error }
+
+func (h *typedEncoder[T]) OnWrite(c *Context, msg any) error {
+	if typed, ok := msg.(T); ok {
+		return h.encode(c, typed)
+	}
+	c.Write(msg)
+	return nil
 }

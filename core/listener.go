@@ -1,5 +1,7 @@
 package core
 
+// This file owns a listener: accepting, its pauses, and its rest after a failure.
+
 import (
 	"context"
 	"errors"
@@ -121,7 +123,7 @@ func (l *Listener) start(socket net.Listener) error {
 func (l *Listener) Addr() net.Addr { return l.addr }
 
 // Loop returns the loop that accepts.
-func (l *Listener) Loop() EventLoop { return l.loop.driver }
+func (l *Listener) Loop() EventLoop { return l.loop.self }
 
 // Close stops accepting and frees the address, and returns the future that
 // completes when that is done. The listener's channels stay open.
@@ -145,7 +147,7 @@ func (l *Listener) finish(err error) {
 	l.loop.group.withdrawListener(l)
 	l.serving.withdrawListener(l)
 	l.closed.fail(err)
-	l.loop.vacate()
+	l.loop.tenancy.vacate(l.loop)
 }
 
 // Pause stops accepting until resume is called, and leaves connections waiting

@@ -1,5 +1,8 @@
 package core
 
+// This file declares the messages that core itself understands, apart from Buffer
+// and Shared.
+
 import (
 	"fmt"
 	"net"
@@ -43,80 +46,10 @@ type Sizer interface {
 	Size() int
 }
 
-const (
-	// minMessageSize stands for the cost of queueing a message, however small.
-	minMessageSize = 64
-	// fileRegionSize bounds how many regions a peer that never reads can queue.
-	fileRegionSize = 1 << 10
-)
-
-// payload is a message, or plain bytes if msg is nil, which then need no box.
-type payload struct {
-	msg   any
-	bytes []byte
-}
-
-// nilMessage stands in for nil, which no channel can send.
-type nilMessage struct{}
-
-func payloadOf(msg any) payload {
-	switch m := msg.(type) {
-	case *Buffer:
-		if m != nil {
-			return payload{bytes: m.data}
-		}
-	case []byte:
-		return payload{bytes: m}
-	case string:
-		return payload{bytes: []byte(m)}
-	case *Datagram:
-		if m != nil {
-			return payload{msg: m}
-		}
-	case Datagram:
-		return payload{msg: &m}
-	case *FileRegion:
-		if m != nil {
-			return payload{msg: *m}
-		}
-	case nil:
-	default:
-		return payload{msg: msg}
-	}
-	return payload{msg: nilMessage{}}
-}
-
-// parcel is a payload that owns its bytes, and so can wait in a queue.
-type parcel struct {
-	msg   any
-	chunk *chunk
-	size  int64
-}
-
-func (p payload) keep() parcel {
-	kept := parcel{msg: p.msg}
-	switch m := p.msg.(type) {
-	case nil:
-		kept.chunk, kept.size = chunkOf(p.bytes), int64(len(p.bytes))
-	case *Datagram:
-		kept.chunk, kept.size = chunkOf(m.Data), int64(len(m.Data))
-		kept.msg = &Datagram{Data: kept.chunk.data, Addr: cloneAddr(m.Addr)}
-	case Sizer:
-		kept.size = int64(m.Size())
-	}
-	kept.size = max(kept.size, minMessageSize)
-	return kept
-}
-
-func (p parcel) payload() payload {
-	if p.msg == nil {
-		return payload{bytes: p.chunk.data}
-	}
-	return payload{msg: p.msg}
-}
-
-func (p parcel) release() {
-	if p.chunk != nil {
-		p.chunk.recycle()
-	}
+// Keeper is a message that holds lent bytes. Wherever such a message has to wait,
+// as when another goroutine writes it or it is broadcast, the result of Keep waits
+// in its place.
+type Keeper interface {
+	// Keep returns a message like this one that owns its bytes.
+	Keep() any
 }

@@ -1,5 +1,7 @@
 package core
 
+// This file takes a socket from a dial, a bind or an accept to an active channel.
+
 import (
 	"context"
 	"errors"
@@ -144,7 +146,7 @@ func (g *Group) beginOpening(network string, initialize Initializer, options []C
 func (o *opening) proceed(socket io.Closer, err error) {
 	if err != nil {
 		o.future.fail(err)
-		o.loop.vacate()
+		o.loop.tenancy.vacate(o.loop)
 		return
 	}
 	o.socket = socket
@@ -152,15 +154,16 @@ func (o *opening) proceed(socket io.Closer, err error) {
 }
 
 func (o *opening) run(l *Loop) {
-	ch := &Channel{loop: l, config: o.config}
-	ch.pipeline.ch = ch
+	ch := &Channel{loop: l}
+	ch.settings.Store(o.config)
+	ch.pipeline.attachTo(ch)
 	if err := ch.attach(o.socket); err != nil {
 		if o.future != nil {
 			o.future.fail(err)
 		} else if !errors.Is(err, ErrShutdown) {
 			l.log().Debug("gyre: an accepted connection could not be attached", "error", err)
 		}
-		l.vacate()
+		l.tenancy.vacate(l)
 		return
 	}
 	err := ch.activate(o.initialize)
@@ -172,4 +175,57 @@ func (o *opening) run(l *Loop) {
 	case o.future != nil:
 		o.future.complete(ch, nil)
 	}
+}
+
+// attach closes the socket if it fails.
+func (ch *Channel) attach(socket io.Closer) (err error) {
+	l := ch.loop
+	if l.group.drain.stage() >= groupSealed {
+		err = ErrShutdown
+	} else {
+		ch.endpoint, err = l.driver.Attach(socket, (*link)(ch))
+	}
+	if err != nil {
+		_ = socket.Close()
+		return err
+	}
+	if _, ok := ch.endpoint.(DatagramSender); ch.config().datagrams && !ok {
+		err = TransportInfo{Name: l.group.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
+	} else if !l.roster.add(ch) {
+		err = ErrShutdown
+	}
+	if err != nil {
+		_ = ch.endpoint.Close(false)
+	}
+	return err
+}
+
+// activate runs the initializer, tells the handlers and starts reading.
+func (ch *Channel) activate(initialize Initializer) error {
+	err := ch.runInitializer(initialize)
+	if err == nil {
+		ch.pipeline.activate()
+	} else {
+		ch.out.abandonGates()
+		ch.life.setCause(ch, err)
+		ch.life.fire(ch, closeArrived, err)
+		if written, _ := ch.sender.positions(); written == 0 { // It has no refusal to send.
+			ch.life.fire(ch, pipelineEmptied, nil)
+			ch.life.fire(ch, peerSatisfied, nil)
+		}
+	}
+	ch.in.start(ch)
+	return err
+}
+
+func (ch *Channel) runInitializer(initialize Initializer) (err error) {
+	if initialize == nil {
+		return nil
+	}
+	defer func() {
+		if value := recover(); value != nil {
+			err = newPanicError(value)
+		}
+	}()
+	return initialize(ch)
 }

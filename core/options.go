@@ -1,9 +1,12 @@
 package core
 
+// This file is the options of a group.
+
 import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"runtime"
 	"time"
 )
@@ -20,6 +23,8 @@ type groupConfig struct {
 	ioRatio      int
 	maxTasks     int
 	budget       int64
+	inputBudget  int64
+	earlyOffer   int // how much a loop's queues take in one turn before they are sent
 	quietPeriod  time.Duration
 	watchdog     time.Duration
 	lockOSThread bool
@@ -33,7 +38,7 @@ type groupConfig struct {
 }
 
 func newGroupConfig(info TransportInfo, options []Option) (groupConfig, error) {
-	config := groupConfig{ioRatio: 50, budget: 1 << 30, logger: slog.Default(), channel: defaultChannelConfig()}
+	config := groupConfig{ioRatio: 50, budget: 1 << 30, inputBudget: 1 << 30, logger: slog.Default(), channel: defaultChannelConfig()}
 	for _, option := range options {
 		if option == nil {
 			return config, errNilOption
@@ -42,6 +47,7 @@ func newGroupConfig(info TransportInfo, options []Option) (groupConfig, error) {
 			return config, err
 		}
 	}
+	config.earlyOffer = int(min(config.budget/4, math.MaxInt32))
 	if config.loops == 0 {
 		config.loops = runtime.GOMAXPROCS(0)
 	}
@@ -136,13 +142,26 @@ func WithRejectionPolicy(policy RejectionPolicy) Option {
 	})
 }
 
-// WithBacklogBudget bounds the unsent bytes of all the group's channels. Past
-// it, the channel with the most is aborted with [ErrOverBudget]. The default is
-// 1 GiB.
+// WithBacklogBudget bounds the memory that holds the unsent bytes of all the
+// group's channels. Past it, channels whose bytes the kernel has refused are
+// aborted with [ErrOverBudget], starting with the one whose peer has taken
+// nothing for longest. The default is 1 GiB.
 func WithBacklogBudget(bytes int64) Option {
 	return groupOption(func(c *groupConfig) error {
 		c.budget = bytes
 		return positive("WithBacklogBudget", bytes)
+	})
+}
+
+// WithInputBudget bounds the input that the group's channels hold in memory: in
+// decoders, TLS, offload queues, netconn, and any handler that calls
+// [Channel.CountInput]. Past it, channels are closed with [ErrOverInputBudget],
+// starting with the one that has completed no message for longest. The default
+// is 1 GiB.
+func WithInputBudget(bytes int64) Option {
+	return groupOption(func(c *groupConfig) error {
+		c.inputBudget = bytes
+		return positive("WithInputBudget", bytes)
 	})
 }
 

@@ -1,5 +1,8 @@
 package core
 
+// This file owns a channel's list of handlers, and how they join and leave it.
+// Calling them is in dispatch.go.
+
 import (
 	"reflect"
 	"slices"
@@ -14,17 +17,19 @@ import (
 // It may change at any time, even during an event. To change it around one
 // handler, use that handler's [Context].
 type Pipeline struct {
-	ch          *Channel
-	first, last *Context
-	events      eventSet // of every handler that it has had
-	stage       pipelineStage
+	ch            *Channel
+	first, last   *Context
+	events        eventSet // of every handler that it has had
+	stage         pipelineStage
+	toldShutdown  bool
+	outboundCalls int16 // of OnWrite, OnFlush and the closes, running now
 }
 
 type pipelineStage uint8
 
 const (
-	pipelineNew pipelineStage = iota
-	pipelineActivating
+	pipelineNew        pipelineStage = iota
+	pipelineActivating               // handlers are joining, and hear OnActive when all have
 	pipelineActive
 )
 
@@ -54,46 +59,57 @@ func (p *Pipeline) Context(handler Handler) *Context {
 // FireEvent gives a user event to the first [EventHandler]. Any goroutine may
 // call it; the event is delivered from a task.
 func (p *Pipeline) FireEvent(event any) {
-	p.ch.loop.post(followUp(func() { p.fireEvent(nil, event) }))
+	p.ch.loop.post(followUp(func() { p.fire(nil, onEvent, event) }))
 }
 
+func (p *Pipeline) attachTo(ch *Channel) { p.ch = ch }
+
+// takes reports whether some handler may want one of events.
+func (p *Pipeline) takes(events eventSet) bool { return p.events&events != 0 }
+
 func (p *Pipeline) addAtEnd(handlers []Handler, atHead bool) error {
-	if err := p.check(handlers); err != nil {
+	events, err := p.check(handlers)
+	if err != nil {
 		return err
 	}
 	if p.ch.loop.InEventLoop() {
-		p.ch.catchUp()
-		p.insertAtEnd(handlers, atHead)
+		p.insertAtEnd(handlers, events, atHead)
 	} else {
 		queued := slices.Clone(handlers)
-		p.ch.enqueue(channelOp{call: func() { p.insertAtEnd(queued, atHead) }})
+		p.ch.mail.queueCall(p.ch, func() { p.insertAtEnd(queued, events, atHead) })
 	}
 	return nil
 }
 
-func (p *Pipeline) check(handlers []Handler) error {
+// check returns the events that handlers take, or why they cannot be added.
+func (p *Pipeline) check(handlers []Handler) (all eventSet, _ error) {
 	for _, handler := range handlers {
-		if _, err := eventsOf(handler); err != nil {
-			return err
+		events, err := eventsOf(handler)
+		if err != nil {
+			return 0, err
 		}
+		all |= events
 	}
 	if !p.ch.Active() {
-		return closedError(p.ch.Err())
+		return 0, closedError(p.ch.Err())
 	}
-	return nil
+	return all, nil
 }
 
-// settle comes before a change. It has the handlers pass on what they have
-// buffered, so that earlier writes meet the pipeline that they were made for.
-func (p *Pipeline) settle() {
-	if ch := p.ch; p.events&onFlush != 0 && ch.depth == 0 && ch.phase == phaseOpen {
-		ch.flushHandlers(nil)
+// prepareChange has earlier writes, queued or buffered, meet the pipeline that
+// they were made for. The handlers that come or go take the given events.
+func (p *Pipeline) prepareChange(events eventSet) {
+	ch := p.ch
+	if !ch.mail.catchUp(ch) && events&outboundEvents != 0 {
+		ch.mail.drain(ch) // This enters running handlers, but only at the changer's request.
+	}
+	if p.takes(onFlush) && !p.inOutboundCall() && ch.life.live() {
+		ch.out.flushHandlers(ch, nil)
 	}
 }
 
-func (p *Pipeline) insertAtEnd(handlers []Handler, atHead bool) {
-	p.settle()
-	if atHead {
+func (p *Pipeline) insertAtEnd(handlers []Handler, events eventSet, atHead bool) {
+	if p.prepareChange(events); atHead {
 		p.insert(nil, handlers)
 	} else {
 		p.insert(p.last, handlers)
@@ -105,10 +121,20 @@ func (p *Pipeline) insert(after *Context, handlers []Handler) {
 	p.welcome(p.link(few[:0], after, handlers))
 }
 
+func (p *Pipeline) replace(old *Context, handlers []Handler) {
+	linked := p.link(nil, old, handlers)
+	p.unlink(old)
+	if len(linked) > 0 {
+		old.prev = linked[len(linked)-1] // What it still writes passes its successors.
+	}
+	p.welcome(linked)
+	old.dismiss()
+}
+
 // link puts checked handlers behind after, or at the head, and appends their
 // contexts to linked. Events pass them by until they are welcomed.
 func (p *Pipeline) link(linked []*Context, after *Context, handlers []Handler) []*Context {
-	if p.ch.phase == phaseFinished {
+	if p.ch.life.state().stage == stageFinished {
 		return linked
 	}
 	for _, handler := range handlers {
@@ -118,7 +144,11 @@ func (p *Pipeline) link(linked []*Context, after *Context, handlers []Handler) [
 		}
 		p.join(after, c)
 		p.join(c, c.next)
-		p.adoptOrphans(c)
+		if after != nil {
+			p.ch.in.extendFence(after, c)
+		} else if standIn := p.ch.out.takeHeadStandIn(); standIn != nil {
+			standIn.prev = c
+		}
 		linked, after = append(linked, c), c
 	}
 	return linked
@@ -138,65 +168,44 @@ func (p *Pipeline) join(prev, next *Context) {
 	}
 }
 
-func (p *Pipeline) welcome(linked []*Context) {
-	for _, c := range linked {
-		if c.state == contextRemoved {
-			continue
-		}
-		c.events, _ = eventsOf(c.handler)
-		p.events |= c.events
-		c.notice(onAdded)
-		if p.stage == pipelineActive {
-			c.activate()
-			c.bringUpToDate()
-		}
-	}
-}
-
-// bringUpToDate gives a late handler the notices that still hold.
-func (c *Context) bringUpToDate() {
-	ch := c.ch
-	if ch.output.toldUnwritable && c.state == contextActive {
-		c.notice(onWritability)
-	}
-	if ch.extra != nil && ch.extra.toldShutdown && c.state == contextActive {
-		c.notice(onShutdown)
-	}
-}
-
-// unlink takes c out. It keeps its own links, so that an event in flight goes
-// on. Where it stood at an end, it is left pointing at a stand-in for whichever
-// handler is added there next.
+// unlink takes c out. From then on its next field names the handler that stood
+// before it, since its place is behind that one, whatever is added there later.
 func (p *Pipeline) unlink(c *Context) {
 	p.join(c.prev, c.next)
-	c.state = contextRemoved
-	if p.ch.phase == phaseFinished {
-		return
-	}
-	standIn := func(slot **Context) *Context {
-		if *slot == nil {
-			*slot = &Context{state: contextRemoved}
-		}
-		return *slot
-	}
-	if c.prev == nil {
-		c.prev = standIn(&p.ch.extras().beforeFirst)
-	}
-	if c.next == nil {
-		c.next = standIn(&p.ch.extras().afterLast)
+	c.state, c.next = contextRemoved, c.prev
+	if c.prev == nil && p.ch.Active() {
+		c.prev = p.ch.out.headStandIn()
 	}
 }
 
-func (p *Pipeline) adoptOrphans(c *Context) {
-	extra := p.ch.extra
-	if extra == nil {
-		return
+// following returns the handler that now stands behind c or its former place. Nil
+// stands for the head.
+func (p *Pipeline) following(c *Context) *Context {
+	for c != nil && c.state == contextRemoved {
+		c = c.next
 	}
-	if c.prev == nil && extra.beforeFirst != nil {
-		extra.beforeFirst.prev, extra.beforeFirst = c, nil
+	if c == nil {
+		return p.first
 	}
-	if c.next == nil && extra.afterLast != nil {
-		extra.afterLast.next, extra.afterLast = c, nil
+	return c.next
+}
+
+// welcome has every new handler hear OnAdded before any hears OnActive, just as
+// in an initializer.
+func (p *Pipeline) welcome(linked []*Context) {
+	outermost := p.stage == pipelineActive
+	if outermost {
+		p.stage = pipelineActivating
+	}
+	for _, c := range linked {
+		if c.state != contextRemoved {
+			c.events, _ = eventsOf(c.handler)
+			p.events |= c.events
+			c.notice(onAdded)
+		}
+	}
+	if outermost {
+		p.activate()
 	}
 }
 
@@ -204,7 +213,7 @@ func (p *Pipeline) adoptOrphans(c *Context) {
 func (p *Pipeline) activate() {
 	p.stage = pipelineActivating
 	for c := p.first; c != nil; {
-		if c.state == contextAdded {
+		if c.state == contextAdded && c.events != 0 {
 			c.activate()
 			c = p.first
 		} else {
@@ -214,9 +223,35 @@ func (p *Pipeline) activate() {
 	p.stage = pipelineActive
 }
 
+// activate also gives a late handler the notices that still hold.
+func (c *Context) activate() {
+	c.state = contextActive
+	c.notice(onActive)
+	if c.ch.meter.toldUnwritable() && c.state == contextActive {
+		c.notice(onWritability)
+	}
+	if c.ch.pipeline.toldShutdown && c.state == contextActive {
+		c.notice(onShutdown)
+	}
+}
+
+func (c *Context) dismiss() {
+	c.notice(onRemoved)
+	c.ch.out.dropGate(c)
+	c.setPaused(false)
+	c.setHeld(false)
+}
+
+func (p *Pipeline) toldOfShutdown() bool { return p.toldShutdown }
+
+func (p *Pipeline) tellOfShutdown() {
+	p.toldShutdown = true
+	p.broadcast(onShutdown)
+}
+
 func (p *Pipeline) tearDown() {
-	for c := p.first; c != nil; c = c.next {
-		c.dropGate()
+	for c := p.first; c != nil; c = p.following(c) {
+		p.ch.out.dropGate(c)
 	}
 	p.broadcast(onInactive)
 	for p.last != nil {

@@ -1,12 +1,14 @@
 package core
 
+// This file is the counters of loops and groups.
+
 import (
 	"sync/atomic"
 	"time"
 )
 
 // Stats is a snapshot of a loop's counters, or of their sum over a group.
-// The first two fields are current values, and the rest only grow.
+// Channels, QueuedTasks and the held bytes are current values, and the rest only grow.
 type Stats struct {
 	// Channels is how many channels are open, listeners apart.
 	Channels int64
@@ -24,6 +26,9 @@ type Stats struct {
 	Rebuilds int64
 	// AcceptErrors is how often accepting a connection failed.
 	AcceptErrors int64
+	// InputHeld is the memory that [WithInputBudget] counts, and OutputHeld that of
+	// [WithBacklogBudget]. Only a group's Stats has them.
+	InputHeld, OutputHeld int64
 }
 
 type counters struct {
@@ -32,10 +37,16 @@ type counters struct {
 
 // Stats implements [EventLoop].
 func (l *Loop) Stats() Stats {
+	stats := l.totals()
+	stats.QueuedTasks = l.userTasks.Load()
+	return stats
+}
+
+// totals returns the counters that stand still while a loop is retired.
+func (l *Loop) totals() Stats {
 	c := &l.counters
 	return Stats{
 		Channels:     c.channels.Load(),
-		QueuedTasks:  l.userTasks.Load(),
 		BytesRead:    c.bytesRead.Load(),
 		BytesWritten: c.bytesWritten.Load(),
 		Busy:         time.Duration(c.busy.Load()),
@@ -51,18 +62,19 @@ func (g *Group) Stats() Stats {
 	defer g.mu.Unlock()
 	sum := g.retired
 	for loop := range g.living {
-		sum.add(loop.Stats())
+		sum.add(loop.Stats(), 1)
 	}
+	sum.InputHeld, sum.OutputHeld = g.input.total(), g.output.total()
 	return sum
 }
 
-func (s *Stats) add(other Stats) {
-	s.Channels += other.Channels
-	s.QueuedTasks += other.QueuedTasks
-	s.BytesRead += other.BytesRead
-	s.BytesWritten += other.BytesWritten
-	s.Busy += other.Busy
-	s.Wakeups += other.Wakeups
-	s.Rebuilds += other.Rebuilds
-	s.AcceptErrors += other.AcceptErrors
+func (s *Stats) add(other Stats, times int64) {
+	s.Channels += times * other.Channels
+	s.QueuedTasks += times * other.QueuedTasks
+	s.BytesRead += times * other.BytesRead
+	s.BytesWritten += times * other.BytesWritten
+	s.Busy += time.Duration(times) * other.Busy
+	s.Wakeups += times * other.Wakeups
+	s.Rebuilds += times * other.Rebuilds
+	s.AcceptErrors += times * other.AcceptErrors
 }

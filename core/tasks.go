@@ -1,16 +1,16 @@
 package core
 
+// This file is how tasks get into a loop's queue and are run.
+
 import (
 	"fmt"
 	"time"
+
+	"github.com/gyre/gyre/internal/taskqueue"
 )
 
-const (
-	// tasksPerClockRead is how many tasks run between looks at the budget.
-	tasksPerClockRead = 64
-	// maxIdleQueue is the capacity that an emptied queue may keep.
-	maxIdleQueue = 4096
-)
+// tasksPerClockRead is how many tasks run between looks at their share of the turn.
+const tasksPerClockRead = 64
 
 // runnable is an entry of the task queue. All are pointers, so that queueing
 // one allocates nothing.
@@ -24,8 +24,7 @@ func (t userTask) run(l *Loop) {
 	t()
 }
 
-// followUp is the library's own work, which is never refused while the loop
-// lives.
+// followUp is the library's own work, which is never refused.
 type followUp func()
 
 func (f followUp) run(*Loop) { f() }
@@ -40,7 +39,7 @@ func (t *tailTask) run(l *Loop) {
 
 func (l *Loop) startUserTask() {
 	l.userTasks.Add(-1)
-	l.ending.disturbed = true
+	l.ending.disturb()
 }
 
 // Execute implements [EventLoop].
@@ -56,7 +55,7 @@ func (l *Loop) AfterTurn(task func()) (*Timer, error) {
 	if task == nil {
 		return nil, errNilFunc
 	}
-	t := &Timer{loop: l, task: task, index: notInHeap}
+	t := &Timer{loop: l, task: task}
 	if l.InEventLoop() && l.group.config.maxTasks == 0 && l.State() < StateShutDown {
 		l.tail = append(l.tail, t)
 		l.wake()
@@ -71,43 +70,49 @@ func (l *Loop) AfterTurn(task func()) (*Timer, error) {
 // submit queues a user's task, subject to the bound and the rejection policy.
 func (l *Loop) submit(task runnable) error {
 	config := &l.group.config
-	for attempt := 1; ; attempt++ {
-		l.mu.Lock()
-		switch {
-		case l.State() >= StateShutDown:
-			l.mu.Unlock()
-			return ErrShutdown
-		case config.maxTasks == 0 || l.userTasks.Load() < int64(config.maxTasks):
-			l.userTasks.Add(1)
-			l.pushLocked(task)
-			l.mu.Unlock()
-			l.wake()
+	for attempt := 1; l.State() < StateShutDown; attempt++ {
+		if l.reserveUserTask() {
+			if !l.offer(task) {
+				l.userTasks.Add(-1)
+				break
+			}
 			return nil
 		}
-		l.mu.Unlock()
-		if config.rejection == nil || l.group.onOwnLoop() || !config.rejection(l.driver, attempt) {
+		if config.rejection == nil || l.group.onOwnLoop() || !config.rejection(l.self, attempt) {
 			return fmt.Errorf("%w: %d are waiting", ErrQueueFull, config.maxTasks)
 		}
 	}
+	return ErrShutdown
 }
 
-// post queues the library's own work. It fails only if the loop has ended.
-func (l *Loop) post(task runnable) bool {
-	l.mu.Lock()
-	posted := !l.ended
-	if posted {
-		l.pushLocked(task)
+func (l *Loop) reserveUserTask() bool {
+	limit := int64(l.group.config.maxTasks)
+	for limit > 0 {
+		if queued := l.userTasks.Load(); queued >= limit || l.userTasks.CompareAndSwap(queued, queued+1) {
+			return queued < limit
+		}
 	}
-	l.mu.Unlock()
-	l.wake()
-	return posted
+	l.userTasks.Add(1)
+	return true
 }
 
-func (l *Loop) pushLocked(task runnable) {
-	if len(l.incoming) == 0 {
-		l.hasTasks.Store(true)
+// offer queues work unless the loop has stopped taking it.
+func (l *Loop) offer(task runnable) bool {
+	outcome := l.tasks.Offer(task)
+	l.attend(outcome)
+	return outcome != taskqueue.Refused
+}
+
+// post queues the library's own work. On a loop that has ended it runs in the caller.
+func (l *Loop) post(task runnable) { l.attend(l.tasks.Push(task)) }
+
+// attend sees to it that somebody runs what has been queued.
+func (l *Loop) attend(outcome taskqueue.Outcome) {
+	if outcome == taskqueue.Unattended {
+		l.reopen()
+	} else {
+		l.wake()
 	}
-	l.incoming = append(l.incoming, task)
 }
 
 // runTasks runs tasks until none is left or their share of the turn is spent.
@@ -122,30 +127,11 @@ func (l *Loop) runTasks(start, ioTime time.Duration) {
 }
 
 func (l *Loop) runNextTask() bool {
-	if l.batchNext == len(l.batch) && !l.takeBatch() {
-		return false
+	task, ok := l.tasks.Take()
+	if ok {
+		l.runGuarded(task)
 	}
-	task := l.batch[l.batchNext]
-	l.batch[l.batchNext] = nil
-	l.batchNext++
-	l.runGuarded(task)
-	return true
-}
-
-// takeBatch swaps the queues, so that the lock is taken once for many tasks.
-func (l *Loop) takeBatch() bool {
-	if cap(l.batch) > maxIdleQueue {
-		l.batch, l.batchNext = nil, 0
-	}
-	if !l.hasTasks.Load() {
-		return false
-	}
-	l.mu.Lock()
-	l.batch, l.incoming = l.incoming, l.batch[:0]
-	l.hasTasks.Store(false)
-	l.mu.Unlock()
-	l.batchNext = 0
-	return true
+	return ok
 }
 
 func (l *Loop) runGuarded(task runnable) {
@@ -175,8 +161,8 @@ func (l *Loop) runTailTasks() {
 
 // A RejectionPolicy decides what becomes of a task that finds its loop's queue
 // full: true tries again, and false refuses it with [ErrQueueFull]. Attempts
-// count from 1. The policy runs in the batcher and may wait, so it is not
-// asked about tasks that come from the group's own loops.
+// count from 1. The policy runs in the goroutine that submits the task and may
+// wait, so it is not asked about tasks that come from the group's own loops.
 type RejectionPolicy func(loop EventLoop, attempt int) (retry bool)
 
 // Backoff is the policy that tries again so many times, each after a pause.

@@ -1,10 +1,14 @@
 package core
 
+// This file owns timers, and the list of those that end with a channel.
+
 import (
 	"fmt"
 	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/gyre/gyre/internal/timerheap"
 )
 
 // maxTimersPerTurn keeps a mass of due timers from holding up I/O.
@@ -23,8 +27,8 @@ type Timer struct {
 	task   func()
 	when   time.Duration
 	period time.Duration // positive for a fixed rate, negative for a fixed delay
-	order  uint64        // breaks ties
-	index  int32
+	node   timerheap.Node[*Timer]
+	reused bool // it belongs to a Timeout, which starts it again and again
 	state  atomic.Int32
 	owner  *timerOwner
 }
@@ -85,24 +89,46 @@ func (l *Loop) schedule(delay, period time.Duration, task func(), owner *timerOw
 	if task == nil {
 		return nil, errNilFunc
 	}
-	t := &Timer{loop: l, task: task, when: later(l.elapsed(), delay), period: period, index: notInHeap, owner: owner}
+	t := &Timer{loop: l, task: task, when: later(l.elapsed(), delay), period: period, owner: owner}
 	if l.InEventLoop() {
 		if l.State() >= StateShutDown {
 			return nil, ErrShutdown
 		}
 		t.start()
-		l.wake()
 		return t, nil
 	}
-	l.mu.Lock()
-	if l.State() >= StateShutDown {
-		l.mu.Unlock()
+	if l.State() >= StateShutDown || !l.offer((*timerStart)(t)) {
 		return nil, ErrShutdown
 	}
-	l.pushLocked((*timerStart)(t))
-	l.mu.Unlock()
-	l.wake()
 	return t, nil
+}
+
+// Schedule is [EventLoop.Schedule] for a timer that ends with the channel. A
+// panic in task closes the channel.
+func (ch *Channel) Schedule(delay time.Duration, task func()) (*Timer, error) {
+	return ch.schedule(delay, 0, task)
+}
+
+// ScheduleAtFixedRate is the periodic form of [Channel.Schedule].
+func (ch *Channel) ScheduleAtFixedRate(delay, period time.Duration, task func()) (*Timer, error) {
+	if err := checkPeriod(period); err != nil {
+		return nil, err
+	}
+	return ch.schedule(delay, period, task)
+}
+
+func (ch *Channel) schedule(delay, period time.Duration, task func()) (*Timer, error) {
+	if !ch.Active() {
+		return nil, closedError(ch.Err())
+	}
+	return ch.loop.schedule(delay, period, task, &timerOwner{ch: ch})
+}
+
+// after is Schedule for core's own use, on the loop. A shutdown does not refuse it.
+func (ch *Channel) after(delay time.Duration, task func()) *Timer {
+	t := &Timer{loop: ch.loop, task: task, when: later(ch.loop.elapsed(), delay), owner: &timerOwner{ch: ch}}
+	t.start()
+	return t
 }
 
 // later adds without overflowing, and takes a negative delay as none.
@@ -119,62 +145,97 @@ type timerRemoval Timer
 func (t *timerRemoval) run(*Loop) { (*Timer)(t).discard() }
 
 func (t *Timer) start() {
-	if t.owner != nil && t.owner.ch.phase >= phaseClosed {
+	if t.owner != nil && !t.owner.ch.Active() {
 		t.Cancel()
 	}
 	if t.state.Load() != timerPending {
 		return
 	}
 	if t.owner != nil {
-		extra := t.owner.ch.extras()
-		if t.owner.next = extra.timers; extra.timers != nil {
-			extra.timers.owner.prev = t
-		}
-		extra.timers = t
+		t.owner.ch.timers.add(t)
 	}
-	t.order = t.loop.timers.nextOrder()
-	t.loop.timers.push(t)
+	t.node.Value = t
+	t.loop.timers.Push(&t.node, t.when)
+	t.loop.wake()
+}
+
+// setUpForReuse makes a timer that is stopped, and that only startAt starts.
+func (t *Timer) setUpForReuse(owner *timerOwner, task func()) {
+	t.loop, t.owner, t.task, t.reused = owner.ch.loop, owner, task, true
+	t.state.Store(timerCancelled)
+}
+
+// startAt has a reused timer run no later than when. If it is due sooner it is
+// left alone, which spares the heap a change for each message.
+func (t *Timer) startAt(when time.Duration) {
+	if t.state.Load() != timerPending || t.when > when {
+		t.discard()
+		t.when = when
+		t.state.Store(timerPending)
+		t.start()
+	}
 }
 
 // discard drops a timer that will not run again from the heap and its channel.
 func (t *Timer) discard() {
-	t.task = nil
-	if t.index != notInHeap {
-		t.loop.timers.remove(t)
+	t.loop.timers.Remove(&t.node)
+	if t.owner != nil {
+		t.owner.ch.timers.remove(t)
 	}
+	if !t.reused {
+		t.task, t.owner = nil, nil
+	}
+}
+
+// channelTimers is a list of the timers that end with a channel.
+type channelTimers struct{ first *Timer }
+
+func (list *channelTimers) add(t *Timer) {
+	if t.owner.next = list.first; list.first != nil {
+		list.first.owner.prev = t
+	}
+	list.first = t
+}
+
+func (list *channelTimers) remove(t *Timer) {
 	owner := t.owner
-	if owner == nil {
-		return
-	}
 	if owner.prev != nil {
 		owner.prev.owner.next = owner.next
-	} else if extra := owner.ch.extra; extra != nil && extra.timers == t {
-		extra.timers = owner.next
+	} else if list.first == t {
+		list.first = owner.next
 	}
 	if owner.next != nil {
 		owner.next.owner.prev = owner.prev
 	}
-	t.owner = nil
+	owner.prev, owner.next = nil, nil
+}
+
+func (list *channelTimers) cancelAll() {
+	for t := list.first; t != nil; t = list.first {
+		t.Cancel()
+		t.discard() // Another goroutine may have been the one to cancel it.
+	}
 }
 
 // queueDueTimers puts due timers behind the tasks that are already waiting.
 func (l *Loop) queueDueTimers(now time.Duration) {
 	// Timers that run behind would otherwise keep a drained loop busy for ever.
-	if !l.timers.isDue(now) || l.ending.draining && now >= l.ending.quietUntil {
+	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.channels.Load() == 0 {
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for moved := 0; moved < maxTimersPerTurn && l.timers.isDue(now); moved++ {
-		l.pushLocked(l.timers.pop())
+	for moved := 0; moved < maxTimersPerTurn && l.timers.Due(now); moved++ {
+		l.tasks.Push(l.timers.Pop())
 	}
 }
 
 func (t *Timer) run(*Loop) {
+	if t.node.Queued() {
+		return // A reused timer has been started again since it fell due.
+	}
 	task := t.task
 	if t.owner != nil {
 		ch := t.owner.ch
-		if ch.phase >= phaseClosed {
+		if !ch.Active() {
 			t.Cancel()
 		}
 		defer ch.containPanic()
@@ -198,12 +259,12 @@ func (t *Timer) repeat() {
 	} else {
 		t.when = later(t.loop.elapsed(), -t.period)
 	}
-	t.loop.timers.push(t)
+	t.loop.timers.Push(&t.node, t.when)
 }
 
 func (l *Loop) cancelTimers() {
-	for len(l.timers.entries) > 0 {
-		t := l.timers.entries[0].timer
+	for !l.timers.Empty() {
+		t := l.timers.Pop()
 		t.state.CompareAndSwap(timerPending, timerCancelled)
 		t.discard()
 	}

@@ -1,5 +1,7 @@
 package core
 
+// This file is the seam: what a transport implements, and how it reports.
+
 import (
 	"context"
 	"io"
@@ -15,12 +17,13 @@ import (
 //
 // These interfaces never gain methods. They grow by optional ones:
 // [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
-// [FileSender], [DatagramSender] and [AckReporter].
+// [FileSender], [DatagramSender], [AckReporter] and [UnreadReporter].
 type Transport interface {
 	// Info describes the transport.
 	Info() TransportInfo
 	// NewLoop makes the transport's own loop type around loop. The result
-	// embeds loop, and is a [Poller] or a [Host].
+	// embeds loop, and is a [Poller] or a [Host]. With LoopPerChannel it is called
+	// again, after Release, when a loop that has retired is given more work.
 	NewLoop(loop *Loop) (Driver, error)
 	// Listen opens a listener, which is then given to [Driver.AttachListener].
 	Listen(ctx context.Context, network, address string, options SocketOptions) (net.Listener, error)
@@ -181,6 +184,13 @@ type DatagramSender interface {
 type AckReporter interface {
 	// Unacked is how much sent output the peer has yet to acknowledge.
 	Unacked() (n int, err error)
+}
+
+// UnreadReporter is an [Endpoint] that knows how much input waits in the kernel,
+// so that a peer is seen to be alive while its channel is not reading.
+type UnreadReporter interface {
+	// Unread is how many bytes have arrived and have not been reported.
+	Unread() (n int, err error)
 }
 
 // A Link is how an [Endpoint] reports to its channel, always on the loop. The

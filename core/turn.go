@@ -1,5 +1,8 @@
 package core
 
+// This file is one turn of a loop: waiting, I/O, tasks and the shutdown check. It
+// owns what the last turns say about how to wait.
+
 import (
 	"time"
 
@@ -59,7 +62,7 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 		l.bind()
 	}
 	l.asleep.Store(false)
-	l.serveDue()
+	l.due.serve()
 	start := l.elapsed() - ioTime
 	end := l.runTaskPhase(start)
 	if l.finished(end) {
@@ -78,27 +81,29 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 	now := l.elapsed()
 	l.queueDueTimers(now)
+	l.sweep.advance(l)
 	l.pace.ranTasks = l.hasWork()
 	if l.pace.ranTasks {
 		l.runTasks(now, now-ioStart)
-		l.serveDue()
+		l.due.serve()
 		l.runTailTasks()
 		l.sendOutput()
 		now = l.elapsed()
 	}
+	l.queues.Issued = 0
 	l.counters.busy.Add(int64(now - ioStart))
 	return now
 }
 
 func (l *Loop) sendOutput() {
-	l.serveDue()
+	l.due.serve()
 	if l.batcher != nil {
 		l.batcher.Submit()
 	}
 }
 
 func (l *Loop) hasWork() bool {
-	return l.hasTasks.Load() || l.batchNext < len(l.batch) || len(l.tail) > 0 || len(l.due) > 0
+	return !l.tasks.Empty() || len(l.tail) > 0 || l.due.len() > 0 || l.sweep.underWay()
 }
 
 // awaitIO waits as the select strategy says.
@@ -154,7 +159,7 @@ func (l *Loop) fallAsleep() time.Duration {
 }
 
 func (l *Loop) untilDeadline() time.Duration {
-	deadline, ok := l.timers.earliest()
+	deadline, ok := l.timers.Earliest()
 	if quiet := l.ending.quietUntil; quiet != 0 && (!ok || quiet < deadline) {
 		deadline, ok = quiet, true
 	}
@@ -227,11 +232,8 @@ func (l *Loop) surviveGoexit(p Poller) {
 
 // serveEveryChannel picks up whatever a goroutine that ended had in hand.
 func (l *Loop) serveEveryChannel() {
-	for _, ch := range l.group.openChannels() {
-		if ch.loop == l {
-			ch.service = serviceState{writes: true}
-			ch.notify()
-		}
+	for _, ch := range l.roster.list() {
+		ch.service.restart(ch)
 	}
 }
 

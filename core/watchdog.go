@@ -1,5 +1,7 @@
 package core
 
+// This file is the goroutine that reports blocked loops.
+
 import (
 	"bytes"
 	"fmt"
@@ -37,7 +39,7 @@ func (g *Group) watch(limit time.Duration) {
 		for _, loop := range g.livingLoops() {
 			p := previous[loop]
 			if p == nil || p.answered.Load() {
-				if p = (&probe{sentAt: time.Now()}); !loop.post(p) {
+				if p = (&probe{sentAt: time.Now()}); !loop.offer(p) {
 					continue
 				}
 			} else if blocked := time.Since(p.sentAt); blocked >= limit && !p.reported {
@@ -50,7 +52,7 @@ func (g *Group) watch(limit time.Duration) {
 }
 
 func (l *Loop) stack() string {
-	header := fmt.Appendf(nil, "goroutine %d ", l.goroutine.Load())
+	header := fmt.Appendf(nil, "goroutine %d ", l.owner.ID())
 	for size := 256 << 10; size <= maxStackDump; size *= 4 {
 		dump := make([]byte, size)
 		n := runtime.Stack(dump, true)

@@ -1,216 +1,156 @@
 package core
 
-import (
-	"cmp"
-	"context"
-	"fmt"
-)
+// This file is the ways to write. It owns no state: each call hands its message
+// to the outbound part, or from another goroutine to the mailbox.
+
+import "context"
 
 // Write passes msg through the pipeline from its tail. The bytes go out when
 // the loop's read batch or run of tasks ends.
 //
 // A []byte, string, [*Buffer] or [*Datagram] is copied, and the caller may
-// reuse it at once. Any other message is handed over to an encoder, and must
-// hold no lent bytes.
+// reuse it at once. A [*Shared] is not copied. Any other message is handed over
+// to an encoder, and must hold no lent bytes unless it is a [Keeper].
 //
-// Write never waits. It fails if the channel is closing or over its backlog
-// limit; use Send to learn what becomes of the bytes after that.
-func (ch *Channel) Write(msg any) error { return ch.submit(payloadOf(msg), nil) }
+// Write never waits for the peer. It fails if the channel is closing or over its
+// backlog limit. A write that it accepts is sent, or else the channel ends with
+// an error; use Send to learn which. A goroutine that has outrun the loop up to
+// a limit waits for at most 100 ms, while the loop offers the kernel its bytes.
+func (ch *Channel) Write(msg any) error { return ch.submit(msg, nil) }
 
 // Send is Write with a future, which completes when the message's last byte is
 // in the kernel, or fails when it never will be.
 func (ch *Channel) Send(msg any) *Future[struct{}] {
 	future := &Future[struct{}]{loop: ch.loop}
-	if err := ch.submit(payloadOf(msg), future); err != nil {
+	if err := ch.submit(msg, future); err != nil {
 		future.fail(err)
 	}
 	return future
 }
 
 // WriteContext is Write for goroutines: it first waits until the channel is
-// writable, or ctx ends. It fails with [ErrOnLoop] on the group's own loops.
+// writable, or ctx ends. Goroutines that wait are served in the order they came.
+// It fails with [ErrOnLoop] on the group's own loops.
 func (ch *Channel) WriteContext(ctx context.Context, msg any) error {
 	if ch.loop.group.onOwnLoop() {
 		return ErrOnLoop
 	}
-	if err := ch.awaitRoom(ctx); err != nil {
+	return ch.inTurn(ctx, func() error { return ch.Write(msg) })
+}
+
+func (ch *Channel) submit(msg any, future *Future[struct{}]) error {
+	onLoop := ch.loop.InEventLoop()
+	if ch.life.sealed() && (!onLoop || ch.life.state().stage != stageExplaining) {
+		return ch.life.refusal(ch)
+	}
+	msg, bytes := normalize(msg)
+	if onLoop {
+		return ch.out.enter(ch, nil, msg, [][]byte{bytes}, future, wayDirect)
+	}
+	if err := ch.meter.admitFromAfar(ch); err != nil {
 		return err
 	}
-	return ch.Write(msg)
+	if !ch.mail.queueWrite(ch, operation{parcel: keep(msg, [][]byte{bytes}), future: future}, atEndIfOpen) {
+		return ch.life.refusal(ch)
+	}
+	return nil
 }
 
 // Flush sends what has been written now, without waiting for the batch to end.
 // What the kernel has no room for follows once the loop is free.
-func (ch *Channel) Flush() { ch.inOrder(func() { ch.flush(nil) }) }
-
-func (ch *Channel) submit(p payload, future *Future[struct{}]) error {
-	if ch.flags.Load()&flagSealed != 0 {
-		return ch.refusal()
-	}
+func (ch *Channel) Flush() {
 	if ch.loop.InEventLoop() {
-		return ch.write(nil, p, future)
-	}
-	if err := ch.admit(ch.backlog.Load()); err != nil {
-		return err
-	}
-	kept := p.keep()
-	if !ch.charge(kept.size) || !ch.enqueue(channelOp{parcel: kept, future: future}) {
-		return ch.refusal()
-	}
-	return nil
-}
-
-func (ch *Channel) refusal() error {
-	var cause error
-	ch.loop.mu.Lock()
-	if ch.shared != nil {
-		cause = cmp.Or(ch.shared.cause, ch.shared.writeErr)
-	}
-	ch.loop.mu.Unlock()
-	return ch.opError("write", closedError(cause))
-}
-
-// write starts a message on its way, on the loop, from origin or the tail.
-func (ch *Channel) write(origin *Context, p payload, future *Future[struct{}]) error {
-	// What an encoder writes is part of a message that has been admitted.
-	if ch.depth == 0 {
-		ch.catchUp()
-		if err := ch.admit(ch.backlog.Load() + ch.unposted); err != nil {
-			return err
-		}
-	}
-	ch.emit(origin, p, future)
-	return nil
-}
-
-// emit passes a message on, and then its future, which so finds the position of
-// the message's last byte whatever the encoders made of it.
-func (ch *Channel) emit(origin *Context, p payload, future *Future[struct{}]) {
-	if ch.output.stage != outputOpen && ch.depth == 0 {
-		if future != nil {
-			future.fail(ch.refusal())
-		}
-		return
-	}
-	ch.noteWrites()
-	outer := ch.sending()
-	if future != nil || ch.depth == 0 {
-		ch.setSending(future)
-	}
-	ch.pass(origin, p)
-	if future != nil {
-		ch.travel(origin, signal{kind: signalMark, future: future})
-	}
-	ch.setSending(outer)
-}
-
-func (ch *Channel) sending() *Future[struct{}] {
-	if ch.extra == nil {
-		return nil
-	}
-	return ch.extra.sending
-}
-
-func (ch *Channel) setSending(future *Future[struct{}]) {
-	if future != nil || ch.extra != nil {
-		ch.extras().sending = future
+		ch.out.flush(ch, nil)
+	} else if ch.Active() {
+		ch.mail.queueCall(ch, func() { ch.out.flush(ch, nil) })
 	}
 }
 
-func (ch *Channel) pass(origin *Context, p payload) {
-	switch c := ch.pipeline.nextOutbound(origin, onWrite); {
-	case c == nil || ch.phase >= phaseClosed:
-		ch.queue(p)
-	case c.gated:
-		c.holdBack(signal{kind: signalWrite, parcel: p.keep(), future: ch.sending()})
-	default:
-		c.handleWrite(p)
+// Write is [Channel.Write] from this handler on. A write to a channel that is
+// closing is dropped; use Send to know.
+func (c *Context) Write(msg any) {
+	if !c.ch.loop.InEventLoop() {
+		panicOffLoop("Write")
 	}
-}
-
-func (c *Context) handleWrite(p payload) {
-	ch := c.ch
-	if c.events&onWrite == 0 {
-		ch.pass(c, p)
-		return
-	}
-	switch s := &ch.loop.scratch; {
-	case p.msg != nil:
-		c.callWrite(p.msg)
-	case s.scribbles:
-		lendAndScribble(p.bytes, func(lent []byte) { c.callWrite(NewBuffer(lent)) })
-	default:
-		b := s.lend(p.bytes)
-		c.callWrite(b)
-		s.takeBack(b)
-	}
-}
-
-func (c *Context) callWrite(msg any) {
-	ch, returned := c.ch, false
-	ch.depth++
-	defer func() {
-		if !returned {
-			ch.depth--
-			ch.recovered(recover())
-		}
-	}()
-	err := c.handler.(WriteHandler).OnWrite(c, msg)
-	returned = true
-	if ch.depth--; err != nil {
-		ch.reject(err)
-	}
-}
-
-// leaveOutbound is deferred around an outbound handler.
-func (ch *Channel) leaveOutbound() {
-	ch.depth--
-	ch.recovered(recover())
-}
-
-// reject fails one message. Someone must hear of it: its future if it has one,
-// and otherwise the pipeline.
-func (ch *Channel) reject(err error) {
-	switch {
-	case ch.sending() != nil:
-		ch.sending().fail(err)
-	case ch.config.datagrams:
-		ch.raise(datagramError{err})
-	default:
-		ch.pipeline.fireError(nil, err)
-	}
-}
-
-// queue is the head of the pipeline.
-func (ch *Channel) queue(p payload) {
-	if ch.output.stage != outputOpen && !ch.mayStillFlush() {
-		ch.extras().droppedWrite = true
-		if ch.sending() != nil {
-			ch.sending().fail(ch.refusal())
-		}
-		return
-	}
-	if p.msg == nil && !ch.config.datagrams {
-		ch.queueBytes(p.bytes)
-		return
-	}
-	var err error
-	if region, ok := p.msg.(FileRegion); ok && !ch.config.datagrams {
-		err = ch.queueFile(region)
-	} else if datagram, ok := p.msg.(*Datagram); ok && ch.config.datagrams {
-		err = ch.queueDatagram(datagram.Data, datagram.Addr)
-	} else if p.msg == nil {
-		err = ch.queueDatagram(p.bytes, nil)
+	var bytes []byte
+	if b, ok := msg.(*Buffer); ok && b != nil && b.shared == nil {
+		msg, bytes = nil, b.data
 	} else {
-		err = fmt.Errorf("gyre: no handler encodes a message of type %T", p.msg)
+		msg, bytes = normalize(msg)
 	}
-	if err != nil {
-		ch.reject(err)
+	if err := c.ch.out.enter(c.ch, c, msg, [][]byte{bytes}, nil, wayDirect); err != nil {
+		c.writeRefused(err)
 	}
 }
 
-// mayStillFlush lets handlers pass on what they had buffered when an error
-// closed the channel behind them, unless that would leave a hole.
-func (ch *Channel) mayStillFlush() bool {
-	return ch.output.flushing && ch.output.stage == outputEnding && !ch.extras().droppedWrite
+// WriteBytes writes one message made of parts, such as a header and a body. The
+// parts are joined only if an encoder follows. It spares the allocation that
+// making an interface of a slice costs.
+func (c *Context) WriteBytes(parts ...[]byte) {
+	if !c.ch.loop.InEventLoop() {
+		panicOffLoop("WriteBytes")
+	}
+	if err := c.ch.out.enter(c.ch, c, nil, parts, nil, wayDirect); err != nil {
+		c.writeRefused(err)
+	}
+}
+
+// writeRefused reports a lost datagram. A stream that refuses a write is closing.
+func (c *Context) writeRefused(err error) {
+	if c.ch.config().datagrams && c.ch.Active() {
+		c.ch.in.raise(c.ch, datagramError{err})
+	}
+}
+
+// Send is [Channel.Send] from this handler on.
+func (c *Context) Send(msg any) *Future[struct{}] {
+	c.mustBeOnLoop("Send")
+	future := &Future[struct{}]{loop: c.ch.loop}
+	msg, bytes := normalize(msg)
+	if err := c.ch.out.enter(c.ch, c, msg, [][]byte{bytes}, future, wayDirect); err != nil {
+		future.fail(err)
+	}
+	return future
+}
+
+// Flush is [Channel.Flush] from this handler on.
+func (c *Context) Flush() {
+	c.mustBeOnLoop("Flush")
+	c.ch.out.flush(c.ch, c)
+}
+
+// Writable reports whether the channel takes writes and its backlog is within
+// the watermarks. Handlers hear of changes through [WritabilityHandler].
+//
+// On the loop, a write that passes the high watermark first offers the backlog to
+// the kernel. Other goroutines' writes count from the call on.
+func (ch *Channel) Writable() bool { return !ch.meter.unwritable() && !ch.life.sealed() }
+
+// Backlog returns about how many bytes have been written but not sent. It is
+// exact on the loop.
+func (ch *Channel) Backlog() int64 {
+	switch {
+	case !ch.Active() || ch.life.doomed():
+		return 0
+	case ch.loop.InEventLoop():
+		return max(ch.meter.exact(), 0)
+	}
+	return max(ch.meter.posted(), 0)
+}
+
+// Progress returns how much output has passed the head of the pipeline, and how
+// much of that the kernel has taken: in bytes, or else in datagrams.
+func (c *Context) Progress() (written, sent int64) {
+	c.mustBeOnLoop("Progress")
+	return c.ch.sender.positions()
+}
+
+// Delivered returns how much of what [Context.Progress] counts the peer has
+// acknowledged. It grows while a slow peer reads, even if the kernel's buffer is
+// too full to take more. Where the transport cannot see acknowledgements, it is
+// what the kernel has taken. It costs a system call.
+func (c *Context) Delivered() int64 {
+	c.mustBeOnLoop("Delivered")
+	delivered, _ := c.ch.sender.delivered(c.ch)
+	return delivered
 }

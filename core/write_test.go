@@ -106,7 +106,7 @@ func TestFullBacklogAbortsRatherThanLeaveAHole(t *testing.T) {
 	assert.ErrorIs(t, outcome(ch.Closed()), core.ErrBacklogFull)
 }
 
-func TestBudgetAbortsOnlyTheLargestBacklog(t *testing.T) {
+func TestBudgetAbortsTheLargestOfEquallyStalledBacklogs(t *testing.T) {
 	loop, _ := newLoggedLoop(t, core.WithBacklogBudget(1000))
 	var channels []*looptest.Channel
 	for _, size := range []int{300, 600, 200, 400} {
@@ -183,6 +183,7 @@ func TestSmallWritesOfOneBatchMeetTheLimits(t *testing.T) {
 	loop, _ := newLoggedLoop(t)
 	j := &journal{}
 	ch := loop.NewChannel(with(j), core.WithWatermarks(5, 10), core.WithMaxBacklog(20))
+	ch.LimitOutput(0)
 	for written := 1; written <= 20; written++ {
 		j.c.WriteBytes([]byte("x"))
 		require.Equal(t, written <= 10, ch.Writable(), "after %d bytes", written)

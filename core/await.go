@@ -1,0 +1,86 @@
+package core
+
+// This file continues a handler's work on its channel's loop after a future.
+
+import (
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// Await calls then, once, on the channel's loop, when future has completed on any
+// loop or group. Until then has returned the channel has a hold, so the peer's FIN
+// and a shutdown wait for its answer. A panic in then closes the channel.
+//
+// If timeout is positive and passes first, then gets an error that matches
+// [os.ErrDeadlineExceeded]. If the channel closes first, it gets one that matches
+// [net.ErrClosed]. The future's own work goes on in both cases.
+//
+// cancel releases the hold, and then is not called unless it has already begun.
+// Any goroutine may call Await and cancel.
+func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then func(value T, err error)) (cancel func()) {
+	w := &awaiting[T]{}
+	w.waiter.Store(&waiter[T]{ch: ch, then: then})
+	ch.life.hold(ch)
+	ch.attributes.watchEnd(w)
+	if timeout > 0 {
+		// This fails only for a channel that is ending, which ends the wait too.
+		timer, _ := ch.Schedule(timeout, func() {
+			w.fail(fmt.Errorf("gyre: no outcome after %v: %w", timeout, os.ErrDeadlineExceeded))
+		})
+		w.timer.Store(timer)
+	}
+	future.OnComplete(func(value T, err error) {
+		if waiter := w.waiter.Load(); waiter != nil {
+			waiter.ch.loop.post(followUp(func() { w.finish(value, err) }))
+		}
+	})
+	if !ch.Active() {
+		ch.loop.post(followUp(func() { w.channelEnded(ch) }))
+	}
+	return func() {
+		if w.claim() != nil {
+			ch.onLoop(func() { ch.life.release(ch) })
+		}
+	}
+}
+
+// awaiting lets go of its waiter when it ends, so that a future that never
+// completes does not keep the channel in memory.
+type awaiting[T any] struct {
+	waiter atomic.Pointer[waiter[T]]
+	timer  atomic.Pointer[Timer]
+}
+
+type waiter[T any] struct {
+	ch   *Channel
+	then func(T, error)
+}
+
+// claim returns the waiter to the first caller alone.
+func (w *awaiting[T]) claim() *waiter[T] {
+	waiter := w.waiter.Swap(nil)
+	if waiter != nil {
+		waiter.ch.attributes.unwatchEnd(w)
+		if timer := w.timer.Load(); timer != nil {
+			timer.Cancel()
+		}
+	}
+	return waiter
+}
+
+func (w *awaiting[T]) finish(value T, err error) {
+	if waiter := w.claim(); waiter != nil {
+		defer waiter.ch.life.release(waiter.ch)
+		defer waiter.ch.containPanic()
+		waiter.then(value, err)
+	}
+}
+
+func (w *awaiting[T]) fail(err error) {
+	var zero T
+	w.finish(zero, err)
+}
+
+func (w *awaiting[T]) channelEnded(ch *Channel) { w.fail(closedError(ch.Err())) }

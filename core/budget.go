@@ -1,0 +1,143 @@
+package core
+
+// This file owns a group's two bounds on memory, one for output and one for
+// input, and chooses who is closed when one is passed.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// An instant is a time in milliseconds that fits a small field. It wraps around
+// after 49 days, so only differences mean anything. Zero is no time.
+type instant uint32
+
+func (l *Loop) instant() instant {
+	return max(instant((l.epoch.Sub(l.group.epoch)+l.elapsed())/time.Millisecond), 1)
+}
+
+// A budget bounds memory across a group's channels. Any goroutine may use it.
+type budget struct {
+	group *Group
+	limit int64
+	// standing returns when a channel last made progress and what it holds. The
+	// instant is zero for a channel that is not to blame.
+	standing func(*Channel) (instant, int64)
+	// evict closes a channel, and must lead to its finishing or letting go.
+	evict func(ch *Channel, holds int64)
+
+	used    atomic.Int64
+	holders atomic.Int64 // channels whose standing is not zero
+	freeing atomic.Int64 // what the channels that are being evicted still hold
+
+	mu sync.Mutex
+	// suspects is the result of the last search, with the next victim last. It
+	// spares a search of every channel for each eviction.
+	suspects []suspect
+}
+
+type suspect struct {
+	ch    *Channel
+	since instant
+	holds int64
+}
+
+func (b *budget) charge(bytes int64) { b.used.Add(bytes) }
+
+func (b *budget) total() int64 { return max(b.used.Load(), 0) }
+
+func (b *budget) exceeded() bool {
+	used := b.used.Load()
+	return used > b.limit && used-b.freeing.Load() > b.limit
+}
+
+// overrun reports whether the budget is passed by more than a busy loop excuses.
+func (b *budget) overrun() bool { return b.used.Load()-b.freeing.Load()-maxOverrun > b.limit }
+
+// noteHolder counts a channel in or out of the suspects, and returns its instant.
+func (b *budget) noteHolder(holds bool, l *Loop) instant {
+	if !holds {
+		b.holders.Add(-1)
+		return 0
+	}
+	b.holders.Add(1)
+	return l.instant()
+}
+
+// enforce evicts the channels that have made no progress for longest, until the
+// rest fit. It reports whether they do.
+func (b *budget) enforce() bool {
+	if b.holders.Load() == 0 {
+		return !b.exceeded()
+	}
+	var victims []suspect
+	b.mu.Lock()
+	for searched := false; b.exceeded(); {
+		if len(b.suspects) == 0 {
+			if searched {
+				break
+			}
+			b.suspects, searched = b.search(), true
+			continue
+		}
+		last := len(b.suspects) - 1
+		s := b.suspects[last]
+		b.suspects[last], b.suspects = suspect{}, b.suspects[:last]
+		// One that has made progress since the search is no longer the next in line.
+		if since, holds := b.standing(s.ch); since == s.since && evictionKey.setOnce(s.ch, &s) == &s {
+			s.holds = holds
+			b.freeing.Add(holds)
+			victims = append(victims, s)
+		}
+	}
+	b.mu.Unlock()
+	for _, s := range victims {
+		b.evict(s.ch, s.holds)
+	}
+	return !b.exceeded()
+}
+
+// evictionKey marks a channel that one of the budgets has chosen.
+var evictionKey = NewKey[*suspect]("eviction")
+
+// evicted is called on a victim's loop once it has let go. What it held may have
+// been shared with others, in which case more must follow it.
+func (b *budget) evicted(holds int64) {
+	if b.freeing.Add(-holds); b.exceeded() {
+		b.enforce()
+	}
+}
+
+func (b *budget) search() (suspects []suspect) {
+	for _, ch := range b.group.openChannels() {
+		if since, holds := b.standing(ch); since != 0 {
+			suspects = append(suspects, suspect{ch, since, holds})
+		}
+	}
+	slices.SortFunc(suspects, func(a, b suspect) int {
+		return cmp.Or(cmp.Compare(int32(b.since-a.since), 0), cmp.Compare(a.holds, b.holds))
+	})
+	return suspects
+}
+
+func (g *Group) setUpBudgets() {
+	g.output.setUp(g, g.config.budget,
+		func(ch *Channel) (instant, int64) { return ch.meter.waitingSince(), ch.meter.weight() },
+		func(ch *Channel, holds int64) {
+			ch.condemn(overBudgetError(ch, holds))
+			ch.Closed().OnComplete(func(struct{}, error) { g.output.evicted(holds) })
+		})
+	g.input.setUp(g, g.config.inputBudget, inputStanding, evictForInput)
+}
+
+func (b *budget) setUp(g *Group, limit int64, standing func(*Channel) (instant, int64), evict func(*Channel, int64)) {
+	b.group, b.limit, b.standing, b.evict = g, limit, standing, evict
+}
+
+func overBudgetError(ch *Channel, holds int64) error {
+	return ch.opError("write", fmt.Errorf("%w: this channel holds %d bytes", ErrOverBudget, holds))
+}

@@ -1,0 +1,194 @@
+package core
+
+// This file owns the membership of a set of channels. Delivering a broadcast on
+// one loop is in broadcast.go.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+)
+
+// SlowMember says what a broadcast does with a member that is unwritable although
+// the kernel has been offered its backlog; see [WithWatermarks].
+type SlowMember uint8
+
+const (
+	// CloseSlow aborts the member with [ErrSlowMember], so no peer misses a message
+	// without knowing.
+	CloseSlow SlowMember = iota
+	// SkipSlow leaves the member out of that message.
+	SkipSlow
+	// WaitForSlow queues the message all the same, up to [WithMaxBacklog], and has
+	// [ChannelSet.BroadcastContext] wait for the member.
+	WaitForSlow
+)
+
+// A ChannelSet is a set of channels to broadcast to, of any loops and groups. A
+// channel leaves it by itself, before its close future completes. Any goroutine
+// may call its methods. The zero value is an empty set with [CloseSlow].
+type ChannelSet struct {
+	slow SlowMember
+
+	mu     sync.Mutex
+	places map[*Channel]int // in its loop's shard
+	shards map[*Loop]*shard
+}
+
+// A shard is the members on one loop.
+type shard struct {
+	members []*Channel
+	lent    bool // a broadcast may be reading members, so a removal has to copy them
+}
+
+// NewChannelSet returns an empty set that treats slow members as slow says.
+func NewChannelSet(slow SlowMember) *ChannelSet { return &ChannelSet{slow: slow} }
+
+// Add makes ch a member, unless it is one or has closed. It reports whether it did.
+func (s *ChannelSet) Add(ch *Channel) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, member := s.places[ch]; member {
+		return false
+	}
+	// A channel that closes after this check finds the watcher, and waits for the lock.
+	if ch.attributes.watchEnd(s); !ch.Active() {
+		return false
+	}
+	if s.places == nil {
+		s.places, s.shards = map[*Channel]int{}, map[*Loop]*shard{}
+	}
+	if s.shards[ch.loop] == nil {
+		s.shards[ch.loop] = &shard{}
+	}
+	sh := s.shards[ch.loop]
+	s.places[ch], sh.members = len(sh.members), append(sh.members, ch)
+	return true
+}
+
+// Remove takes ch out, and reports whether it was a member. It still gets what was
+// broadcast before.
+func (s *ChannelSet) Remove(ch *Channel) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	place, member := s.places[ch]
+	if !member {
+		return false
+	}
+	ch.attributes.unwatchEnd(s)
+	sh := s.shards[ch.loop]
+	if sh.lent {
+		sh.members, sh.lent = slices.Clone(sh.members), false
+	}
+	last := len(sh.members) - 1
+	s.places[sh.members[last]] = place
+	sh.members[place], sh.members[last] = sh.members[last], nil
+	if sh.members = sh.members[:last]; last == 0 {
+		delete(s.shards, ch.loop)
+	}
+	delete(s.places, ch)
+	return true
+}
+
+func (s *ChannelSet) channelEnded(ch *Channel) { s.Remove(ch) }
+
+// Len returns how many members there are.
+func (s *ChannelSet) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.places)
+}
+
+// snapshot returns the members of each loop, in slices that will not change.
+func (s *ChannelSet) snapshot() [][]*Channel {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	byLoop := make([][]*Channel, 0, len(s.shards))
+	for _, sh := range s.shards {
+		sh.lent = true
+		byLoop = append(byLoop, sh.members)
+	}
+	return byLoop
+}
+
+// All iterates, in no order, over those that are members when the iteration starts.
+func (s *ChannelSet) All() iter.Seq[*Channel] {
+	return func(yield func(*Channel) bool) {
+		for _, members := range s.snapshot() {
+			for _, ch := range members {
+				if !yield(ch) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Close calls [Channel.Close] on every member, which first sends what has been
+// broadcast. It does not wait, and the set can be used again.
+func (s *ChannelSet) Close() {
+	for ch := range s.All() {
+		ch.closeFromTail(signalClose)
+	}
+}
+
+// Broadcast writes msg to each member for which filter, unless nil, reports true.
+// It posts one task to each loop, where filter is called. A sender's broadcasts
+// keep their order, among themselves and with its calls on each channel.
+//
+// Bytes are copied once, into a [Shared]. Any other message goes to the encoders
+// of every member, on several loops at once, so none of them may change it.
+//
+// Broadcast waits no more than [Channel.Write] does. It fails, and reaches nobody,
+// only if msg is nil or the loops are so far behind that a budget is overrun.
+func (s *ChannelSet) Broadcast(msg any, filter func(*Channel) bool) error {
+	_, err := s.post(msg, filter)
+	return err
+}
+
+// BroadcastContext is Broadcast for goroutines, at the pace of the loops: it returns
+// when they have handed msg to the members. With [WaitForSlow] it first waits until
+// each member is writable. If it fails, nothing has been broadcast. It fails with
+// [ErrOnLoop] on a loop of a member's group.
+func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(*Channel) bool) error {
+	for _, members := range s.snapshot() {
+		if members[0].loop.group.onOwnLoop() {
+			return ErrOnLoop
+		}
+	}
+	if s.slow == WaitForSlow {
+		for ch := range s.All() {
+			if err := ch.inTurn(ctx, func() error { return nil }); err != nil {
+				return err
+			}
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	b, err := s.post(msg, filter)
+	if err == nil {
+		select {
+		case <-b.delivered:
+		case <-ctx.Done(): // It is on its way, so this is no failure.
+		}
+	}
+	return err
+}
+
+func (s *ChannelSet) post(msg any, filter func(*Channel) bool) (*broadcast, error) {
+	if s.slow > WaitForSlow {
+		return nil, fmt.Errorf("gyre: NewChannelSet(%d): choose CloseSlow, SkipSlow or WaitForSlow", s.slow)
+	}
+	msg, bytes := normalize(msg)
+	switch msg.(type) {
+	case nil:
+		msg = NewShared(bytes)
+	case nilMessage:
+		return nil, errors.New("gyre: the message to broadcast is nil")
+	}
+	return startBroadcast(keep(msg, nil), filter, s.slow, s.snapshot())
+}

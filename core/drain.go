@@ -1,0 +1,109 @@
+package core
+
+// This file owns how far a group's shutdown has come, and which channels it is
+// waiting for. Any goroutine may use it.
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+type groupStage int32
+
+const (
+	groupRunning  groupStage = iota
+	groupDraining            // it takes no listener
+	groupSealed              // it takes no channel either
+	groupEnding              // its channels have closed, and its loops are ending
+)
+
+type drain struct {
+	reached    atomic.Int32
+	pastLimits atomic.Bool // a Shutdown has run out of time
+
+	mu     sync.Mutex
+	held   map[*Channel]struct{}
+	unheld chan struct{} // closed when held becomes empty
+	lost   error
+	grace  *time.Timer
+	ended  bool
+}
+
+func (d *drain) stage() groupStage { return groupStage(d.reached.Load()) }
+
+// advance reports whether it moved the stage on. Its caller holds the group's lock.
+func (d *drain) advance(to groupStage) bool {
+	moves := d.stage() < to
+	if moves {
+		d.reached.Store(int32(to))
+	}
+	return moves
+}
+
+// force reports whether it is the first to be called.
+func (d *drain) force() bool  { return d.pastLimits.CompareAndSwap(false, true) }
+func (d *drain) forced() bool { return d.pastLimits.Load() }
+
+// noteHolds is called whenever it may have changed whether a channel is held. A
+// hold is so known from the moment it is taken, before any other can be released.
+func (d *drain) noteHolds(ch *Channel) {
+	if d.stage() == groupRunning {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if ch.life.held() && ch.life.live() {
+		if d.held == nil {
+			d.held = map[*Channel]struct{}{}
+		}
+		d.held[ch] = struct{}{}
+	} else if delete(d.held, ch); len(d.held) == 0 && d.unheld != nil {
+		close(d.unheld)
+		d.unheld = nil
+	}
+}
+
+// awaitNoHolds returns once there has been a moment when no channel was held.
+func (d *drain) awaitNoHolds() {
+	unheld := make(chan struct{})
+	d.mu.Lock()
+	if len(d.held) == 0 {
+		close(unheld)
+	} else {
+		d.unheld = unheld
+	}
+	d.mu.Unlock()
+	<-unheld
+}
+
+// noteLoss is told why a channel's output was given up.
+func (d *drain) noteLoss(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stage() != groupRunning && d.lost == nil {
+		d.lost = cause
+	}
+}
+
+func (d *drain) loss() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lost
+}
+
+func (d *drain) startGrace(over func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.ended {
+		d.grace = time.AfterFunc(deadlineGrace, over)
+	}
+}
+
+func (d *drain) stopGrace() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended = true; d.grace != nil {
+		d.grace.Stop()
+	}
+}

@@ -1,0 +1,290 @@
+package core
+
+// This file owns input on its way from the transport to the handlers: whether the
+// socket is read, what arrived during a pause, the batch, and the end of the input.
+
+import (
+	"io"
+	"sync/atomic"
+)
+
+const (
+	// maxHeldDatagrams bounds, in bytes, the datagrams kept for a paused channel.
+	maxHeldDatagrams = 1 << 20
+	// maxAnswerGuess bounds the first buffer of an answer, which is sized to the read
+	// so that the answers to pipelined requests need not move to a larger one.
+	maxAnswerGuess = 4 << 10
+)
+
+type inbound struct {
+	pauses atomic.Int32
+	stage  inputStage
+	batch  batchStage
+	flags  bitSet
+	rare   *rareInbound
+}
+
+type rareInbound struct {
+	held      []parcel // what arrived after reading had stopped
+	heldBytes int
+	demands   int     // calls of KeepReading
+	errors    []error // for OnError
+	readErr   error
+	postponed postponed
+}
+
+func (in *inbound) more() *rareInbound {
+	if in.rare == nil {
+		in.rare = &rareInbound{}
+	}
+	return in.rare
+}
+
+type inputStage uint8
+
+const (
+	inputOpen         inputStage = iota
+	inputEnded                   // by FIN or an error, which the handlers have yet to hear of
+	inputEOFDelivered            // to the first handler, which may keep it
+)
+
+type batchStage uint8
+
+const (
+	batchNone batchStage = iota
+	batchOpen            // OnReadComplete is owed
+	batchEnding
+)
+
+const (
+	inputStarted bitSet = 1 << iota // the handlers are ready for input
+	inputReading                    // what the endpoint was last told
+	inputResumed                    // OnResume is owed
+	inputAtTail                     // EOF has reached the tail, from the socket or a handler
+)
+
+// start lets the socket be read.
+func (in *inbound) start(ch *Channel) {
+	in.flags.set(inputStarted, true)
+	in.syncReading(ch)
+}
+
+// socketEnded reports whether the kernel has nothing more to deliver.
+func (in *inbound) socketEnded() bool { return in.stage != inputOpen }
+
+// finished reports whether EOF has passed every handler.
+func (in *inbound) finished() bool { return in.flags.has(inputAtTail) }
+
+// exhausted reports whether no more input can be expected from any handler.
+func (in *inbound) exhausted(ch *Channel) bool {
+	return in.finished() || in.stage == inputEOFDelivered && in.wanted(ch)
+}
+
+func (in *inbound) readError() error {
+	if in.rare == nil {
+		return nil
+	}
+	return in.rare.readErr
+}
+
+func (in *inbound) holdsInput() bool { return in.rare != nil && len(in.rare.held) > 0 }
+
+// receive takes what the transport has read: a datagram, or else bytes.
+func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
+	l := ch.loop
+	l.counters.bytesRead.Add(int64(len(p)))
+	ch.mail.catchUp(ch)
+	switch {
+	case !ch.life.live():
+		ch.sender.heardInput()
+	case in.holdsInput() || !in.wanted(ch):
+		in.hold(ch, datagram, p)
+	default:
+		ch.service.expectBatchEnd()
+		l.queues.Guess = min(len(p)+1, maxAnswerGuess)
+		in.deliver(ch, datagram, p)
+		l.queues.Guess = 0
+	}
+}
+
+func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
+	in.batch = batchOpen
+	if lender := &ch.loop.lender; datagram != nil {
+		lent := lender.lendDatagram(datagram)
+		ch.pipeline.fireRead(nil, lent)
+		lender.takeBackDatagram()
+	} else {
+		b := lender.lend(p)
+		ch.pipeline.fireRead(nil, b)
+		lender.takeBack(b)
+	}
+}
+
+// hold keeps what was on its way when reading stopped.
+func (in *inbound) hold(ch *Channel, datagram *Datagram, p []byte) {
+	if rare := in.more(); datagram == nil || rare.heldBytes < maxHeldDatagrams {
+		var msg any
+		if datagram != nil {
+			msg = datagram
+		}
+		kept := keep(msg, [][]byte{p})
+		rare.held = append(rare.held, kept)
+		rare.heldBytes += int(kept.size)
+		ch.CountInput(int(kept.memory()))
+	}
+	in.syncReading(ch)
+}
+
+// takeHeld removes the oldest held input.
+func (in *inbound) takeHeld(ch *Channel) parcel {
+	rare := in.rare
+	next := rare.held[0]
+	if rare.held[0], rare.held = (parcel{}), rare.held[1:]; len(rare.held) == 0 {
+		rare.held = nil
+	}
+	rare.heldBytes -= int(next.size)
+	ch.CountInput(-int(next.memory()))
+	return next
+}
+
+func (in *inbound) readFailed(ch *Channel, err error) {
+	switch {
+	case !ch.Active() || in.stage != inputOpen:
+	case ch.config().datagrams:
+		in.raise(ch, datagramError{ch.opError("read", err)})
+	default:
+		if err != io.EOF {
+			in.more().readErr = ch.opError("read", err)
+		}
+		in.stage = inputEnded
+		ch.service.notify(ch)
+	}
+}
+
+// openBatch covers messages that a handler fires of its own accord, such as a
+// decoder's last frame.
+func (in *inbound) openBatch(ch *Channel) {
+	if in.batch == batchNone {
+		in.batch = batchOpen
+		ch.service.notify(ch)
+	}
+}
+
+func (in *inbound) endBatch(ch *Channel) {
+	if in.batch == batchOpen {
+		in.batch = batchEnding
+		ch.pipeline.broadcast(onReadComplete)
+		in.batch = batchNone
+	}
+}
+
+// reachTail is what becomes of an EOF that no handler keeps.
+func (in *inbound) reachTail(ch *Channel) {
+	in.flags.set(inputAtTail, true)
+	if !ch.config().halfClose {
+		ch.life.fire(ch, closeFellDue, nil)
+	}
+	ch.service.notify(ch)
+}
+
+// InputEnded reports whether the end of the input has passed every handler. It
+// is for a handler that is added too late to hear OnEOF. Only the channel's loop
+// may call it.
+func (ch *Channel) InputEnded() bool {
+	ch.mustBeOnLoop("Channel.InputEnded")
+	return ch.in.finished()
+}
+
+// wanted is false from a resume until the handlers have heard of it, since what
+// they hold comes first.
+func (in *inbound) wanted(ch *Channel) bool {
+	return !in.paused(ch) && !in.flags.has(inputResumed) || in.demanded() && !ch.life.stopsInput()
+}
+
+func (in *inbound) syncReading(ch *Channel) {
+	if !in.flags.has(inputStarted) || !ch.Active() {
+		return
+	}
+	// A closing stream reads to discard, or it could not see the peer's FIN.
+	want := !ch.life.live() && !ch.config().datagrams || in.wanted(ch) && !in.holdsInput()
+	if want = want && in.stage == inputOpen; in.flags.set(inputReading, want) {
+		ch.endpoint.SetReading(want)
+	}
+}
+
+// raise has err delivered to OnError when the channel is next served.
+func (in *inbound) raise(ch *Channel, err error) {
+	in.more().errors = append(in.more().errors, err)
+	ch.service.notify(ch)
+}
+
+func (in *inbound) deliverErrors(ch *Channel) {
+	if in.rare == nil {
+		return
+	}
+	waiting := in.rare.errors
+	in.rare.errors = nil
+	for _, err := range waiting {
+		ch.pipeline.fireError(nil, err)
+	}
+}
+
+// deliverWaiting delivers errors, and then what waited for a pause to end, oldest
+// first: the handlers' frames, held input, and the end of the input.
+func (in *inbound) deliverWaiting(ch *Channel) {
+	if !ch.life.live() {
+		return
+	}
+	in.deliverErrors(ch)
+	if in.flags.set(inputResumed, false) && !in.paused(ch) {
+		ch.pipeline.resume()
+	}
+	for in.holdsInput() && in.wanted(ch) {
+		next := in.takeHeld(ch)
+		datagram, _ := next.msg.(*Datagram)
+		in.deliver(ch, datagram, next.bytes())
+		next.release()
+	}
+	in.endBatch(ch)
+	if in.stage != inputEnded || in.holdsInput() || !in.wanted(ch) {
+		return
+	}
+	if err := in.readError(); err != nil {
+		ch.life.fire(ch, broke, err)
+		return
+	}
+	in.stage = inputEOFDelivered
+	ch.pipeline.fireEOF(nil)
+	in.endBatch(ch)
+}
+
+// discard drops the input of a finished channel.
+func (in *inbound) discard(ch *Channel) {
+	for in.holdsInput() {
+		in.takeHeld(ch).release()
+	}
+}
+
+// unread returns how much input waits for the handlers to want it.
+func (in *inbound) unread(ch *Channel) (bytes int) {
+	if reporter, ok := ch.endpoint.(UnreadReporter); ok {
+		bytes, _ = reporter.Unread() // After an error, only held input can be seen.
+	}
+	if in.rare != nil {
+		bytes += in.rare.heldBytes
+	}
+	return bytes
+}
+
+// A bitSet is a few flags.
+type bitSet uint8
+
+func (s bitSet) has(flag bitSet) bool { return s&flag != 0 }
+
+// set turns a flag on or off, and reports whether that changed it.
+func (s *bitSet) set(flag bitSet, on bool) (changed bool) {
+	if changed = s.has(flag) != on; changed {
+		*s ^= flag
+	}
+	return changed
+}

@@ -1,0 +1,88 @@
+package core
+
+// This file owns how much input a channel's handlers hold, as they declare it.
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+// evictionGrace is how long a channel that is closed for the input budget has to
+// send its last words. Until it ends, its handlers keep what they hold.
+const evictionGrace = 100 * time.Millisecond
+
+// accountClosed replaces the total of a channel that has ended. Whatever is
+// still added to it, it stays far below zero.
+const accountClosed = math.MinInt64 / 2
+
+// inputAccount is made when a channel first holds input.
+type inputAccount struct {
+	held  atomic.Int64
+	since atomic.Uint32 // when it last let go of some, or began to hold any
+}
+
+var inputAccountKey = NewKey[*inputAccount]("held input")
+
+// CountInput adds bytes of input that a handler keeps in memory to the group's
+// [WithInputBudget], or takes them off if negative. Taking some off counts as
+// progress, so do it whenever a message is completed or consumed. Whatever is
+// left is forgotten when the channel ends. Any goroutine may call it.
+func (ch *Channel) CountInput(bytes int) {
+	account, ok := inputAccountKey.Get(ch)
+	if !ok && bytes > 0 && ch.Active() {
+		account, ok = inputAccountKey.setOnce(ch, &inputAccount{}), true
+	}
+	if ok && bytes != 0 {
+		account.change(ch, int64(bytes))
+	}
+}
+
+func (a *inputAccount) change(ch *Channel, bytes int64) {
+	budget := &ch.loop.group.input
+	held := a.held.Add(bytes)
+	if held < accountClosed/2 {
+		return
+	}
+	budget.charge(bytes)
+	switch before := held - bytes; {
+	case held > 0 != (before > 0):
+		a.since.Store(uint32(budget.noteHolder(held > 0, ch.loop)))
+	case bytes < 0:
+		a.since.Store(uint32(ch.loop.instant()))
+	}
+	if !ch.Active() {
+		a.channelEnded(ch) // The account may have been made too late to be closed.
+	} else if bytes > 0 && budget.exceeded() {
+		budget.enforce()
+	}
+}
+
+func (a *inputAccount) channelEnded(ch *Channel) {
+	if held := a.held.Swap(accountClosed); held > accountClosed/2 {
+		if ch.loop.group.input.charge(-held); held > 0 {
+			ch.loop.group.input.noteHolder(false, ch.loop)
+		}
+	}
+}
+
+func inputStanding(ch *Channel) (instant, int64) {
+	if a, ok := inputAccountKey.Get(ch); ok {
+		if held := a.held.Load(); held > 0 {
+			return max(instant(a.since.Load()), 1), held
+		}
+	}
+	return 0, 0
+}
+
+func evictForInput(ch *Channel, holds int64) {
+	cause := ch.opError("read", fmt.Errorf("%w: this channel holds %d bytes", ErrOverInputBudget, holds))
+	ch.Closed().OnComplete(func(struct{}, error) { ch.loop.group.input.evicted(holds) })
+	ch.Pause() // It takes in nothing more while the task waits.
+	ch.loop.post(followUp(func() {
+		ch.out.noteEnder(ch, nil)
+		ch.life.fire(ch, failed, cause)
+		ch.after(evictionGrace, func() { ch.life.fire(ch, aborted, cause) })
+	}))
+}

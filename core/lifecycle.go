@@ -1,0 +1,318 @@
+package core
+
+// This file owns a channel's state, its holds and the cause of its end. It turns
+// the table of lifetable.go into actions on the other parts. Any goroutine may
+// ask the questions and make the requests; only the loop fires events.
+
+import (
+	"cmp"
+	"errors"
+	"sync/atomic"
+)
+
+// lifecycle keeps everything in one word, so that each question is one load.
+type lifecycle struct {
+	word  atomic.Uint32
+	holds atomic.Int32
+}
+
+const (
+	// The low byte is the lifeState. These bits follow from it.
+	lifeNotLive uint32 = 1 << (8 + iota)
+	lifeNoNewWrites
+	lifeHeadShut
+	lifeClosed
+	lifeStateBits = lifeClosed<<1 - 1
+
+	// These are requests, which may come before the loop can act on them.
+	lifeSealed      = lifeClosed << 1 // Channel's own writes are refused
+	lifeCloseQueued = lifeClosed << 2 // a close waits in the mailbox
+	lifeEndQueued   = lifeClosed << 3 // so does a close of the output, or both
+	lifeCloseGated  = lifeClosed << 4 // a close has had to wait in a gate
+	lifeDoomed      = lifeClosed << 5 // an abort is on its way
+
+	lifeCrashLogged = lifeClosed << 6
+	lifeDeparted    = lifeClosed << 7 // the cause is final
+
+	lifeStopsInput = lifeNotLive | lifeCloseQueued | lifeDoomed
+)
+
+// Few channels need these, so they are kept as attributes.
+var (
+	causeKey      = NewKey[error]("why the channel closes")
+	writeErrorKey = NewKey[error]("why the output broke before the input ended")
+	closedKey     = NewKey[*Future[struct{}]]("the close future")
+)
+
+func (s lifeState) bits() uint32 {
+	word := uint32(s.stage) | uint32(s.output)<<4
+	if !s.live() {
+		word |= lifeNotLive
+	}
+	if !s.takesNewWrites() {
+		word |= lifeNoNewWrites
+	}
+	if s.output > outputSealed {
+		word |= lifeHeadShut
+	}
+	if s.stage >= stageClosed {
+		word |= lifeClosed
+	}
+	return word
+}
+
+func (l *lifecycle) state() lifeState {
+	word := l.word.Load()
+	return lifeState{stage(word & 0xF), outputStage(word >> 4 & 0xF)}
+}
+
+func (l *lifecycle) has(bits uint32) bool { return l.word.Load()&bits != 0 }
+
+func (l *lifecycle) live() bool   { return !l.has(lifeNotLive) }
+func (l *lifecycle) closed() bool { return l.has(lifeClosed) }
+func (l *lifecycle) doomed() bool { return l.has(lifeDoomed) }
+func (l *lifecycle) sealed() bool { return l.has(lifeSealed) }
+func (l *lifecycle) held() bool   { return l.holds.Load() > 0 }
+
+// stopsInput reports whether no handler may be given input now.
+func (l *lifecycle) stopsInput() bool { return l.has(lifeStopsInput) }
+
+// deliversFreely reports whether every handler may be given input now.
+func (l *lifecycle) deliversFreely() bool { return !l.has(lifeStopsInput | lifeCloseGated) }
+
+// closeQueued reports whether input waits only to see what becomes of a close.
+func (l *lifecycle) closeQueued() bool { return l.word.Load()&lifeStopsInput == lifeCloseQueued }
+
+func (l *lifecycle) endQueued() bool { return l.has(lifeEndQueued) }
+
+// takesNewWrites reports whether a handler may start a new message.
+func (l *lifecycle) takesNewWrites() bool { return !l.has(lifeNoNewWrites | lifeDoomed) }
+
+// headOpen reports whether the send queue takes what comes through the pipeline.
+func (l *lifecycle) headOpen() bool { return !l.has(lifeHeadShut | lifeDoomed) }
+
+// ending reports whether someone wants the channel or its output closed.
+func (l *lifecycle) ending() bool {
+	s := l.state()
+	return s.stage != stageOpen || s.output == outputSealed || s.output == outputEnding
+}
+
+// seal makes Channel's own writes fail. When it returns, every write that was
+// accepted is in the mailbox or further on.
+func (l *lifecycle) seal(ch *Channel) {
+	l.word.Or(lifeSealed)
+	ch.mail.wakeWriter()
+}
+
+// queueClose notes that a close, of the output alone or of everything, is about
+// to wait in the mailbox.
+func (l *lifecycle) queueClose(ch *Channel, kind signalKind) {
+	if kind == signalClose {
+		l.word.Or(lifeCloseQueued)
+	}
+	l.word.Or(lifeEndQueued)
+	l.seal(ch)
+}
+
+func (l *lifecycle) unqueueClose(kind signalKind) {
+	if kind == signalClose {
+		l.word.And(^lifeCloseQueued)
+	}
+	if !l.has(lifeCloseQueued) {
+		l.word.And(^lifeEndQueued)
+	}
+}
+
+// gateClose notes that a close, of the output alone or of everything, waits in a gate.
+func (l *lifecycle) gateClose(ch *Channel, kind signalKind) {
+	if kind == signalClose {
+		l.word.Or(lifeCloseGated)
+	}
+	l.seal(ch)
+}
+
+// doom stops all input and writes ahead of an abort. It reports whether it was
+// the first to do so.
+func (l *lifecycle) doom(ch *Channel, cause error) bool {
+	if l.closed() {
+		return false
+	}
+	l.setCause(ch, cause) // This comes first, for the writers that sealing wakes.
+	first := l.word.Or(lifeDoomed)&lifeDoomed == 0
+	l.seal(ch)
+	return first
+}
+
+// firstCrash reports true once.
+func (l *lifecycle) firstCrash() bool { return l.word.Or(lifeCrashLogged)&lifeCrashLogged == 0 }
+
+// setCause keeps the first cause.
+func (l *lifecycle) setCause(ch *Channel, cause error) {
+	if cause != nil && !l.has(lifeDeparted) {
+		causeKey.setOnce(ch, cause)
+	}
+}
+
+func (l *lifecycle) cause(ch *Channel) error {
+	cause, _ := causeKey.Get(ch)
+	return cause
+}
+
+// refusal is the error for a write that comes too late.
+func (l *lifecycle) refusal(ch *Channel) error {
+	writeErr, _ := writeErrorKey.Get(ch)
+	return ch.opError("write", closedError(cmp.Or(l.cause(ch), writeErr)))
+}
+
+func (l *lifecycle) closeFuture(ch *Channel) *Future[struct{}] {
+	future, ok := closedKey.Get(ch)
+	if !ok {
+		future = closedKey.setOnce(ch, &Future[struct{}]{loop: ch.loop})
+	}
+	if l.has(lifeDeparted) {
+		future.fail(l.cause(ch))
+	}
+	return future
+}
+
+func (l *lifecycle) hold(ch *Channel) {
+	if l.holds.Add(1) == 1 {
+		ch.loop.group.drain.noteHolds(ch)
+	}
+}
+
+// release runs on the loop, so that what the holder wrote is ahead of the close.
+func (l *lifecycle) release(ch *Channel) {
+	if l.holds.Add(-1) > 0 {
+		return
+	}
+	ch.loop.group.drain.noteHolds(ch)
+	if l.state() != (lifeState{}) {
+		ch.service.notify(ch)
+	}
+}
+
+// fire moves the channel on. The state changes before any action is taken, so an
+// action may fire the next event. Only doAskPipeline runs handlers.
+func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
+	from := l.state()
+	t := lifeTable[from.stage][from.output][event]
+	if t.next == from {
+		return
+	}
+	if from.output == outputBroken && cause == nil && t.actions&doTellCause != 0 {
+		cause, _ = writeErrorKey.Get(ch)
+	}
+	if t.actions&doDropOutput != 0 {
+		writeErrorKey.setOnce(ch, cause)
+	} else {
+		l.setCause(ch, cause)
+	}
+	for word := l.word.Load(); !l.word.CompareAndSwap(word, word&^lifeStateBits|t.next.bits()); {
+		word = l.word.Load()
+	}
+	if from.live() && !t.next.live() {
+		ch.loop.group.drain.noteHolds(ch)
+	}
+	l.act(ch, t.actions, cause)
+	if t.next.stage != stageFinished {
+		ch.service.notify(ch)
+	}
+}
+
+func (l *lifecycle) act(ch *Channel, do actions, cause error) {
+	if do&doSeal != 0 {
+		l.seal(ch)
+	}
+	if do&doDropOutput != 0 {
+		ch.sender.dropOutput(ch)
+		ch.after(ch.config().closeTimeout, func() { l.fire(ch, broke, cause) })
+	}
+	if do&doSendFIN != 0 && !ch.config().datagrams {
+		if err := ch.endpoint.CloseWrite(); err != nil {
+			l.fire(ch, broke, ch.opError("close", err))
+		}
+	}
+	if do&(doCloseSocket|doResetSocket) != 0 {
+		if err := ch.endpoint.Close(do&doResetSocket != 0); err != nil {
+			l.setCause(ch, ch.opError("close", err))
+		}
+		ch.sender.dropOutput(ch)
+		ch.service.forgetBatch()
+	}
+	if do&doTellCause != 0 {
+		ch.in.raise(ch, cause)
+	}
+	if do&doAskPipeline != 0 {
+		ch.out.askClose(ch, nil, signalClose)
+	}
+}
+
+// advanceBeforeSending fires the events that may add to the output.
+func (l *lifecycle) advanceBeforeSending(ch *Channel) {
+	if ch.in.finished() {
+		l.fire(ch, inputFinished, nil)
+	}
+	if l.state().output == outputEnded && ch.in.exhausted(ch) {
+		l.fire(ch, closeFellDue, nil)
+	}
+	// Input that has left the kernel and waits only on the backlog is answered first.
+	if l.state().stage == stageCloseDue && !l.held() && !ch.meter.throttled() {
+		l.fire(ch, holdsEnded, nil)
+	}
+	if l.state().stage == stageFailing && ch.mail.empty() {
+		l.fire(ch, explanationBegan, nil)
+		defer l.fire(ch, explanationEnded, nil)
+		ch.in.deliverErrors(ch)
+	}
+}
+
+// advanceAfterSending fires the events that wait for the output to be sent.
+func (l *lifecycle) advanceAfterSending(ch *Channel) {
+	if l.doomed() {
+		return // A FIN would pass a stream that has been cut off as whole.
+	}
+	if l.state().output == outputSealed && ch.mail.empty() && ch.out.emptied(ch) {
+		l.fire(ch, pipelineEmptied, nil)
+	}
+	closing := l.state().stage == stageClosing
+	if err := ch.in.readError(); err != nil && closing {
+		l.fire(ch, broke, err)
+	}
+	if !ch.sender.idle() {
+		return
+	}
+	// With no input left to come, the kernel finishes the sending by itself.
+	if closing && (ch.in.socketEnded() || ch.config().datagrams) {
+		l.fire(ch, peerSatisfied, nil)
+	}
+	l.fire(ch, queueEmptied, nil)
+}
+
+// finish ends a closed channel: its futures, its handlers, its timers, and last
+// its close future.
+func (l *lifecycle) finish(ch *Channel) {
+	l.fire(ch, handlersLeaving, nil)
+	defer l.depart(ch) // This must run even if a handler ends the goroutine.
+	ch.mail.drain(ch)
+	ch.in.deliverErrors(ch)
+	ch.pipeline.tearDown()
+}
+
+func (l *lifecycle) depart(ch *Channel) {
+	ch.timers.cancelAll()
+	ch.in.discard(ch)
+	ch.out.discard(ch)
+	ch.meter.post(ch)
+	ch.attributes.channelEnded(ch)
+	l.word.Or(lifeDeparted)
+	cause := l.cause(ch)
+	if errors.Is(cause, ErrStalled) {
+		ch.loop.group.drain.noteLoss(cause)
+	}
+	ch.loop.roster.remove(ch)
+	if future, ok := closedKey.Get(ch); ok {
+		future.fail(cause)
+	}
+	ch.loop.tenancy.vacate(ch.loop)
+}

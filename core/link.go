@@ -1,0 +1,45 @@
+package core
+
+// This file is how a transport reports to a channel. It owns no state.
+
+import "net"
+
+// link keeps the transport's methods off Channel.
+type link Channel
+
+func (k *link) channel() *Channel { return (*Channel)(k) }
+
+// Datagrams implements [Link].
+func (k *link) Datagrams() bool { return k.channel().config().datagrams }
+
+// SocketOptions implements [Link].
+func (k *link) SocketOptions() SocketOptions { return k.channel().config().socket }
+
+// Received implements [Link].
+func (k *link) Received(p []byte) { k.in.receive(k.channel(), nil, p) }
+
+// ReceivedDatagram implements [Link].
+func (k *link) ReceivedDatagram(p []byte, from net.Addr) {
+	d := &k.loop.datagram
+	*d = Datagram{Data: p, Addr: from}
+	k.in.receive(k.channel(), d, p)
+	*d = Datagram{}
+}
+
+// BatchEnded implements [Link].
+func (k *link) BatchEnded() {
+	k.loop.sweep.noteReport()
+	k.service.endBatch(k.channel())
+}
+
+// ReadFailed implements [Link].
+func (k *link) ReadFailed(err error) { k.in.readFailed(k.channel(), err) }
+
+// Sent implements [Link].
+func (k *link) Sent(n int, err error) {
+	// Output that was dropped is owed no answer.
+	if ch := k.channel(); ch.sender.blocked() {
+		k.loop.sweep.noteReport()
+		ch.sender.noteSent(ch, n, err)
+	}
+}

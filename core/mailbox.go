@@ -1,0 +1,259 @@
+package core
+
+// This file owns the operations that wait their turn on a channel: those of other
+// goroutines, and those made on the loop while earlier ones still wait. It runs
+// them only when that enters no handler in the middle of its own call.
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// mailbox is made when first needed, to keep idle channels small.
+type mailbox struct{ box atomic.Pointer[mail] }
+
+type mail struct {
+	count atomic.Int32
+	bytes atomic.Int64 // the backlog of the queued writes
+
+	mu          sync.Mutex
+	first, last *operation
+	writers     writerLine
+
+	running bool // The loop alone uses this.
+}
+
+// An operation is in its channel's list and also in the loop's task queue. The
+// list lets it run early, rather than be overtaken.
+type operation struct {
+	ch         *Channel
+	next       *operation
+	broadcasts uint64 // how many the loop had been sent before it
+	done       bool
+
+	call   func() // or else it is a write
+	origin *Context
+	parcel parcel
+	future *Future[struct{}]
+}
+
+var operations = sync.Pool{New: func() any { return new(operation) }}
+
+func (m *mailbox) open() *mail {
+	if m.box.Load() == nil {
+		m.box.CompareAndSwap(nil, &mail{})
+	}
+	return m.box.Load()
+}
+
+func (m *mailbox) empty() bool {
+	box := m.box.Load()
+	return box == nil || box.count.Load() == 0
+}
+
+// backlog returns how much of the channel's backlog has yet to reach its loop.
+func (m *mailbox) backlog() int64 {
+	if box := m.box.Load(); box != nil {
+		return box.bytes.Load()
+	}
+	return 0
+}
+
+// mayHoldEarlier reports whether an operation made now might overtake another.
+func (m *mailbox) mayHoldEarlier(ch *Channel) bool { return !m.empty() || ch.loop.broadcasts.pending() }
+
+// ahead reports whether an operation made now, on the loop, has others ahead of
+// it. One that is made by an outbound handler or by a queued operation has none:
+// it is part of something that came before them.
+func (m *mailbox) ahead(ch *Channel) bool {
+	if ch.pipeline.inOutboundCall() || m.isRunning() {
+		return false
+	}
+	return !m.empty() || ch.loop.broadcasts.runnable()
+}
+
+// catchUp runs what is ahead if no handler that it could enter is running. It
+// reports whether nothing is ahead any more.
+func (m *mailbox) catchUp(ch *Channel) bool { return !m.mayHoldEarlier(ch) || m.tryDrain(ch) }
+
+func (m *mailbox) tryDrain(ch *Channel) bool {
+	if !m.ahead(ch) {
+		return true
+	}
+	if ch.pipeline.isRunning(outboundEvents | onError) {
+		return false
+	}
+	m.drain(ch)
+	return true
+}
+
+// drain runs the operations that are queued now, and not those that they add.
+func (m *mailbox) drain(ch *Channel) {
+	for last := ch.loop.broadcasts.sent(); ; {
+		if box := m.box.Load(); box != nil {
+			for left := box.count.Load(); left > 0 && m.runFirst(ch, false); left-- {
+			}
+		}
+		if !ch.loop.broadcasts.runThrough(last) {
+			return
+		}
+	}
+}
+
+// drainWrites runs the writes at the front, whatever else is running.
+func (m *mailbox) drainWrites(ch *Channel) {
+	defer ch.pipeline.setAsideOutboundCalls()()
+	for m.runFirst(ch, true) {
+	}
+}
+
+// runFirst runs the oldest operation, after the broadcasts that preceded it.
+func (m *mailbox) runFirst(ch *Channel, onlyWrite bool) bool {
+	box := m.box.Load()
+	if box == nil {
+		return false
+	}
+	outer := box.running
+	box.running = true
+	defer func() { box.running = outer }()
+	box.mu.Lock()
+	for box.first != nil && ch.loop.broadcasts.owes(box.first.broadcasts) {
+		last := box.first.broadcasts
+		box.mu.Unlock()
+		ch.loop.broadcasts.runThrough(last)
+		box.mu.Lock()
+	}
+	op := box.first
+	if op == nil || onlyWrite && op.call != nil {
+		box.mu.Unlock()
+		return false
+	}
+	if box.first = op.next; op.next == nil {
+		box.last = nil
+	}
+	box.count.Add(-1)
+	box.mu.Unlock()
+
+	if op.done = true; op.call != nil {
+		op.call()
+		return true
+	}
+	box.bytes.Add(-op.parcel.size)
+	ch.out.enterParcel(ch, op.origin, op.parcel, op.future, wayQueued)
+	return true
+}
+
+func (op *operation) run(*Loop) {
+	for !op.done && op.ch.mail.runFirst(op.ch, false) {
+	}
+	*op = operation{}
+	operations.Put(op)
+}
+
+// A place says where in the mailbox an operation goes.
+type place uint8
+
+const (
+	atEnd         place = iota
+	atEndIfOpen         // unless the channel has been sealed
+	atFront             //
+	byItsPosition       // among the broadcasts, as its field says
+)
+
+// push queues an operation, and reports whether it did.
+func (m *mailbox) push(ch *Channel, fields operation, where place) bool {
+	op, box := operations.Get().(*operation), m.open()
+	*op = fields
+	op.ch = ch
+	box.mu.Lock()
+	// Sealing takes this lock too, so a write is either refused or ahead of the close.
+	if where == atEndIfOpen && ch.life.sealed() {
+		box.mu.Unlock()
+		return false
+	}
+	box.insert(op, where)
+	box.count.Add(1)
+	box.bytes.Add(op.parcel.size)
+	box.mu.Unlock()
+	ch.loop.post(op)
+	return true
+}
+
+func (box *mail) insert(op *operation, where place) {
+	slot := &box.first
+	switch where {
+	case atFront:
+	case byItsPosition:
+		for *slot != nil && (*slot).broadcasts <= op.broadcasts {
+			slot = &(*slot).next
+		}
+	default:
+		if op.broadcasts = op.ch.loop.broadcasts.sent(); box.last != nil {
+			slot = &box.last.next
+		}
+	}
+	if op.next, *slot = *slot, op; op.next == nil {
+		box.last = op
+	}
+}
+
+// queueWrite queues a write and counts it, and reports whether it did.
+func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
+	ch.meter.addParcel(ch, op.parcel)
+	if m.push(ch, op, where) {
+		return true
+	}
+	ch.meter.takeBackParcel(ch, op.parcel)
+	return false
+}
+
+func (m *mailbox) queueCall(ch *Channel, call func()) { m.push(ch, operation{call: call}, atEnd) }
+
+// queueClose stops input and writes at once, although the close has to wait.
+func (m *mailbox) queueClose(ch *Channel, origin *Context, kind signalKind) {
+	ch.life.queueClose(ch, kind)
+	m.queueCall(ch, func() {
+		ch.life.unqueueClose(kind)
+		ch.out.askClose(ch, origin, kind)
+		if kind == signalClose {
+			ch.in.closeDecided(ch)
+		}
+	})
+}
+
+// holdsBefore reports whether a broadcast, of which so many came earlier, has
+// operations of this channel ahead of it.
+func (m *mailbox) holdsBefore(broadcasts uint64) bool {
+	if m.empty() {
+		return false
+	}
+	box := m.box.Load()
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	return box.first != nil && box.first.broadcasts <= broadcasts
+}
+
+func (m *mailbox) writersWait() bool {
+	box := m.box.Load()
+	return box != nil && box.writers.occupied()
+}
+
+func (m *mailbox) withWriters(use func(*writerLine)) {
+	box := m.open()
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	use(&box.writers)
+}
+
+// wakeWriter lets the first waiting goroutine write, or find that it cannot.
+func (m *mailbox) wakeWriter() {
+	if m.box.Load() != nil {
+		m.withWriters((*writerLine).wakeFirst)
+	}
+}
+
+// isRunning reports whether the caller is part of a queued operation.
+func (m *mailbox) isRunning() bool {
+	box := m.box.Load()
+	return box != nil && box.running
+}

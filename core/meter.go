@@ -1,0 +1,185 @@
+package core
+
+// This file owns how much output a channel holds, and what follows from that:
+// its writability, its read limit, and its charge on the group's budget. On the
+// loop, no limit counts as passed until the kernel has been offered the bytes.
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+// meter counts the backlog, which is the bytes that users wrote, and charges the
+// group for the memory that holds them.
+type meter struct {
+	backlog atomic.Int64
+	// unposted is a change in the backlog that only the loop knows of. A batch that
+	// is sent whole comes to nothing, and never touches memory that cores share.
+	unposted int32
+	flags    atomic.Uint32
+	charged  atomic.Uint32 // the send queue's memory, in chargeUnits
+	since    atomic.Uint32 // when waiting output last moved, or zero if none waits
+}
+
+const chargeUnit = 16
+
+const (
+	// Any goroutine may set meterUnwritable, but only the loop clears it, and only
+	// after meterTold. So the events alternate and none is missed.
+	meterUnwritable uint32 = 1 << iota
+	meterTold              // the handlers have heard that it is unwritable
+	meterThrottled         // reading waits for the backlog to shrink
+)
+
+func (m *meter) has(flags uint32) bool { return m.flags.Load()&flags != 0 }
+
+func (m *meter) unwritable() bool     { return m.has(meterUnwritable) }
+func (m *meter) toldUnwritable() bool { return m.has(meterTold) }
+func (m *meter) throttled() bool      { return m.has(meterThrottled) }
+
+func (m *meter) posted() int64 { return m.backlog.Load() }
+func (m *meter) exact() int64  { return m.backlog.Load() + int64(m.unposted) }
+
+func (m *meter) full(ch *Channel) bool { return m.exact() >= ch.config().maxBacklog }
+
+// waitingSince returns when the peer last took output that is still waiting for
+// it, by the group's clock, or zero.
+func (m *meter) waitingSince() instant { return instant(m.since.Load()) }
+
+// stalledFor returns how long ago that was, and whether output waits.
+func (m *meter) stalledFor(ch *Channel) (time.Duration, bool) {
+	since := m.waitingSince()
+	return time.Duration(ch.loop.instant()-since) * time.Millisecond, since != 0
+}
+
+// weight is about how much memory closing the channel would free.
+func (m *meter) weight() int64 { return max(m.posted(), int64(m.charged.Load())*chargeUnit) }
+
+// add counts bytes that the loop has queued.
+func (m *meter) add(ch *Channel, bytes int64) {
+	if m.exact()+bytes <= ch.config().calmBacklog {
+		m.unposted += int32(bytes)
+	} else {
+		m.addPastCalm(ch, bytes)
+	}
+}
+
+func (m *meter) addPastCalm(ch *Channel, bytes int64) {
+	m.backlog.Add(bytes)
+	if !m.unwritable() || !m.throttled() && m.exact()-ch.mail.backlog() > ch.config().readLimit {
+		ch.sender.offerNow(ch)
+	}
+	m.post(ch)
+}
+
+// addUnchecked counts a small piece in the middle of a send, which post follows.
+func (m *meter) addUnchecked(bytes int64) { m.backlog.Add(bytes) }
+
+// subtract counts bytes that have left the backlog, on the loop.
+func (m *meter) subtract(bytes int64) {
+	if rest := int64(m.unposted) - bytes; rest > math.MinInt32/2 {
+		m.unposted = int32(rest)
+	} else {
+		m.backlog.Add(-bytes)
+	}
+}
+
+// addHeld counts bytes that wait outside the send queue and take as much memory.
+func (m *meter) addHeld(ch *Channel, bytes int64) {
+	ch.loop.group.output.charge(bytes)
+	if bytes > 0 {
+		m.add(ch, bytes)
+	} else {
+		m.subtract(-bytes)
+	}
+}
+
+// holdParcel counts a message that the loop has put in a gate.
+func (m *meter) holdParcel(ch *Channel, p parcel) {
+	p.charge(&ch.loop.group.output)
+	m.add(ch, p.size)
+}
+
+// addParcel counts a message for the mailbox. Any goroutine may call it.
+func (m *meter) addParcel(ch *Channel, p parcel) {
+	p.charge(&ch.loop.group.output)
+	if m.backlog.Add(p.size) > ch.config().highWater && !m.unwritable() && !ch.loop.InEventLoop() {
+		m.flags.Or(meterUnwritable)
+	}
+}
+
+// takeBackParcel undoes addParcel.
+func (m *meter) takeBackParcel(ch *Channel, p parcel) {
+	m.backlog.Add(-p.size)
+	p.refund(&ch.loop.group.output)
+	p.release()
+}
+
+// subtractParcel stops counting a message that the loop is about to pass on.
+func (m *meter) subtractParcel(ch *Channel, p parcel) {
+	m.subtract(p.size)
+	p.refund(&ch.loop.group.output)
+}
+
+// noteProgress is told that the peer has taken some of the output.
+func (m *meter) noteProgress(ch *Channel) {
+	if m.since.Load() != 0 {
+		m.since.Store(uint32(ch.loop.instant()))
+	}
+}
+
+// post lets other goroutines see the backlog, and applies the limits to it. The
+// kernel has been offered what it could take.
+func (m *meter) post(ch *Channel) {
+	backlog, config, budget := m.backlog.Add(int64(m.unposted)), ch.config(), &ch.loop.group.output
+	m.unposted = 0
+	units := uint32(min(ch.sender.memory()/chargeUnit, math.MaxUint32))
+	if before := m.charged.Swap(units); before != units {
+		budget.charge((int64(units) - int64(before)) * chargeUnit)
+	}
+	waits := ch.Active() && backlog > 0 && (ch.sender.blocked() || ch.out.holdsOutput())
+	if waits != (m.since.Load() != 0) {
+		m.since.Store(uint32(budget.noteHolder(waits, ch.loop)))
+	}
+	if !ch.Active() {
+		return
+	}
+	if backlog > config.highWater && !m.unwritable() {
+		m.flags.Or(meterUnwritable)
+	}
+	if backlog > config.readLimit && !m.throttled() {
+		m.flags.Or(meterThrottled)
+		ch.in.syncReading(ch)
+	}
+	if budget.exceeded() {
+		budget.enforce()
+	}
+}
+
+// settle follows a send, and tells the handlers what has changed.
+func (m *meter) settle(ch *Channel) {
+	if m.unposted != 0 || m.charged.Load()|m.since.Load() != 0 || !ch.sender.idle() {
+		m.post(ch)
+	}
+	if m.has(meterUnwritable|meterThrottled) && ch.life.live() && !ch.life.doomed() {
+		m.announce(ch)
+	}
+}
+
+func (m *meter) announce(ch *Channel) {
+	if m.unwritable() && !m.toldUnwritable() {
+		m.flags.Or(meterTold)
+		ch.pipeline.broadcast(onWritability)
+	}
+	backlog, config := m.exact(), ch.config()
+	if m.throttled() && backlog <= config.readLimit {
+		m.flags.And(^meterThrottled)
+		ch.in.noteResumed(ch)
+	}
+	if m.toldUnwritable() && backlog < config.lowWater {
+		m.flags.And(^(meterUnwritable | meterTold))
+		ch.mail.wakeWriter()
+		ch.pipeline.broadcast(onWritability)
+	}
+}

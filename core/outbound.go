@@ -1,0 +1,338 @@
+package core
+
+// This file owns the path from a write or a close to the head of the pipeline:
+// what is admitted, the future that follows a message through the encoders, and
+// what happens when a message cannot be encoded. Its gates are in gate.go.
+
+import (
+	"errors"
+	"fmt"
+	"net"
+)
+
+// outbound is empty for a channel that uses no futures and no gates.
+type outbound struct{ rare *rareOutbound }
+
+type rareOutbound struct {
+	flight  *Future[struct{}] // of the message that is passing through the encoders
+	gates   map[*Context]*gate
+	counted int64 // what handlers have declared with CountQueued
+
+	// dropped is set once the head has refused bytes, so that no future succeeds
+	// for a stream that lacks them.
+	dropped bool
+	// holed is set once a message has been lost to a failure that closes the
+	// channel, so that the messages queued behind it do not close the gap.
+	holed bool
+	// abandonsGates is set when the channel is closed by somebody who cannot wait
+	// for the gates to open.
+	abandonsGates bool
+	gateWait      *gateWait
+
+	beforeHead *Context // see headStandIn
+}
+
+func (o *outbound) more() *rareOutbound {
+	if o.rare == nil {
+		o.rare = &rareOutbound{}
+	}
+	return o.rare
+}
+
+// outFlags is what the outbound part knows of one handler.
+type outFlags uint8
+
+const (
+	outGated    outFlags = 1 << iota // it has a gate
+	outWriting                       // its OnWrite is running
+	outFlushing                      // its OnFlush is running
+)
+
+// A way is how a message comes to enter.
+type way uint8
+
+const (
+	wayDirect   way = iota // a call on the loop
+	wayQueued              // from the mailbox or a broadcast, which admitted it
+	wayReplayed            // from the gate of the handler that it enters at
+)
+
+// enter is the one way in for every write. The message is msg, or if that is nil
+// the bytes of parts. It starts behind origin, or at the tail if that is nil.
+func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
+	// What an outbound handler writes is part of a message that has been admitted.
+	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
+	if how == wayDirect && !continues && (!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch)) {
+		if now, err := o.admit(ch, origin, msg, parts, future); !now {
+			return err
+		}
+	}
+	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
+		return ch.life.refusal(ch)
+	}
+	ch.service.noteWrites(ch)
+	var outer *Future[struct{}]
+	tracked := future != nil || o.rare != nil && !continues
+	if tracked {
+		outer, o.more().flight = o.more().flight, future
+	}
+
+	next := origin
+	if how != wayReplayed || origin.state == contextRemoved || origin.events&onWrite == 0 {
+		next = ch.pipeline.nextOutbound(origin, onWrite)
+	}
+	switch {
+	case next == nil:
+		ch.sender.take(ch, msg, parts)
+	case next.out&(outGated|outWriting) != 0 && next != origin:
+		o.holdBack(next, signal{kind: signalWrite, parcel: keep(msg, parts), future: o.flight()})
+	default:
+		o.encode(next, msg, parts)
+	}
+
+	// The future follows as a mark, which so finds the position of the message's
+	// last byte whatever the encoders made of it. A replayed one has its own.
+	if future != nil && how != wayReplayed {
+		o.travel(ch, origin, signal{kind: signalMark, future: future})
+	}
+	if tracked {
+		o.rare.flight = outer
+	}
+	return nil
+}
+
+// admit decides on a new message that may not be able to go on at once. If it
+// neither may nor is refused, it has been put in the mailbox.
+func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}]) (now bool, _ error) {
+	// The owner of a gate is passing on what it took earlier, ahead of all that waits.
+	if origin != nil && origin.out&outGated != 0 && ch.life.headOpen() {
+		return true, nil
+	}
+	ahead := ch.mail.ahead(ch)
+	if !ch.life.takesNewWrites() {
+		return false, ch.life.refusal(ch)
+	}
+	if err := ch.meter.admit(ch); err != nil || !ahead {
+		return err == nil, err
+	}
+	// The message is copied before anything else runs, as its buffer may be reused.
+	kept := keep(msg, parts)
+	if !ch.life.endQueued() {
+		ch.mail.queueWrite(ch, operation{origin: origin, parcel: kept, future: future}, atEnd)
+	} else {
+		// Whether it is too late depends on whether a handler defers that close.
+		ch.mail.queueCall(ch, func() { o.resubmit(ch, origin, kept, future) })
+	}
+	ch.mail.catchUp(ch)
+	return false, nil
+}
+
+func (o *outbound) resubmit(ch *Channel, origin *Context, p parcel, future *Future[struct{}]) {
+	defer p.release()
+	if err := o.enter(ch, origin, p.msg, [][]byte{p.bytes()}, future, wayDirect); err != nil && future != nil {
+		future.fail(err)
+	}
+}
+
+// enterParcel is enter for a message that has waited, and been counted meanwhile.
+func (o *outbound) enterParcel(ch *Channel, origin *Context, p parcel, future *Future[struct{}], how way) {
+	ch.meter.subtractParcel(ch, p)
+	defer p.release()
+	if err := o.enter(ch, origin, p.msg, [][]byte{p.bytes()}, future, how); err != nil && future != nil {
+		future.fail(err)
+	}
+}
+
+// encode gives a message to a handler's OnWrite, with bytes lent as a Buffer.
+func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
+	lender := &c.ch.loop.lender
+	switch shared, isShared := msg.(*Shared); {
+	case msg == nil && len(parts) == 1:
+		b := lender.lend(parts[0])
+		o.callWrite(c, b)
+		lender.takeBack(b)
+	case msg == nil:
+		whole := join(parts)
+		o.encode(c, nil, [][]byte{whole.Data})
+		whole.Release()
+	case isShared:
+		b := lender.lend(shared.data)
+		b.shared = shared
+		o.callWrite(c, b)
+		b.shared = nil
+		lender.takeBack(b)
+	default:
+		o.callWrite(c, msg)
+	}
+}
+
+func (o *outbound) callWrite(c *Context, msg any) {
+	returned := false // Asking recover every time would cost each message a call.
+	c.out |= outWriting
+	c.ch.pipeline.enterOutbound(c)
+	defer func() {
+		if !returned {
+			o.panicked(c.ch, recover())
+			o.leave(c, outWriting)
+		}
+	}()
+	err := c.handler.(WriteHandler).OnWrite(c, msg)
+	returned = true
+	if o.leave(c, outWriting); err != nil {
+		o.reject(c.ch, err)
+	}
+}
+
+func (o *outbound) leave(c *Context, call outFlags) {
+	c.out &^= call
+	c.ch.pipeline.leaveOutbound(c)
+}
+
+// callControl calls OnFlush, OnCloseWrite or OnClose.
+func (o *outbound) callControl(c *Context, event eventSet) {
+	var call outFlags
+	if event == onFlush {
+		call = outFlushing
+	}
+	if c.events&event == 0 || c.out&call != 0 {
+		return
+	}
+	c.out |= call
+	c.ch.pipeline.enterOutbound(c)
+	defer func() {
+		o.panicked(c.ch, recover())
+		o.leave(c, call)
+	}()
+	switch event {
+	case onFlush:
+		c.handler.(FlushHandler).OnFlush(c)
+	case onCloseWrite:
+		c.handler.(CloseWriteHandler).OnCloseWrite(c)
+	default:
+		c.handler.(CloseHandler).OnClose(c)
+	}
+}
+
+func (o *outbound) panicked(ch *Channel, value any) {
+	if value != nil {
+		o.more().holed = true
+		ch.recovered(value)
+	}
+}
+
+func (o *outbound) flight() *Future[struct{}] {
+	if o.rare == nil {
+		return nil
+	}
+	return o.rare.flight
+}
+
+// failFlight fails the future of the message in hand, and reports whether it has one.
+func (o *outbound) failFlight(err error) bool {
+	future := o.flight()
+	if future != nil {
+		future.fail(err)
+	}
+	return future != nil
+}
+
+// noteDropped is told by the head of bytes that came too late.
+func (o *outbound) noteDropped(ch *Channel) {
+	o.more().dropped = true
+	o.failFlight(ch.life.refusal(ch))
+}
+
+// reject fails one message. Someone must hear of it: its future if it has one,
+// and otherwise the pipeline.
+func (o *outbound) reject(ch *Channel, err error) {
+	switch handling := ch.loop.handling.of(ch); {
+	case o.failFlight(err):
+	case ch.life.sealed() && errors.Is(err, net.ErrClosed):
+		o.noteDropped(ch)
+	case ch.config().datagrams && handling != nil:
+		ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
+	case ch.config().datagrams:
+		ch.in.raise(ch, datagramError{err})
+	case handling != nil:
+		// Telling OnError would have it write the same message again, without end.
+		o.more().holed = true
+		ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", handling, err))
+	default:
+		o.report(ch, nil, err)
+	}
+}
+
+// report gives OnError a failure of the write path. If a handler is in the way it
+// goes through the front of the mailbox, so that later writes wait for the verdict.
+func (o *outbound) report(ch *Channel, origin *Context, err error) {
+	deliver := func() {
+		live := ch.life.live()
+		if ch.pipeline.fireError(origin, err); live && !ch.life.live() && ch.Err() != nil {
+			o.more().holed = true
+		}
+	}
+	if ch.pipeline.takes(onError) && (ch.pipeline.inOutboundCall() || ch.pipeline.isRunning(onError)) {
+		ch.mail.push(ch, operation{call: deliver}, atFront)
+	} else {
+		deliver()
+	}
+}
+
+func (o *outbound) flushHandlers(ch *Channel, origin *Context) {
+	for c := ch.pipeline.nextOutbound(origin, onFlush); c != nil; c = ch.pipeline.nextOutbound(c, onFlush) {
+		o.callControl(c, onFlush)
+	}
+}
+
+func (o *outbound) flush(ch *Channel, origin *Context) {
+	if ch.mail.catchUp(ch); ch.Active() {
+		o.flushHandlers(ch, origin)
+		ch.sender.offerNow(ch)
+		ch.service.noteWrites(ch)
+	}
+}
+
+// CountQueued adds bytes that the handler itself keeps queued for output to the
+// channel's backlog and the group's budget, or takes them off if negative.
+func (c *Context) CountQueued(bytes int) {
+	c.mustBeOnLoop("CountQueued")
+	if c.ch.Active() {
+		c.ch.out.count(c.ch, int64(bytes))
+		c.ch.service.notify(c.ch)
+	}
+}
+
+func (o *outbound) count(ch *Channel, bytes int64) {
+	o.more().counted += bytes
+	ch.meter.addHeld(ch, bytes)
+}
+
+// holdsOutput reports whether writes wait in a gate or in a handler's own queue.
+func (o *outbound) holdsOutput() bool {
+	return o.rare != nil && (o.rare.counted > 0 || o.rare.gates != nil)
+}
+
+// discard forgets what the handlers of a finished channel had declared.
+func (o *outbound) discard(ch *Channel) {
+	if o.rare != nil {
+		o.count(ch, -o.rare.counted)
+	}
+}
+
+// headStandIn returns a context that stands for whichever handler is next added
+// at the head. A handler that left from there writes through it, and so through
+// those that are added on the socket's side afterwards.
+func (o *outbound) headStandIn() *Context {
+	if o.more().beforeHead == nil {
+		o.rare.beforeHead = &Context{state: contextRemoved}
+	}
+	return o.rare.beforeHead
+}
+
+// takeHeadStandIn returns the stand-in, if one waits for a new head.
+func (o *outbound) takeHeadStandIn() (standIn *Context) {
+	if o.rare != nil {
+		standIn, o.rare.beforeHead = o.rare.beforeHead, nil
+	}
+	return standIn
+}

@@ -1,0 +1,48 @@
+package core
+
+// This file owns a loop's list of its open channels, in which shutdown and the
+// budgets find them.
+
+import (
+	"slices"
+	"sync"
+)
+
+// Only the loop changes its roster, so the lock is almost never contended.
+type roster struct {
+	mu       sync.Mutex
+	channels []*Channel
+}
+
+// A rosterSlot is a channel's place in its loop's roster.
+type rosterSlot int32
+
+// add fails once the group takes no more channels.
+func (r *roster) add(ch *Channel) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ch.loop.group.drain.stage() >= groupSealed {
+		return false
+	}
+	ch.slot = rosterSlot(len(r.channels))
+	r.channels = append(r.channels, ch)
+	ch.loop.counters.channels.Add(1)
+	return true
+}
+
+func (r *roster) remove(ch *Channel) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.channels) - 1
+	r.channels[last].slot = ch.slot
+	r.channels[ch.slot] = r.channels[last]
+	r.channels[last] = nil
+	r.channels = r.channels[:last]
+	ch.loop.counters.channels.Add(-1)
+}
+
+func (r *roster) list() []*Channel {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.channels)
+}

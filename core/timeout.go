@@ -1,0 +1,107 @@
+package core
+
+// This file owns the timer for waits on a peer, which blames the peer only for
+// time in which the channel was listening.
+
+import "time"
+
+const (
+	// A timer that runs more than maxLateness late shows that the loop was blocked or
+	// the process stopped. The peer then gets as long again, up to maxAmends.
+	maxLateness = 20 * time.Millisecond
+	maxAmends   = time.Second
+)
+
+// A Timeout calls a function on its channel's loop when a peer has kept a handler
+// waiting for too long. Unlike a [Timer] it can be set again and again without
+// allocating, and it never blames the peer for time in which we were not
+// listening: it expires only after the loop has handled the I/O that was waiting.
+//
+// It ends with the channel. Only the channel's loop may call its methods.
+type Timeout struct {
+	timer    Timer
+	link     timerOwner
+	expired  func()
+	period   time.Duration
+	deadline time.Duration
+	unread   int32  // what waited in the kernel at the last look
+	resets   uint16 // tells a wait for a sweep that it is out of date
+	input    bool
+	amended  bool
+}
+
+// NewTimeout returns a stopped timeout for waits on the peer's input. It starts
+// again rather than expire while the channel is paused, or is over its read limit
+// with a peer that still sends or reads. It does not expire on a closing channel.
+func (c *Context) NewTimeout(expired func()) *Timeout {
+	c.mustBeOnLoop("NewTimeout")
+	return newTimeout(c.ch, expired, true)
+}
+
+// NewOutputTimeout returns a stopped timeout for waits on the peer's reading.
+// Pauses make no difference to it. See [Context.Delivered].
+func (c *Context) NewOutputTimeout(expired func()) *Timeout {
+	c.mustBeOnLoop("NewOutputTimeout")
+	return newTimeout(c.ch, expired, false)
+}
+
+func newTimeout(ch *Channel, expired func(), input bool) *Timeout {
+	t := &Timeout{link: timerOwner{ch: ch}, expired: expired, input: input}
+	t.timer.setUpForReuse(&t.link, t.look)
+	return t
+}
+
+// Reset has the timeout expire once, after that long from now.
+func (t *Timeout) Reset(after time.Duration) {
+	ch := t.link.ch
+	ch.mustBeOnLoop("Timeout.Reset")
+	t.period, t.deadline, t.amended = after, later(ch.loop.elapsed(), after), false
+	t.resets++
+	t.timer.startAt(t.deadline)
+}
+
+// Stop keeps the timeout from expiring until it is next reset.
+func (t *Timeout) Stop() {
+	t.link.ch.mustBeOnLoop("Timeout.Stop")
+	t.resets++
+	t.timer.Cancel()
+}
+
+// look runs when the timer does, which Reset may have left too early.
+func (t *Timeout) look() {
+	l := t.link.ch.loop
+	now := l.elapsed()
+	if late := now - t.deadline; late > maxLateness && !t.amended {
+		t.deadline, t.amended = now+min(late, t.period, maxAmends), true
+	}
+	if now < t.deadline {
+		t.timer.startAt(t.deadline)
+		return
+	}
+	resets, deadline := t.resets, t.deadline
+	l.sweep.then(l, func() {
+		if t.resets == resets && t.deadline == deadline {
+			t.judge()
+		}
+	})
+}
+
+func (t *Timeout) judge() {
+	ch := t.link.ch
+	switch {
+	case !ch.Active() || t.input && !ch.life.live():
+	case t.input && (!ch.in.listening() || ch.meter.throttled() && t.peerShowsLife()):
+		t.Reset(t.period)
+	default:
+		defer ch.containPanic()
+		t.expired()
+	}
+}
+
+// peerShowsLife looks at a peer that the read limit keeps us from hearing.
+func (t *Timeout) peerShowsLife() bool {
+	ch, before := t.link.ch, t.unread
+	t.unread = int32(ch.in.unread(ch))
+	stalled, waits := ch.sender.stalledFor(ch)
+	return t.unread != before && t.unread > 0 || !waits || stalled < t.period
+}
