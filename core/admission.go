@@ -6,13 +6,16 @@ package core
 
 import (
 	"fmt"
+	"runtime"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// verdictWait is how long a goroutine at a limit waits for the loop's verdict.
-	verdictWait = 100 * time.Millisecond
+	// A goroutine at a limit yields to the loop for at most verdictWait. The count
+	// bounds that under a test's clock, which stands still.
+	verdictWait      = 100 * time.Millisecond
+	maxVerdictYields = 1 << 18
 	// maxOverrun is how far writes may pass a limit while the loop gives no verdict.
 	maxOverrun = 64 << 20
 )
@@ -82,34 +85,31 @@ type verdicts struct {
 }
 
 // await has the loop call judge after its queued writes have been offered to the
-// kernel, and waits a little for that. The group's own loops do not wait.
+// kernel. The caller yields its processor meanwhile, unless it is one of the
+// group's loops. It never sleeps, since a write is a call that does not block.
 func (v *verdicts) await(l *Loop, judge func()) {
 	if v.overdue.Load() {
 		return
 	}
-	given := make(chan struct{})
-	ask := func() {
-		l.post(followUp(func() {
-			l.sweep.then(l, func() {
-				judge()
-				v.overdue.Store(false)
-				close(given)
-			})
-		}))
+	var given atomic.Bool
+	l.post(followUp(func() {
+		l.sweep.then(l, func() {
+			judge()
+			given.Store(true)
+			v.overdue.Store(false)
+		})
+	}))
+	if !l.group.onOwnLoop() {
+		start := time.Now()
+		for yields := 0; !given.Load() && yields < maxVerdictYields && time.Since(start) < verdictWait; yields++ {
+			runtime.Gosched()
+		}
 	}
-	if l.group.onOwnLoop() {
+	if !given.Load() {
 		v.overdue.Store(true)
-		ask()
-		return
 	}
-	ask()
-	patience := time.NewTimer(verdictWait)
-	defer patience.Stop()
-	select {
-	case <-given:
-	case <-patience.C:
-		v.overdue.Store(true)
-		l.post(followUp(func() { v.overdue.Store(false) }))
+	if given.Load() { // It may have come just before overdue was set.
+		v.overdue.Store(false)
 	}
 }
 

@@ -15,7 +15,7 @@ import "context"
 // Write never waits for the peer. It fails if the channel is closing or over its
 // backlog limit. A write that it accepts is sent, or else the channel ends with
 // an error; use Send to learn which. A goroutine that has outrun the loop up to
-// a limit waits for at most 100 ms, while the loop offers the kernel its bytes.
+// a limit yields for at most 100 ms, while the loop offers the kernel its bytes.
 func (ch *Channel) Write(msg any) error { return ch.submit(msg, nil) }
 
 // Send is Write with a future, which completes when the message's last byte is
