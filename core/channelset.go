@@ -36,6 +36,7 @@ type ChannelSet struct {
 	mu     sync.Mutex
 	places map[*Channel]int // in its loop's shard
 	shards map[*Loop]*shard
+	waits  map[*context.CancelFunc]*Channel // of the broadcasts that wait for a member
 }
 
 // A shard is the members on one loop.
@@ -59,7 +60,7 @@ func (s *ChannelSet) Add(ch *Channel) bool {
 		return false
 	}
 	if s.places == nil {
-		s.places, s.shards = map[*Channel]int{}, map[*Loop]*shard{}
+		s.places, s.shards, s.waits = map[*Channel]int{}, map[*Loop]*shard{}, map[*context.CancelFunc]*Channel{}
 	}
 	if s.shards[ch.loop] == nil {
 		s.shards[ch.loop] = &shard{}
@@ -79,6 +80,11 @@ func (s *ChannelSet) Remove(ch *Channel) bool {
 		return false
 	}
 	ch.attributes.unwatchEnd(s)
+	for stop, awaited := range s.waits {
+		if awaited == ch {
+			(*stop)()
+		}
+	}
 	sh := s.shards[ch.loop]
 	if sh.lent {
 		sh.members, sh.lent = slices.Clone(sh.members), false
@@ -161,8 +167,8 @@ func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(
 	}
 	if s.slow == WaitForSlow {
 		for ch := range s.All() {
-			if err := ch.inTurn(ctx, func() error { return nil }); err != nil {
-				return err
+			if ch.writersMustWait() {
+				s.awaitMember(ctx, ch)
 			}
 		}
 	}
@@ -177,6 +183,22 @@ func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(
 		}
 	}
 	return err
+}
+
+// awaitMember returns when ch is writable or no longer a member, or ctx ends.
+func (s *ChannelSet) awaitMember(ctx context.Context, ch *Channel) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s.mu.Lock()
+	_, member := s.places[ch]
+	s.waits[&stop] = ch
+	s.mu.Unlock()
+	if member {
+		_ = ch.inTurn(ctx, func() error { return nil }) // The caller looks at its own context.
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.waits, &stop)
 }
 
 func (s *ChannelSet) post(msg any, filter func(*Channel) bool) (*broadcast, error) {

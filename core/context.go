@@ -154,7 +154,8 @@ func (c *Context) Replace(handlers ...Handler) error {
 // still pass events on: they reach whatever then stands in or behind its place.
 func (c *Context) Remove() {
 	c.mustBeOnLoop("Remove")
-	if c.ch.pipeline.prepareChange(c.events); c.state != contextRemoved {
+	c.ch.pipeline.prepareChange(c.events)
+	if c.surrender(); c.state != contextRemoved {
 		c.ch.pipeline.unlink(c)
 		c.dismiss()
 	}
@@ -168,7 +169,10 @@ func (c *Context) mayAdd(method string, handlers []Handler, leaving eventSet) er
 	if err != nil {
 		return err
 	}
-	if c.ch.pipeline.prepareChange(events | leaving); c.state == contextRemoved {
+	if c.ch.pipeline.prepareChange(events | leaving); leaving != 0 {
+		c.surrender()
+	}
+	if c.state == contextRemoved {
 		return errRemoved
 	}
 	return nil

@@ -37,13 +37,21 @@ func (p *Pipeline) nextOutbound(origin *Context, events eventSet) *Context {
 
 func (p *Pipeline) inOutboundCall() bool { return p.outboundCalls > 0 }
 
-func (p *Pipeline) enterOutbound(c *Context) {
-	p.outboundCalls++
+// midMessage reports whether some handler's OnWrite or OnFlush is running.
+func (p *Pipeline) midMessage() bool { return p.encodingCalls > 0 }
+
+// enterOutbound notes a call, which is one of outEncoding or else a close.
+func (p *Pipeline) enterOutbound(c *Context, call outFlags) {
+	if p.outboundCalls++; call != 0 {
+		p.encodingCalls++
+	}
 	c.calls++
 }
 
-func (p *Pipeline) leaveOutbound(c *Context) {
-	p.outboundCalls--
+func (p *Pipeline) leaveOutbound(c *Context, call outFlags) {
+	if p.outboundCalls--; call != 0 {
+		p.encodingCalls--
+	}
 	c.leave()
 }
 

@@ -2,7 +2,7 @@ package core
 
 // This file is the outbound part's gates. A gate queues the writes and closes that
 // reach a handler that cannot take them yet: it has paused its writes, or its
-// OnWrite is still running.
+// OnWrite or OnFlush is still running.
 
 import (
 	"errors"
@@ -18,6 +18,7 @@ var errGateStayedShut = errors.New("gyre: the channel closed while a handler was
 type gate struct {
 	pauses  int
 	waiting []signal
+	closed  bool // a close has waited here
 }
 
 // gateWait follows the gates of a channel whose output is ending.
@@ -74,7 +75,8 @@ func (o *outbound) holdBack(c *Context, s signal) {
 		o.openLater(c)
 	}
 	g := o.gateOf(c)
-	s.accepted = !ch.life.sealed() || ch.mail.isRunning()
+	s.late, g.closed = g.closed, g.closed || s.event() != 0
+	s.accepted = !s.late && (!ch.life.sealed() || c.heard&(onClose|onCloseWrite) == 0)
 	g.waiting = append(g.waiting, s)
 	switch s.kind {
 	case signalWrite:
@@ -112,9 +114,9 @@ func (o *outbound) open(c *Context) {
 }
 
 // dropGate passes on what waited for a handler that has left, or fails it if the
-// channel has closed.
+// channel has closed. A handler that is still encoding finishes that first.
 func (o *outbound) dropGate(c *Context) {
-	if c.out&outGated == 0 {
+	if c.out != outGated {
 		return
 	}
 	g := o.gateOf(c)
@@ -129,10 +131,26 @@ func (o *outbound) replay(c *Context, s signal) {
 	ch := c.ch
 	switch {
 	case s.kind == signalWrite:
-		o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
+		o.replayWrite(c, s)
 	case s.kind != signalMark && !ch.life.live():
 	case c.state == contextRemoved || !ch.Active() || !o.handleSignal(c, s):
 		o.travel(ch, c, s)
+	}
+}
+
+func (o *outbound) replayWrite(c *Context, s signal) {
+	ch, droppedBefore := c.ch, o.rare.dropped
+	if s.late && !ch.life.takesNewWrites() { // No handler has deferred the close.
+		ch.meter.subtractParcel(ch, s.parcel)
+		s.parcel.release()
+		if s.future != nil {
+			s.future.fail(ch.life.refusal(ch))
+		}
+		return
+	}
+	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
+	if o.rare.dropped && !droppedBefore && s.accepted && s.future == nil {
+		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
 	}
 }
 

@@ -20,7 +20,7 @@ type mail struct {
 	first, last *operation
 	writers     writerLine
 
-	running bool // The loop alone uses this.
+	running *operation // The loop alone uses this.
 }
 
 // An operation is in its channel's list and also in the loop's task queue. The
@@ -32,10 +32,14 @@ type operation struct {
 	done       bool
 
 	call   func() // or else it is a write
+	closes bool   // the call is a close
 	origin *Context
 	parcel parcel
 	future *Future[struct{}]
 }
+
+// awaitingBroadcasts stands for the first operation while the broadcasts ahead of it run.
+var awaitingBroadcasts operation
 
 var operations = sync.Pool{New: func() any { return new(operation) }}
 
@@ -100,7 +104,7 @@ func (m *mailbox) drain(ch *Channel) {
 	}
 }
 
-// drainWrites runs the writes at the front, whatever else is running.
+// drainWrites runs the operations ahead of any close, whatever else is running.
 func (m *mailbox) drainWrites(ch *Channel) {
 	defer ch.pipeline.setAsideOutboundCalls()()
 	for m.runFirst(ch, true) {
@@ -108,13 +112,13 @@ func (m *mailbox) drainWrites(ch *Channel) {
 }
 
 // runFirst runs the oldest operation, after the broadcasts that preceded it.
-func (m *mailbox) runFirst(ch *Channel, onlyWrite bool) bool {
+func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 	box := m.box.Load()
 	if box == nil {
 		return false
 	}
 	outer := box.running
-	box.running = true
+	box.running = &awaitingBroadcasts
 	defer func() { box.running = outer }()
 	box.mu.Lock()
 	for box.first != nil && ch.loop.broadcasts.owes(box.first.broadcasts) {
@@ -124,7 +128,7 @@ func (m *mailbox) runFirst(ch *Channel, onlyWrite bool) bool {
 		box.mu.Lock()
 	}
 	op := box.first
-	if op == nil || onlyWrite && op.call != nil {
+	if op == nil || untilClose && op.closes {
 		box.mu.Unlock()
 		return false
 	}
@@ -134,7 +138,7 @@ func (m *mailbox) runFirst(ch *Channel, onlyWrite bool) bool {
 	box.count.Add(-1)
 	box.mu.Unlock()
 
-	if op.done = true; op.call != nil {
+	if box.running, op.done = op, true; op.call != nil {
 		op.call()
 		return true
 	}
@@ -199,6 +203,7 @@ func (box *mail) insert(op *operation, where place) {
 
 // queueWrite queues a write and counts it, and reports whether it did.
 func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
+	m.open() // A backlog that is counted and not yet queued implies a mailbox.
 	ch.meter.addParcel(ch, op.parcel)
 	if m.push(ch, op, where) {
 		return true
@@ -212,13 +217,13 @@ func (m *mailbox) queueCall(ch *Channel, call func()) { m.push(ch, operation{cal
 // queueClose stops input and writes at once, although the close has to wait.
 func (m *mailbox) queueClose(ch *Channel, origin *Context, kind signalKind) {
 	ch.life.queueClose(ch, kind)
-	m.queueCall(ch, func() {
+	m.push(ch, operation{closes: true, call: func() {
 		ch.life.unqueueClose(kind)
 		ch.out.askClose(ch, origin, kind)
 		if kind == signalClose {
 			ch.in.closeDecided(ch)
 		}
-	})
+	}}, atEnd)
 }
 
 // holdsBefore reports whether a broadcast, of which so many came earlier, has
@@ -252,8 +257,14 @@ func (m *mailbox) wakeWriter() {
 	}
 }
 
+// leftBehind reports whether a close that a queued operation asks for would
+// overtake others, which may be writes that have been accepted.
+func (m *mailbox) leftBehind(ch *Channel) bool {
+	return m.isRunning() && !m.box.Load().running.closes && !ch.pipeline.inOutboundCall() && m.mayHoldEarlier(ch)
+}
+
 // isRunning reports whether the caller is part of a queued operation.
 func (m *mailbox) isRunning() bool {
 	box := m.box.Load()
-	return box != nil && box.running
+	return box != nil && box.running != nil
 }

@@ -46,6 +46,8 @@ const (
 	outGated    outFlags = 1 << iota // it has a gate
 	outWriting                       // its OnWrite is running
 	outFlushing                      // its OnFlush is running
+
+	outEncoding = outWriting | outFlushing // it may have written half a message
 )
 
 // A way is how a message comes to enter.
@@ -62,7 +64,7 @@ const (
 func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
 	// What an outbound handler writes is part of a message that has been admitted.
 	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
-	if how == wayDirect && !continues && (!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch)) {
+	if how == wayDirect && !continues && (!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch) || ch.pipeline.midMessage()) {
 		if now, err := o.admit(ch, origin, msg, parts, future); !now {
 			return err
 		}
@@ -84,7 +86,7 @@ func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	switch {
 	case next == nil:
 		ch.sender.take(ch, msg, parts)
-	case next.out&(outGated|outWriting) != 0 && next != origin:
+	case next.out&(outGated|outEncoding) != 0 && next != origin:
 		o.holdBack(next, signal{kind: signalWrite, parcel: keep(msg, parts), future: o.flight()})
 	default:
 		o.encode(next, msg, parts)
@@ -108,7 +110,8 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	if origin != nil && origin.out&outGated != 0 && ch.life.headOpen() {
 		return true, nil
 	}
-	ahead := ch.mail.ahead(ch)
+	// A message that began in the middle of another would land between its parts.
+	ahead := ch.mail.ahead(ch) || ch.pipeline.midMessage() || ch.pipeline.inOutboundCall() && ch.mail.mayHoldEarlier(ch)
 	if !ch.life.takesNewWrites() {
 		return false, ch.life.refusal(ch)
 	}
@@ -136,6 +139,7 @@ func (o *outbound) resubmit(ch *Channel, origin *Context, p parcel, future *Futu
 
 // enterParcel is enter for a message that has waited, and been counted meanwhile.
 func (o *outbound) enterParcel(ch *Channel, origin *Context, p parcel, future *Future[struct{}], how way) {
+	// Its next holder counts it, and counting it twice would evict others for nothing.
 	ch.meter.subtractParcel(ch, p)
 	defer p.release()
 	if err := o.enter(ch, origin, p.msg, [][]byte{p.bytes()}, future, how); err != nil && future != nil {
@@ -169,7 +173,7 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 func (o *outbound) callWrite(c *Context, msg any) {
 	returned := false // Asking recover every time would cost each message a call.
 	c.out |= outWriting
-	c.ch.pipeline.enterOutbound(c)
+	c.ch.pipeline.enterOutbound(c, outWriting)
 	defer func() {
 		if !returned {
 			o.panicked(c.ch, recover())
@@ -185,7 +189,10 @@ func (o *outbound) callWrite(c *Context, msg any) {
 
 func (o *outbound) leave(c *Context, call outFlags) {
 	c.out &^= call
-	c.ch.pipeline.leaveOutbound(c)
+	c.ch.pipeline.leaveOutbound(c, call)
+	if c.out == outGated && c.state == contextRemoved {
+		o.dropGate(c)
+	}
 }
 
 // callControl calls OnFlush, OnCloseWrite or OnClose.
@@ -194,11 +201,11 @@ func (o *outbound) callControl(c *Context, event eventSet) {
 	if event == onFlush {
 		call = outFlushing
 	}
-	if c.events&event == 0 || c.out&call != 0 {
+	if c.events&event == 0 || call != 0 && c.out&outEncoding != 0 {
 		return
 	}
 	c.out |= call
-	c.ch.pipeline.enterOutbound(c)
+	c.ch.pipeline.enterOutbound(c, call)
 	defer func() {
 		o.panicked(c.ch, recover())
 		o.leave(c, call)
@@ -281,6 +288,14 @@ func (o *outbound) report(ch *Channel, origin *Context, err error) {
 func (o *outbound) flushHandlers(ch *Channel, origin *Context) {
 	for c := ch.pipeline.nextOutbound(origin, onFlush); c != nil; c = ch.pipeline.nextOutbound(c, onFlush) {
 		o.callControl(c, onFlush)
+	}
+}
+
+// flushBehind flushes the handlers from the tail up to c, so that what they have
+// buffered comes ahead of a close that starts at c.
+func (o *outbound) flushBehind(ch *Channel, c *Context) {
+	for at := ch.pipeline.nextOutbound(nil, onFlush); at != nil && ch.pipeline.isBehind(at, c); at = ch.pipeline.nextOutbound(at, onFlush) {
+		o.callControl(at, onFlush)
 	}
 }
 

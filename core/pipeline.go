@@ -23,6 +23,7 @@ type Pipeline struct {
 	stage         pipelineStage
 	toldShutdown  bool
 	outboundCalls int16 // of OnWrite, OnFlush and the closes, running now
+	encodingCalls int16 // of those, the ones that are not closes
 }
 
 type pipelineStage uint8
@@ -103,7 +104,7 @@ func (p *Pipeline) prepareChange(events eventSet) {
 	if !ch.mail.catchUp(ch) && events&outboundEvents != 0 {
 		ch.mail.drain(ch) // This enters running handlers, but only at the changer's request.
 	}
-	if p.takes(onFlush) && !p.inOutboundCall() && ch.life.live() {
+	if p.takes(onFlush) && !p.inOutboundCall() && ch.life.headOpen() {
 		ch.out.flushHandlers(ch, nil)
 	}
 }
@@ -190,6 +191,15 @@ func (p *Pipeline) following(c *Context) *Context {
 	return c.next
 }
 
+// isBehind reports whether c is on the application's side of other's place.
+func (p *Pipeline) isBehind(c, other *Context) bool {
+	at := p.following(other)
+	for at != nil && at != c {
+		at = at.next
+	}
+	return at != nil
+}
+
 // welcome has every new handler hear OnAdded before any hears OnActive, just as
 // in an initializer.
 func (p *Pipeline) welcome(linked []*Context) {
@@ -232,6 +242,14 @@ func (c *Context) activate() {
 	}
 	if c.ch.pipeline.toldShutdown && c.state == contextActive {
 		c.notice(onShutdown)
+	}
+}
+
+// surrender has a handler that is about to leave pass on what it has buffered,
+// which prepareChange leaves undone inside an outbound call.
+func (c *Context) surrender() {
+	if c.state != contextRemoved && c.ch.pipeline.inOutboundCall() && c.ch.Active() {
+		c.ch.out.callControl(c, onFlush)
 	}
 }
 

@@ -15,7 +15,8 @@ const (
 // A signal is an outbound operation that must not overtake the writes before it.
 type signal struct {
 	kind     signalKind
-	accepted bool // for a write: it came before the channel was sealed
+	accepted bool // for a write: its writer could not know of a close
+	late     bool // for a write: a close waits ahead of it
 	parcel   parcel
 	future   *Future[struct{}]
 }
@@ -35,11 +36,14 @@ func (s signal) event() eventSet {
 // askClose starts a close, or passes it on, behind whatever is queued.
 func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
 	switch {
-	case !ch.mail.catchUp(ch):
+	case ch.pipeline.midMessage() || !ch.mail.catchUp(ch) || ch.mail.leftBehind(ch):
 		ch.mail.queueClose(ch, origin, kind)
 	case ch.life.live():
 		if kind == signalClose {
 			ch.life.fire(ch, closeAsked, nil)
+		}
+		if origin != nil {
+			o.flushBehind(ch, origin)
 		}
 		o.travel(ch, origin, signal{kind: kind})
 	}

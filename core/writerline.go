@@ -6,7 +6,6 @@ package core
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 )
 
@@ -20,8 +19,6 @@ type waitingWriter struct {
 	prev, next *waitingWriter
 	turn       chan struct{}
 }
-
-var waitingWriters = sync.Pool{New: func() any { return &waitingWriter{turn: make(chan struct{}, 1)} }}
 
 func (l *writerLine) occupied() bool { return l.length.Load() > 0 }
 
@@ -48,10 +45,6 @@ func (l *writerLine) leave(w *waitingWriter) {
 	}
 	l.length.Add(-1)
 	w.prev, w.next = nil, nil
-	select {
-	case <-w.turn:
-	default:
-	}
 }
 
 func (l *writerLine) wakeFirst() {
@@ -74,8 +67,8 @@ func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
 	if !ch.writersMustWait() && !ch.mail.writersWait() {
 		return write()
 	}
-	w := waitingWriters.Get().(*waitingWriter)
-	defer waitingWriters.Put(w)
+	// A pooled channel would be fatal to a program that is tested with synctest.
+	w := &waitingWriter{turn: make(chan struct{}, 1)}
 	ch.mail.withWriters(func(line *writerLine) {
 		if line.join(w); line.first == w && !ch.writersMustWait() {
 			line.wakeFirst()
