@@ -1,0 +1,210 @@
+// This file owns Client, and the requests and responses that a program gives and gets.
+
+package http1
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+)
+
+// A Client sends requests from handlers and goroutines alike, over connections that
+// each loop keeps alive for itself. It follows no redirects and keeps no cookies.
+// Any goroutine may call its methods.
+//
+// If a connection that had been kept turns out to be dead before any of the response
+// has come, an idempotent request without a Stream is sent once more.
+type Client struct {
+	group  *core.Group
+	limits *settings.Settings
+	pools  sync.Map // from poolKey to *pool
+
+	// open ends when the client is closed, and stops its dials.
+	open      context.Context
+	setClosed context.CancelFunc
+}
+
+// A ClientRequest is what a [Client] sends. The client copies what it needs of it,
+// all but the Stream, before it returns.
+type ClientRequest struct {
+	// Method is GET if it is empty.
+	Method string
+	// URL starts with http:// or https://. A user and password in it are sent as Basic
+	// authorization.
+	URL string
+	// Target, unless empty, is sent as it is in place of the URL's path and query, as
+	// proxies and CONNECT need.
+	Target string
+	// Header holds the fields. Host is the URL's unless it is set here.
+	Header Header
+	// Body is the content, if it is at hand.
+	Body []byte
+	// Stream is read for the content instead, at the pace of the server, and closed if
+	// it is an [io.Closer]. A [*Body] is passed on by its loop, with its length and
+	// trailers. Any other reader is read on a goroutine.
+	Stream io.Reader
+	// StreamLength is the size of Stream, if that is known. Zero sends it in chunks.
+	StreamLength int64
+
+	_ struct{} // literals must name their fields, so that more can be added
+}
+
+// A Response is a server's final answer. Its connection is free for another request
+// once the body has arrived, so take or close a body that may be over 64 KiB.
+type Response struct {
+	ResponseHead
+	// Body is the content. It is never nil.
+	Body *Body
+
+	call *call
+}
+
+// Upgrade takes the connection of a 101, or of a 2xx to CONNECT, from the client. On
+// the connection's loop it calls initialize, which adds the handlers of the next
+// protocol; they then read the bytes that followed the head. A connection that is not
+// taken within the body timeout is closed.
+func (r *Response) Upgrade(initialize core.Initializer) *core.Future[*core.Channel] {
+	future, complete := core.NewPromise[*core.Channel](r.call.loop)
+	later(r.call.loop, func() { complete(r.call.handOver(initialize)) })
+	return future
+}
+
+// NewClient returns a client whose connections live on group.
+func NewClient(group *core.Group, options ...Option) (*Client, error) {
+	if group == nil {
+		return nil, errors.New("http1: NewClient: the group is nil")
+	}
+	limits, err := settings.New(settings.Client, options)
+	if err != nil {
+		return nil, err
+	}
+	if limits.Secure == nil {
+		secure, err := handler.NewTLS(nil, handler.WithOptionalCloseNotify())
+		if err != nil {
+			return nil, err
+		}
+		limits.Secure = secure.Client
+	}
+	c := &Client{group: group, limits: limits}
+	c.open, c.setClosed = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Do sends a request from the group's next loop, and waits for the response's head.
+// ctx governs the whole exchange, the body included. On one of the group's loops it
+// fails with [core.ErrOnLoop]; use DoAsync there.
+func (c *Client) Do(ctx context.Context, request *ClientRequest) (*Response, error) {
+	call := c.newCall(c.group.Next(), request)
+	if _, err := call.future.Wait(endedContext); errors.Is(err, core.ErrOnLoop) {
+		call.reject(err)
+	} else {
+		call.submit(ctx, request)
+	}
+	return call.future.Wait(context.Background())
+}
+
+// endedContext makes a wait on a future only tell whether waiting is allowed.
+var endedContext = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// DoAsync is Do for handlers: it returns at once. The connection, and the callbacks of
+// the future and of the body, are on loop, which is usually the caller's own.
+func (c *Client) DoAsync(ctx context.Context, loop core.EventLoop, request *ClientRequest) *core.Future[*Response] {
+	if loop == nil {
+		loop = c.group.Next()
+	}
+	call := c.newCall(loop, request)
+	call.submit(ctx, request)
+	return call.future
+}
+
+// Close closes the idle connections, and fails requests that have none yet with
+// [net.ErrClosed]. Requests in flight go on. Shutting the group down does as much.
+func (c *Client) Close() {
+	c.setClosed()
+	for _, value := range c.pools.Range {
+		p := value.(*pool)
+		later(p.loop, p.close)
+	}
+}
+
+var errClientClosed = fmt.Errorf("http1: the client has been closed: %w", net.ErrClosed)
+
+// origin is a server that connections can be shared for.
+type origin struct {
+	address string
+	secure  bool
+}
+
+// prepare encodes a request.
+func (c *call) prepare(r *ClientRequest) error {
+	if r == nil {
+		return errors.New("the request is nil")
+	}
+	u, err := url.Parse(strings.TrimSpace(r.URL))
+	switch {
+	case err != nil:
+		return errors.Unwrap(err) // without the URL, which may hold a password
+	case u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return fmt.Errorf("the URL %q must start with http:// or https:// and a host", u.Redacted())
+	case r.Stream != nil && len(r.Body) > 0:
+		return invalid("the request has both a Body and a Stream")
+	}
+	port, host := "80", u.Host
+	if c.origin.secure = u.Scheme == "https"; c.origin.secure {
+		port = "443"
+	}
+	c.origin.address = net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
+	if zone, end := strings.IndexByte(host, '%'), strings.IndexByte(host, ']'); zone >= 0 && end > zone {
+		host = host[:zone] + host[end:] // a zone means nothing to the server
+	}
+	if span(host, &hostBytes) < len(host) {
+		return invalid("the host %q is not ASCII: give its Punycode form", host)
+	}
+
+	head := RequestHead{Method: cmp.Or(r.Method, "GET"), Target: r.Target, Header: r.Header, ContentLength: r.length()}
+	if head.Target == "" {
+		head.Target = strings.ReplaceAll(u.RequestURI(), " ", "%20")
+	}
+	if u.User != nil && !head.Header.Has("Authorization") {
+		password, _ := u.User.Password()
+		head.Header = head.Header.Clone()
+		head.Header.Add("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
+	}
+	c.method, c.repeatable = head.Method, isIdempotent(&head) && (r.Stream == nil || head.ContentLength == 0)
+	c.streamed = r.Stream != nil && head.ContentLength != 0
+	c.wire, c.framer, c.asked, err = appendRequest(make([]byte, 0, 128+head.Size()+len(r.Body)), &head, host)
+	c.wire = append(c.wire, r.Body...)
+	return err
+}
+
+func (r *ClientRequest) length() int64 {
+	switch body, inbound := r.Stream.(*Body); {
+	case r.Stream == nil:
+		return int64(len(r.Body))
+	case inbound:
+		return body.Len()
+	case r.StreamLength > 0:
+		return r.StreamLength
+	}
+	return unknownLength
+}
+
+func isIdempotent(h *RequestHead) bool {
+	return slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}, h.Method) || h.Header.Has("Idempotency-Key")
+}

@@ -1,0 +1,13 @@
+// Package http1 speaks HTTP/1.1 and HTTP/1.0 on the loops, by RFC 9110 and 9112.
+//
+// It has two levels. [Server] and [Client] are safe with no options: they bound
+// every size and wait, stream bodies with backpressure, and keep connections alive.
+// [ServerCodec] and [ClientCodec] are pipeline handlers that turn bytes into
+// messages and back, for programs that want to do the rest themselves.
+//
+// A message whose framing two parsers could disagree on is refused, and its
+// connection closed. Text that a program puts in a field cannot become another field.
+//
+// The package does not link net/http. To run an http.Handler on its server, see
+// package nethttp.
+package http1

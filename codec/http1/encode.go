@@ -1,0 +1,232 @@
+// This file owns the writing of heads and the framing of outbound bodies.
+
+package http1
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+// terms are what a request says about the response that it can take.
+type terms struct {
+	headOnly bool // the method is HEAD
+	connect  bool
+	upgrade  bool
+	http10   bool
+	close    bool
+}
+
+func (t terms) maySwitch() bool { return t.upgrade || t.connect }
+
+func (t terms) switchedBy(status int) bool { return status == 101 || t.connect && status/100 == 2 }
+
+func statusAllowsBody(status int) bool { return status >= 200 && status != 204 && status != 304 }
+
+type framing uint8
+
+const (
+	framingSized framing = iota
+	framingChunked
+	framingUntilClose
+	framingOmitted // the body of an answer to HEAD is dropped
+)
+
+// A framer frames one outbound body. Its zero value takes an empty one.
+type framer struct {
+	framing   framing
+	remaining int64
+}
+
+// frame accounts for size bytes of body. It appends what goes before them to b,
+// returns what goes after them, and reports whether they are to be sent at all.
+func (f *framer) frame(b []byte, size int64) (before, after []byte, send bool, err error) {
+	switch {
+	case size == 0 || f.framing == framingOmitted: // an empty chunk would end the body
+		return b, nil, false, nil
+	case f.framing == framingChunked:
+		return append(strconv.AppendInt(b, size, 16), crlf...), crlf, true, nil
+	case f.framing == framingSized && size > f.remaining:
+		return b, nil, false, invalid("the body is %d bytes longer than its head allows", size-f.remaining)
+	}
+	f.remaining -= size
+	return b, nil, true, nil
+}
+
+var crlf = []byte("\r\n")
+
+// end appends what ends the body. Only a chunked one can carry trailers.
+func (f *framer) end(b []byte, trailer *Header) ([]byte, error) {
+	if f.framing == framingSized && f.remaining > 0 {
+		return b, invalid("the body is %d bytes shorter than declared", f.remaining)
+	}
+	if f.framing != framingChunked {
+		return b, nil
+	}
+	b, _, err := appendFields(append(b, "0\r\n"...), trailer)
+	return append(b, crlf...), err
+}
+
+// fieldSummary is what appendFields has seen.
+type fieldSummary struct {
+	host, date, upgrade             bool
+	close, keepAlive, upgradeListed bool
+}
+
+func appendFields(b []byte, h *Header) (_ []byte, seen fieldSummary, err error) {
+	for i := range h.fields {
+		f := &h.fields[i]
+		switch f.kind {
+		case fieldInvalid:
+			return b, seen, invalid("the field %q has an invalid name, or a control character in its value", h.name(f))
+		case fieldContentLength, fieldTransferEncoding:
+			continue
+		case fieldHost:
+			seen.host = true
+		case fieldDate:
+			seen.date = true
+		case fieldUpgrade:
+			seen.upgrade = true
+		case fieldConnection:
+			seen.close = seen.close || listHas(h.value(f), "close")
+			seen.keepAlive = seen.keepAlive || listHas(h.value(f), "keep-alive")
+			seen.upgradeListed = seen.upgradeListed || listHas(h.value(f), "upgrade")
+		}
+		b = append(append(b, h.name(f)...), ": "...)
+		b = append(append(b, h.value(f)...), "\r\n"...)
+	}
+	return b, seen, nil
+}
+
+// appendFraming appends the field that announces a body of that length.
+func appendFraming(b []byte, length int64) ([]byte, framer) {
+	if length < 0 {
+		return append(b, "Transfer-Encoding: chunked\r\n"...), framer{framing: framingChunked}
+	}
+	b = strconv.AppendInt(append(b, "Content-Length: "...), length, 10)
+	return append(b, "\r\n"...), framer{remaining: length}
+}
+
+// responseLine is the part of an outbound response head that is not fields.
+type responseLine struct {
+	status int
+	reason string
+	length int64
+}
+
+// appendResponse appends a response head. It sets asked.close if the connection
+// must end after the response.
+func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date []byte) (_ []byte, f framer, err error) {
+	switch status := line.status; {
+	case status == 200 && line.reason == "":
+		b = append(b, "HTTP/1.1 200 OK\r\n"...)
+	case status < 100 || status > 999 || !isFieldValue(line.reason):
+		return b, f, invalid("%d %q is not a status", status, line.reason)
+	case status == 101 && !asked.upgrade:
+		return b, f, invalid("the request did not ask for an upgrade")
+	default:
+		if line.reason = cmp.Or(line.reason, statusTexts[status]); line.reason == "" {
+			line.reason = "status code " + strconv.Itoa(status)
+		}
+		b = append(strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(status), 10), ' ')
+		b = append(append(b, line.reason...), "\r\n"...)
+	}
+	b, seen, err := appendFields(b, h)
+	switch {
+	case err != nil:
+		return b, f, err
+	case line.status == 101 && !seen.upgrade:
+		return b, f, invalid("a 101 needs an Upgrade field that names the protocol")
+	case line.status == 101 && !seen.upgradeListed:
+		b = append(b, "Connection: Upgrade\r\n"...)
+	}
+	if line.status < 200 || asked.switchedBy(line.status) {
+		return append(b, "\r\n"...), f, nil
+	}
+	if !seen.date {
+		b = append(b, date...)
+	}
+	switch {
+	case !statusAllowsBody(line.status):
+	case line.length >= 0 || !asked.http10 && !asked.headOnly:
+		b, f = appendFraming(b, line.length)
+	case !asked.headOnly:
+		f.framing, asked.close = framingUntilClose, true
+	}
+	if asked.headOnly {
+		f.framing = framingOmitted
+	}
+	switch asked.close = asked.close || seen.close; {
+	case asked.close && !seen.close:
+		b = append(b, "Connection: close\r\n"...)
+	case asked.http10 && !asked.close && !seen.keepAlive:
+		b = append(b, "Connection: keep-alive\r\n"...)
+	}
+	return append(b, "\r\n"...), f, nil
+}
+
+// appendRefusal appends a whole response that explains a status and ends the connection.
+func appendRefusal(b []byte, status int, reason string, asked terms, date []byte) []byte {
+	var h Header
+	h.Add("Content-Type", "text/plain; charset=utf-8")
+	body := strconv.Itoa(status) + " " + statusTexts[status] + ": " + reason + "\n"
+	asked.close = true
+	b, _, _ = appendResponse(b, responseLine{status: status, length: int64(len(body))}, &h, &asked, date) // every part is valid
+	if asked.headOnly {
+		return b
+	}
+	return append(b, body...)
+}
+
+// appendRequest appends a request head, with host as its Host if it has none.
+func appendRequest(b []byte, r *RequestHead, host string) (_ []byte, f framer, asked terms, err error) {
+	asked = terms{headOnly: r.Method == "HEAD", connect: r.Method == "CONNECT", http10: r.Version == "HTTP/1.0"}
+	switch {
+	case !isToken(r.Method):
+		return b, f, asked, invalid("%q is not a method", r.Method)
+	case r.Target == "" || targetLength(r.Target) < len(r.Target):
+		return b, f, asked, invalid("the target %q is empty, or has a space or control character", r.Target)
+	case r.Version != "" && r.Version != "HTTP/1.1" && !asked.http10:
+		return b, f, asked, invalid("the version %q is not supported", r.Version)
+	case asked.http10 && r.ContentLength < 0:
+		return b, f, asked, invalid("an HTTP/1.0 request must declare its length")
+	}
+	b = append(append(append(b, r.Method...), ' '), r.Target...)
+	if asked.http10 {
+		b = append(b, " HTTP/1.0\r\n"...)
+	} else {
+		b = append(b, " HTTP/1.1\r\n"...)
+	}
+	if host != "" && !r.Header.Has("Host") {
+		b = append(append(append(b, "Host: "...), host...), "\r\n"...)
+	}
+	b, seen, err := appendFields(b, &r.Header)
+	if err == nil && !seen.host && host == "" && !asked.http10 {
+		err = invalid("an HTTP/1.1 request needs a Host field")
+	}
+	asked.close, asked.upgrade = seen.close, seen.upgrade && seen.upgradeListed
+	if r.ContentLength != 0 || slices.Contains([]string{"POST", "PUT", "PATCH"}, r.Method) {
+		b, f = appendFraming(b, r.ContentLength)
+	}
+	return append(b, "\r\n"...), f, asked, err
+}
+
+// dateField is the line of the Date field for one second.
+type dateField struct {
+	second int64
+	line   []byte
+}
+
+var latestDate atomic.Pointer[dateField]
+
+// dateLine formats the date once a second, for all loops.
+func dateLine(now time.Time) []byte {
+	date := latestDate.Load()
+	if date == nil || date.second != now.Unix() {
+		date = &dateField{now.Unix(), now.UTC().AppendFormat(nil, "Date: Mon, 02 Jan 2006 15:04:05 GMT\r\n")}
+		latestDate.Store(date)
+	}
+	return date.line
+}

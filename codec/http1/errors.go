@@ -1,0 +1,74 @@
+// This file owns the package's errors.
+
+package http1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/gyre/gyre/codec"
+)
+
+// Match these errors with [errors.Is].
+var (
+	// ErrInvalidMessage refuses to send what would not be one well-formed message:
+	// a line break in a field, say, or a body of another length than declared.
+	ErrInvalidMessage = errors.New("http1: cannot send an invalid message")
+	// ErrAnswered refuses a second answer to a request, or more of one that has ended.
+	ErrAnswered = errors.New("http1: the request has been answered already")
+	// ErrBodyClosed ends the reading of a [Body] that has been closed.
+	ErrBodyClosed = errors.New("http1: the body has been closed")
+)
+
+var (
+	errReused         = errors.New("http1: a codec was added twice: make a new one for each pipeline")
+	errNilInitializer = errors.New("http1: the initializer of the next protocol is nil")
+)
+
+// A ProtocolError says that the peer broke a rule of HTTP or passed a limit,
+// which ends the connection. By its kind it also matches [codec.ErrMalformed],
+// [codec.ErrFrameTooLong], [codec.ErrTruncated] or [os.ErrDeadlineExceeded].
+type ProtocolError struct {
+	// Status is what a server answers to such a request.
+	Status int
+	// Reason names the rule or limit. It holds none of the peer's text.
+	Reason string
+
+	kind error
+}
+
+// Error returns the reason.
+func (e *ProtocolError) Error() string { return "http1: " + e.Reason }
+
+// Unwrap returns the error's kind.
+func (e *ProtocolError) Unwrap() error { return e.kind }
+
+func refusal(status int, reason string) *ProtocolError {
+	return &ProtocolError{Status: status, Reason: reason, kind: codec.ErrMalformed}
+}
+
+func malformed(reason string) *ProtocolError { return refusal(400, reason) }
+
+func overLimit(status int, what string, limit int64, unit string) *ProtocolError {
+	reason := fmt.Sprintf("%s is over the limit of %d %s", what, limit, unit)
+	return &ProtocolError{Status: status, Reason: reason, kind: codec.ErrFrameTooLong}
+}
+
+func bodyTooLarge(limit int64) *ProtocolError { return overLimit(413, "the body", limit, "bytes") }
+
+func tooManyPipelined(limit int) *ProtocolError {
+	return overLimit(429, "the pipeline", int64(limit), "waiting requests")
+}
+
+func truncated() *ProtocolError {
+	return &ProtocolError{Status: 400, Reason: "the connection ended inside a message", kind: codec.ErrTruncated}
+}
+
+func timedOut(status int, what string) *ProtocolError {
+	return &ProtocolError{Status: status, Reason: "timed out waiting for " + what, kind: os.ErrDeadlineExceeded}
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalidMessage, fmt.Sprintf(format, args...))
+}

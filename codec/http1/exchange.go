@@ -1,0 +1,224 @@
+// This file owns an exchange: one request to a server, and the state of its answer.
+
+package http1
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gyre/gyre/core"
+)
+
+// maxDiscard is how much of a body that nobody wants is read to keep its connection.
+const maxDiscard = 256 << 10
+
+// An exchange is shared by the loop and whoever answers. One that is answered
+// before its handler returns is reused; any other is left to the collector.
+type exchange struct {
+	// These are set before the handler is called.
+	conn    *serverConn
+	request Request
+	text    []byte // the memory of the request's head
+	body    *Body  // nil if the request has none
+
+	// generation tells the writers of this request from those of earlier ones.
+	generation atomic.Uint32
+	// These belong to whoever answers.
+	header, trailer Header
+
+	// The sender's mu guards these too.
+	sender
+	plain        []byte // the memory in which RespondText makes bytes of its text
+	relayStatus  int
+	terms        terms
+	continueOwed bool
+	ctx          context.Context
+	cancel       context.CancelCauseFunc
+	over         error // why the context has ended, or would have
+	handOver     *handOver
+	cause        error // why the connection must end
+	refusable    bool  // nothing of the answer has been sent, so a status can be
+
+	// These belong to the loop.
+	date       []byte // the Date field while the handler runs, and otherwise nil
+	answered   bool
+	disturbed  bool // the connection has to look at cause, handOver and terms
+	progress   int  // bytes of body since the timeout was last reset
+	lastOutput int64
+}
+
+// handOver is a request to give the connection to other handlers.
+type handOver struct {
+	initialize core.Initializer
+	complete   func(*core.Channel, error)
+	atOnce     bool // it does not wait for the request's body
+}
+
+var exchanges = sync.Pool{New: func() any {
+	x := &exchange{}
+	x.request.x = x
+	return x
+}}
+
+// begin takes over the head that has been parsed in place.
+func (x *exchange) begin(conn *serverConn) {
+	r := &x.request
+	x.text = append(x.text[:0], r.header.text...)
+	r.header.text, r.expired = x.text, false
+	x.conn, x.c, x.loop = conn, conn.c, conn.c.Loop()
+	x.terms, x.continueOwed = r.terms(), r.continues
+	x.terms.close = x.terms.close || conn.draining
+	if r.hasBody() {
+		x.body = newBody(conn.c.Channel(), x, r.length)
+	}
+}
+
+// reset makes an exchange that was answered at once ready for another request.
+func (x *exchange) reset() {
+	x.mu.Lock()
+	x.generation.Add(1)
+	x.stage, x.ctx, x.cancel, x.over = headUnsent, nil, nil, nil
+	x.mu.Unlock()
+	x.header.reset()
+	x.trailer.reset()
+	x.request.header.text = nil
+	x.request.expired, x.answered, x.disturbed = true, false, false
+}
+
+// release puts an unused exchange back, unless a large message has made it grow.
+func (x *exchange) release() {
+	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= 2*maxJoined {
+		x.conn, x.c, x.loop, x.request.header.text = nil, nil, nil, nil
+		exchanges.Put(x)
+	}
+}
+
+func (x *exchange) context() context.Context {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.ctx == nil {
+		if x.ctx, x.cancel = context.WithCancelCause(context.Background()); x.over != nil {
+			x.cancel(x.over)
+		}
+	}
+	return x.ctx
+}
+
+// endContext needs mu.
+func (x *exchange) endContext(cause error) {
+	if x.over == nil {
+		if x.over = cause; x.cancel != nil {
+			x.cancel(cause)
+		}
+	}
+}
+
+// notify has the connection look at the exchange again. It needs mu, and never runs
+// a handler inside its caller.
+func (x *exchange) notify() {
+	answered := x.stage == messageSent
+	disturbed := x.cause != nil || x.handOver != nil || x.terms.close
+	if x.loop.InEventLoop() && x.conn.in.busy {
+		x.answered, x.disturbed = answered, disturbed
+		return
+	}
+	x.notifyLater(answered, disturbed)
+}
+
+func (x *exchange) notifyLater(answered, disturbed bool) {
+	conn, generation := x.conn, x.generation.Load()
+	later(x.loop, func() {
+		if conn.current == x && x.generation.Load() == generation {
+			x.answered, x.disturbed = x.answered || answered, x.disturbed || disturbed
+			conn.advance()
+		}
+	})
+}
+
+// dateLine asks the clock only for answers that come after their handler's call.
+func (x *exchange) dateLine() []byte {
+	if x.loop.InEventLoop() && x.date != nil {
+		return x.date
+	}
+	return dateLine(x.loop.Now())
+}
+
+// start returns the final head, in the scratch memory. It needs mu.
+func (x *exchange) start(status int, length int64, streamed bool) (head []byte, err error) {
+	if status < 200 || x.terms.switchedBy(status) {
+		return nil, invalid("the status %d does not end a request: use Inform or Upgrade", status)
+	}
+	if streamed && status < 300 {
+		x.sendContinue() // the handler may yet read, and then it would be too late
+	}
+	if x.body != nil {
+		// The next request could not be found without reading a body that may never come.
+		state := x.body.state()
+		unwanted := state.closed || !state.taken && !streamed
+		x.terms.close = x.terms.close || !state.arrived && (x.continueOwed || unwanted && x.body.length > maxDiscard)
+		x.continueOwed = false
+	}
+	head, x.framer, err = appendResponse(x.scratch, responseLine{status: status, length: length}, &x.header, &x.terms, x.dateLine())
+	return head, err
+}
+
+// sendContinue needs mu.
+func (x *exchange) sendContinue() {
+	if x.continueOwed && x.stage == headUnsent {
+		x.continueOwed = false
+		_ = x.emit(append(x.scratch, "HTTP/1.1 100 Continue\r\n\r\n"...), nil, nil) // the next write fails too
+	}
+}
+
+// finishAnswer needs mu.
+func (x *exchange) finishAnswer(trailer *Header) error {
+	err := x.end(trailer)
+	if err == nil {
+		x.endContext(ErrAnswered)
+		x.notify()
+	}
+	return err
+}
+
+// unlock lets go of mu. If err is not nil the answer is broken, and ends the connection.
+func (x *exchange) unlock(err error) error {
+	if err == nil {
+		x.mu.Unlock()
+		return nil
+	}
+	if x.cause == nil {
+		x.cause, x.refusable = err, x.stage == headUnsent
+		x.endContext(err)
+	}
+	relayed := x.fail(err)
+	x.notify()
+	x.mu.Unlock()
+	if relayed != nil {
+		_ = relayed.Close()
+	}
+	return err
+}
+
+func (x *exchange) abort(cause error) {
+	x.mu.Lock()
+	_ = x.unlock(cause)
+}
+
+func (x *exchange) bodyWanted() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.continueOwed {
+		x.sendContinue()
+		x.notify()
+	}
+}
+
+func (x *exchange) bodyChanged() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.notify()
+}
+
+var errClientGone = errors.New("http1: the client has closed the connection")

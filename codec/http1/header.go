@@ -1,0 +1,219 @@
+// This file owns Header, the fields of a head or of trailers.
+
+package http1
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+)
+
+// A Header is a list of fields, in their order and spelling. Names are matched
+// without regard to case, and fields of one name are never joined. The zero value
+// is empty. The strings that it returns are copies, which may be kept.
+//
+// A name that is not a token, or a value with a control character, is not sent:
+// the whole message fails with [ErrInvalidMessage]. Content-Length and
+// Transfer-Encoding are left out on sending, since the sender frames the body.
+//
+// Copy a Header with Clone, and change it from one goroutine at a time.
+type Header struct {
+	text   []byte
+	fields []field
+}
+
+// field locates a name and a value in a header's text.
+type field struct {
+	name, nameEnd   uint32
+	value, valueEnd uint32
+	kind            fieldKind
+}
+
+// fieldKind marks the fields that this package acts on, so that their names are
+// compared only once.
+type fieldKind uint8
+
+const (
+	fieldOther fieldKind = iota
+	fieldHost
+	fieldDate
+	fieldExpect
+	fieldUpgrade
+	fieldConnection
+	fieldContentLength
+	fieldTransferEncoding
+	fieldInvalid
+)
+
+func kindOf[T text](name T) fieldKind {
+	known, kind := "", fieldOther
+	switch len(name)<<8 | int(name[0]|0x20) {
+	case 4<<8 | 'h':
+		known, kind = "Host", fieldHost
+	case 4<<8 | 'd':
+		known, kind = "Date", fieldDate
+	case 6<<8 | 'e':
+		known, kind = "Expect", fieldExpect
+	case 7<<8 | 'u':
+		known, kind = "Upgrade", fieldUpgrade
+	case 10<<8 | 'c':
+		known, kind = "Connection", fieldConnection
+	case 14<<8 | 'c':
+		known, kind = "Content-Length", fieldContentLength
+	case 17<<8 | 't':
+		known, kind = "Transfer-Encoding", fieldTransferEncoding
+	default:
+		return fieldOther
+	}
+	if string(name) == known || equalFold(name, known) {
+		return kind
+	}
+	return fieldOther
+}
+
+func (h *Header) name(f *field) []byte  { return h.text[f.name:f.nameEnd] }
+func (h *Header) value(f *field) []byte { return h.text[f.value:f.valueEnd] }
+
+// Len returns the number of fields.
+func (h *Header) Len() int { return len(h.fields) }
+
+// Get returns the value of the first field of that name, or "".
+func (h *Header) Get(name string) string {
+	// This is inlined, so a short value that the caller only compares is not allocated.
+	return string(h.first(name))
+}
+
+// first returns nil only if there is no such field.
+func (h *Header) first(name string) []byte {
+	for i := range h.fields {
+		if f := &h.fields[i]; equalFold(h.name(f), name) {
+			return h.value(f)
+		}
+	}
+	return nil
+}
+
+// Has reports whether there is a field of that name, even an empty one.
+func (h *Header) Has(name string) bool { return h.first(name) != nil }
+
+// Values returns the values of all the fields of that name.
+func (h *Header) Values(name string) (values []string) {
+	for i := range h.fields {
+		if f := &h.fields[i]; equalFold(h.name(f), name) {
+			values = append(values, string(h.value(f)))
+		}
+	}
+	return values
+}
+
+// HasToken reports whether a field of that name lists token, in any case, among
+// its comma-separated elements, as "Connection: keep-alive, Upgrade" lists "upgrade".
+func (h *Header) HasToken(name, token string) bool {
+	for i := range h.fields {
+		if f := &h.fields[i]; equalFold(h.name(f), name) && listHas(h.value(f), token) {
+			return true
+		}
+	}
+	return false
+}
+
+// All yields the name and value of each field. The header must not change meanwhile.
+func (h *Header) All() iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		all := string(h.text) // one copy serves every field
+		for _, f := range h.fields {
+			if !yield(all[f.name:f.nameEnd], all[f.value:f.valueEnd]) {
+				return
+			}
+		}
+	}
+}
+
+// Add appends a field, without the blanks around its value.
+func (h *Header) Add(name, value string) {
+	kind := fieldInvalid
+	if isToken(name) && isFieldValue(value) {
+		kind = kindOf(name)
+	}
+	addField(h, name, trimBlanks(value), kind)
+}
+
+func addField[T text](h *Header, name, value T, kind fieldKind) {
+	if h.text == nil {
+		h.text, h.fields = make([]byte, 0, 128), make([]field, 0, 4)
+	}
+	start := uint32(len(h.text))
+	middle := start + uint32(len(name))
+	h.text = append(append(h.text, name...), value...)
+	h.fields = append(h.fields, field{start, middle, middle, uint32(len(h.text)), kind})
+}
+
+// Set replaces the fields of that name with one.
+func (h *Header) Set(name, value string) {
+	if len(h.fields) > 0 {
+		h.Del(name)
+	}
+	h.Add(name, value)
+}
+
+// Del removes the fields of that name.
+func (h *Header) Del(name string) {
+	h.fields = slices.DeleteFunc(h.fields, func(f field) bool { return equalFold(h.name(&f), name) })
+}
+
+// Clone returns a copy that shares nothing with h.
+func (h *Header) Clone() Header {
+	if len(h.fields) == 0 {
+		return Header{}
+	}
+	return Header{text: bytes.Clone(h.text), fields: slices.Clone(h.fields)}
+}
+
+var hopByHop = [...]string{
+	"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authorization",
+	"TE", "Transfer-Encoding", "Upgrade",
+}
+
+// EndToEnd returns a copy for a proxy to forward. It lacks the fields that concern
+// only one connection: Connection, those that it names, and the others of RFC
+// 9110, section 7.6.1.
+func (h *Header) EndToEnd() Header {
+	// A set keeps this linear, however many names a peer lists.
+	named := map[string]bool{}
+	for i := range h.fields {
+		if f := &h.fields[i]; f.kind == fieldConnection {
+			for list := h.value(f); len(list) > 0; {
+				var element []byte
+				element, list = nextElement(list)
+				named[string(bytes.ToLower(element))] = true
+			}
+		}
+	}
+	forwarded := h.Clone()
+	forwarded.fields = slices.DeleteFunc(forwarded.fields, func(f field) bool {
+		name := h.name(&f)
+		return slices.ContainsFunc(hopByHop[:], func(hop string) bool { return equalFold(name, hop) }) ||
+			len(named) > 0 && named[string(bytes.ToLower(name))]
+	})
+	return forwarded
+}
+
+// reset empties the header and keeps its memory.
+func (h *Header) reset() { h.text, h.fields = h.text[:0], h.fields[:0] }
+
+// unfold joins the lines of each value with single spaces. h must own its text.
+func (h *Header) unfold() {
+	for i := range h.fields {
+		f := &h.fields[i]
+		if bytes.IndexByte(h.value(f), '\n') < 0 {
+			continue
+		}
+		var lines [][]byte
+		for line := range bytes.Lines(h.value(f)) {
+			if line = bytes.Trim(line, " \t\r\n"); len(line) > 0 {
+				lines = append(lines, line)
+			}
+		}
+		f.valueEnd = f.value + uint32(copy(h.value(f), bytes.Join(lines, []byte{' '})))
+	}
+}

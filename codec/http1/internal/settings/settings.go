@@ -1,0 +1,71 @@
+// Package settings holds what http1's options set, so that package nethttp can
+// give HTTP/2 the same limits.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+// A Role is what is being configured.
+type Role uint8
+
+// These are the roles. An option names those that it applies to.
+const (
+	Server Role = 1 << iota
+	Client
+	ServerCodec
+	ClientCodec
+)
+
+// NoLimit is the MaxBody that any body fits.
+const NoLimit = math.MaxInt64
+
+// Settings are the limits of one server, client or codec. A timeout of zero
+// never expires.
+type Settings struct {
+	Role Role
+
+	MaxHead      int
+	MaxFields    int
+	MaxBody      int64
+	MaxPipelined int
+
+	HeadTimeout  time.Duration
+	BodyTimeout  time.Duration
+	IdleTimeout  time.Duration
+	WriteTimeout time.Duration
+
+	MaxConnections int
+	MaxWaiting     int
+	Secure         func(server string) core.Handler
+	DialOptions    []core.ChannelOption
+}
+
+// New returns the defaults of a role, changed by options.
+func New[Option ~func(*Settings) error](role Role, options []Option) (*Settings, error) {
+	s := &Settings{
+		Role:    role,
+		MaxHead: 32 << 10, MaxFields: 128, MaxBody: 8 << 20, MaxPipelined: 4096,
+		HeadTimeout: 10 * time.Second, BodyTimeout: 30 * time.Second,
+		IdleTimeout: 2 * time.Minute, WriteTimeout: time.Minute,
+	}
+	if role&(Client|ClientCodec) != 0 {
+		s.MaxHead, s.MaxFields, s.MaxBody = 64<<10, 256, NoLimit
+		s.HeadTimeout, s.IdleTimeout = time.Minute, time.Minute
+		s.MaxConnections, s.MaxWaiting = 512, 4096
+	}
+	for _, option := range options {
+		if option == nil {
+			return nil, errors.New("http1: an option is nil")
+		}
+		if err := option(s); err != nil {
+			return nil, fmt.Errorf("http1: %w", err)
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,62 @@
+// This file owns what servers and clients both do on their loops: handing work over,
+// containing the program's panics, and keeping one timeout for a connection.
+
+package http1
+
+import (
+	"runtime/debug"
+	"time"
+
+	"github.com/gyre/gyre/core"
+)
+
+// later runs task on the channel's loop, after the code that is running there now.
+// Unlike Execute it cannot be refused. If the loop has ended it runs in the caller.
+func later(loop core.EventLoop, task func()) {
+	future, complete := core.NewPromise[struct{}](loop)
+	future.OnComplete(func(struct{}, error) { task() })
+	complete(struct{}{}, nil)
+}
+
+// onLoop is later, except that on the loop it runs task at once.
+func onLoop(loop core.EventLoop, task func()) {
+	if loop.InEventLoop() {
+		task()
+	} else {
+		later(loop, task)
+	}
+}
+
+func panicError(value any) error { return &core.PanicError{Value: value, Stack: debug.Stack()} }
+
+func runInitializer(initialize core.Initializer, ch *core.Channel) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = panicError(value)
+		}
+	}()
+	return initialize(ch)
+}
+
+// awaited is what a connection's timeout is running for.
+type awaited uint8
+
+const (
+	awaitingNothing awaited = iota
+	awaitingRequest
+	awaitingHead
+	awaitingBody
+	// awaitingAnswer follows the client's FIN. Without it, a handler that never
+	// answers would keep a dead connection for ever.
+	awaitingAnswer
+)
+
+// change lets a timeout run on while the same thing is awaited. A limit of zero stops it.
+func (a *awaited) change(to awaited, timeout *core.Timeout, limit time.Duration) {
+	if limit == 0 {
+		timeout.Stop()
+	} else if to != *a {
+		timeout.Reset(limit)
+	}
+	*a = to
+}

@@ -1,0 +1,143 @@
+// This file owns the options of servers, clients and codecs.
+
+package http1
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+)
+
+// An Option configures a [Server], a [Client] or a codec. One that does not
+// apply there is an error: codecs take the limits on sizes, and have no timers.
+type Option func(*settings.Settings) error
+
+const (
+	endpoints = settings.Server | settings.Client
+	allRoles  = endpoints | settings.ServerCodec | settings.ClientCodec
+
+	// largestCount keeps the offsets into a head within 32 bits.
+	largestCount = 1 << 30
+)
+
+func newOption(name string, roles settings.Role, set func(*settings.Settings) error) Option {
+	return func(s *settings.Settings) error {
+		if s.Role&roles == 0 {
+			return fmt.Errorf("%s does not apply here: see its documentation", name)
+		}
+		if err := set(s); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
+	}
+}
+
+func setCount(field *int, count int) error {
+	if count < 1 || count > largestCount {
+		return fmt.Errorf("the limit must be between 1 and %d, not %d", largestCount, count)
+	}
+	*field = count
+	return nil
+}
+
+func setTimeout(field *time.Duration, timeout time.Duration) error {
+	*field = max(timeout, 0)
+	return nil
+}
+
+// WithMaxHead limits the bytes of a head, and those of the trailers. A server
+// answers 431 past it, or 414 if the first line alone is too long. The default
+// is 32 KiB for requests and 64 KiB for responses.
+func WithMaxHead(bytes int) Option {
+	return newOption("WithMaxHead", allRoles, func(s *settings.Settings) error { return setCount(&s.MaxHead, bytes) })
+}
+
+// WithMaxFields limits the fields of a head, and those of the trailers. A server
+// answers 431 past it. The default is 128 for requests and 256 for responses.
+func WithMaxFields(count int) Option {
+	return newOption("WithMaxFields", allRoles, func(s *settings.Settings) error { return setCount(&s.MaxFields, count) })
+}
+
+// WithMaxBody limits the bytes of an inbound body, however it is read. A server
+// answers 413 past it. Zero or less is no limit. The default is 8 MiB for
+// requests, and no limit for responses.
+func WithMaxBody(bytes int64) Option {
+	return newOption("WithMaxBody", allRoles, func(s *settings.Settings) error {
+		if s.MaxBody = bytes; bytes <= 0 {
+			s.MaxBody = settings.NoLimit
+		}
+		return nil
+	})
+}
+
+// WithMaxPipelined limits the requests that may wait behind an unanswered one,
+// on a server or its codec. The first one past it is answered 429, in its turn,
+// and ends the connection. The default is 4,096.
+func WithMaxPipelined(count int) Option {
+	return newOption("WithMaxPipelined", settings.Server|settings.ServerCodec,
+		func(s *settings.Settings) error { return setCount(&s.MaxPipelined, count) })
+}
+
+// WithHeadTimeout limits the wait for a head. A server counts from the head's
+// first byte and answers 408; its default is 10 s. A client counts from the end
+// of its request, and gives the wait for a connection as long again; its default
+// is 1 min. Zero or less is no limit.
+func WithHeadTimeout(timeout time.Duration) Option {
+	return newOption("WithHeadTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.HeadTimeout, timeout) })
+}
+
+// WithBodyTimeout limits the wait for an inbound body. A server must get each
+// 16 KiB of it in that time, and otherwise answers 408; a client must get
+// something. Time in which the program does not read is not counted. The default
+// is 30 s, and zero or less is no limit.
+func WithBodyTimeout(timeout time.Duration) Option {
+	return newOption("WithBodyTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.BodyTimeout, timeout) })
+}
+
+// WithIdleTimeout closes a connection that has had no request for that long. The
+// default is 2 min on a server and 1 min on a client. Zero or less is no limit.
+func WithIdleTimeout(timeout time.Duration) Option {
+	return newOption("WithIdleTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.IdleTimeout, timeout) })
+}
+
+// WithWriteTimeout resets a connection with [core.ErrStalled] when its peer takes
+// none of the waiting output for that long. The default is 1 min. Zero or less
+// leaves that to the channel's own [core.WithStallTimeout].
+func WithWriteTimeout(timeout time.Duration) Option {
+	return newOption("WithWriteTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.WriteTimeout, timeout) })
+}
+
+// WithMaxConnections limits the connections that a client has from one loop to
+// one server, and the requests that may wait for one of them. Further requests
+// fail with [core.ErrQueueFull]. The defaults are 512 and 4,096.
+func WithMaxConnections(open, waiting int) Option {
+	return newOption("WithMaxConnections", settings.Client, func(s *settings.Settings) error {
+		s.MaxWaiting = max(waiting, 0)
+		return setCount(&s.MaxConnections, open)
+	})
+}
+
+// WithTLS is how a client secures its https connections. The default verifies
+// servers by the system's roots. Its configuration must not offer "h2".
+func WithTLS(secure *handler.TLS) Option {
+	return newOption("WithTLS", settings.Client, func(s *settings.Settings) error {
+		if secure == nil {
+			return errors.New("the TLS is nil")
+		}
+		s.Secure = secure.Client
+		return nil
+	})
+}
+
+// WithDialOptions gives options to each channel that a client dials.
+func WithDialOptions(options ...core.ChannelOption) Option {
+	return newOption("WithDialOptions", settings.Client, func(s *settings.Settings) error {
+		s.DialOptions = slices.Concat(s.DialOptions, options)
+		return nil
+	})
+}

@@ -1,0 +1,268 @@
+// This file owns the syntax of heads and trailers (RFC 9112, sections 2 to 5).
+
+package http1
+
+import (
+	"bytes"
+
+	"github.com/gyre/gyre/codec/http1/internal/settings"
+)
+
+// maxEmptyLines is how many empty lines may come before a head. Old clients send
+// one after a body.
+const maxEmptyLines = 4
+
+// section is a kind of block of lines that ends with an empty one.
+type section uint8
+
+const (
+	requestSection section = iota
+	responseSection
+	trailerSection
+)
+
+// A parser reads the messages of one connection. It keeps no bytes: its caller
+// shows it what it has not consumed again, with whatever has arrived since.
+//
+// A line is judged only once it is whole, so the outcome does not depend on how
+// the input was split. A head that comes whole is read once. One that comes in
+// pieces has each line checked as it arrives, and is read again at its end.
+type parser struct {
+	checked    uint32 // how much of an unfinished section is whole, good lines
+	searched   uint32 // how far the search for the next line's end has come
+	fields     uint32 // how many fields those lines hold
+	emptyLines uint8
+	body       bodyStage
+
+	overhead  int32 // chunk framing beyond what the data justifies
+	remaining int64 // bytes left of the body or the chunk
+	allowance int64 // bytes that the body may still have
+}
+
+// readHead consumes n bytes of p, and reports whether they end a head. If so h
+// points into p.
+func (ps *parser) readHead(p []byte, kind section, h *head, limits *settings.Settings) (n int, done bool, err *ProtocolError) {
+	for n < len(p) && !tokenBytes[p[n]] {
+		width := lineEnd(p, n)
+		switch {
+		case width == 0 && p[n] == '\r' && n+1 == len(p):
+			return n, false, nil
+		case width == 0 || ps.emptyLines == maxEmptyLines:
+			// This does not wait for a line, which a peer that speaks TLS may never send.
+			return n, false, malformed("the peer does not speak HTTP/1.1")
+		}
+		n += width
+		ps.emptyLines++
+	}
+	size, err := ps.readSection(p[n:], kind, h, limits)
+	if size > 0 {
+		ps.emptyLines = 0
+	}
+	return n + size, size > 0, err
+}
+
+// readSection returns the size of the section at the start of p, or zero if it is
+// not all there.
+func (ps *parser) readSection(p []byte, kind section, h *head, limits *settings.Settings) (size int, err *ProtocolError) {
+	p = p[:min(len(p), limits.MaxHead)]
+	if ps.searched == 0 || bytes.IndexByte(p[ps.searched:], '\n') >= 0 {
+		resumed := ps.checked > 0
+		if size, err = ps.readLines(p, kind, h, limits); size > 0 && resumed {
+			size, err = ps.readLines(p, kind, h, limits)
+		}
+	}
+	switch {
+	case size > 0 || err != nil:
+	case len(p) < limits.MaxHead:
+		ps.searched = uint32(len(p))
+	case ps.checked == 0 && kind == requestSection:
+		err = overLimit(414, "the request line", int64(limits.MaxHead), "bytes")
+	default:
+		err = overLimit(431, "the size of the fields", int64(limits.MaxHead), "bytes")
+	}
+	return size, err
+}
+
+// readLines goes on from the last good line, and records in h what it reads.
+func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Settings) (size int, err *ProtocolError) {
+	*h = head{header: Header{fields: h.header.fields[:0]}}
+	at, count := int(ps.checked), int(ps.fields)
+	next := at
+	var fault *ProtocolError
+	switch {
+	case at > 0:
+	case kind == requestSection:
+		next, fault = h.readRequestLine(p)
+	case kind == responseSection:
+		next, fault = h.readStatusLine(p)
+	}
+	for fault == nil {
+		at = next
+		if width := lineEnd(p, at); width > 0 {
+			if width == 1 && kind == trailerSection {
+				return 0, errBareLineFeed
+			}
+			ps.checked, ps.searched, ps.fields = 0, 0, 0
+			size = at + width
+			h.header.text = p[:size:size]
+			return size, nil
+		}
+		if kind == responseSection && count > 0 && at < len(p) && isBlank(p[at]) {
+			next, fault = h.header.readFold(p, at)
+			continue
+		}
+		if next, fault = h.header.readField(p, at); fault != nil {
+			break
+		}
+		if kind == trailerSection && p[next-2] != '\r' {
+			return 0, errBareLineFeed
+		}
+		if count++; count > limits.MaxFields {
+			return 0, overLimit(431, "the number of fields", int64(limits.MaxFields), "fields")
+		}
+	}
+	if bytes.IndexByte(p[at:], '\n') >= 0 {
+		own := *fault
+		return 0, &own
+	}
+	ps.checked, ps.fields = uint32(at), uint32(count)
+	return 0, nil
+}
+
+// A line that is not all there fails as a bad one does, so these are made once.
+var (
+	errRequestLine  = malformed("the request line is not a method, a target and a version")
+	errStatusLine   = malformed("the status line is not a version, a status and a reason")
+	errVersion      = refusal(505, "the only versions that are supported are HTTP/1.0 and HTTP/1.1")
+	errFieldName    = malformed("a field does not start with a name and a colon")
+	errFieldValue   = malformed("a field's value has a control character")
+	errBareLineFeed = malformed("a line of a chunked body does not end with CRLF")
+)
+
+// lineEnd returns the width of the line ending at p[at], or zero. Like net/http
+// it takes a bare line feed for one, as RFC 9112 allows in a head.
+func lineEnd(p []byte, at int) int {
+	switch {
+	case at+1 < len(p) && p[at] == '\r' && p[at+1] == '\n':
+		return 2
+	case at < len(p) && p[at] == '\n':
+		return 1
+	}
+	return 0
+}
+
+const versionLength = len("HTTP/1.1")
+
+// readVersion reads the version at the start of p. garbled is its error for
+// something that is no version at all.
+func (h *head) readVersion(p []byte, garbled *ProtocolError) *ProtocolError {
+	switch {
+	case len(p) < versionLength || string(p[:5]) != "HTTP/" || p[5]-'0' > 9 || p[6] != '.' || p[7]-'0' > 9:
+		return garbled
+	case p[5] != '1':
+		return errVersion
+	}
+	h.http10 = p[7] == '0'
+	return nil
+}
+
+func (h *head) readRequestLine(p []byte) (next int, fault *ProtocolError) {
+	method := span(p, &tokenBytes)
+	if method == len(p) || p[method] != ' ' {
+		return 0, errRequestLine
+	}
+	target := method + 1
+	end := target + targetLength(p[target:])
+	if end == target || end == len(p) || p[end] != ' ' {
+		return 0, errRequestLine
+	}
+	h.method, h.target = partOf(0, method), partOf(target, end)
+	next = end + 1 + versionLength
+	width := lineEnd(p, next)
+	if width == 0 {
+		return 0, errRequestLine
+	}
+	return next + width, h.readVersion(p[end+1:], errRequestLine)
+}
+
+func (h *head) readStatusLine(p []byte) (next int, fault *ProtocolError) {
+	const statusStart, statusEnd = versionLength + 1, versionLength + 4
+	end := indexControl(p, 0)
+	width := lineEnd(p, end)
+	if width == 0 || end < statusEnd || p[versionLength] != ' ' || end > statusEnd && p[statusEnd] != ' ' {
+		return 0, errStatusLine
+	}
+	status, ok := parseLength(p[statusStart:statusEnd])
+	if !ok || status < 100 {
+		return 0, errStatusLine
+	}
+	h.status, h.reason = int(status), partOf(min(statusEnd+1, end), end)
+	return end + width, h.readVersion(p, errStatusLine)
+}
+
+// readField adds the field whose line starts at p[at].
+func (h *Header) readField(p []byte, at int) (next int, fault *ProtocolError) {
+	colon := at + span(p[at:], &tokenBytes)
+	if colon == at || colon == len(p) || p[colon] != ':' {
+		return 0, errFieldName
+	}
+	start := colon + 1
+	for start < len(p) && isBlank(p[start]) {
+		start++
+	}
+	end := indexControl(p, start)
+	width := lineEnd(p, end)
+	if width == 0 {
+		return 0, errFieldValue
+	}
+	next = end + width
+	for end > start && isBlank(p[end-1]) {
+		end--
+	}
+	h.fields = append(h.fields, field{uint32(at), uint32(colon), uint32(start), uint32(end), kindOf(p[at:colon])})
+	return next, nil
+}
+
+// readFold extends the last field over a continuation line, which only a response
+// may have. Header.unfold takes the line break out later.
+func (h *Header) readFold(p []byte, at int) (next int, fault *ProtocolError) {
+	end := indexControl(p, at)
+	width := lineEnd(p, end)
+	if width == 0 {
+		return 0, errFieldValue
+	}
+	if len(h.fields) > 0 { // there is none while a head that came in pieces is only being checked
+		h.fields[len(h.fields)-1].valueEnd = uint32(end)
+	}
+	return end + width, nil
+}
+
+// readResponse is readHead for a response to a request with the given terms. The
+// head that it returns owns its memory, and is nil until it is all there.
+func (ps *parser) readResponse(p []byte, asked terms, limits *settings.Settings) (n int, _ *head, err *ProtocolError) {
+	var h head
+	n, done, err := ps.readHead(p, responseSection, &h, limits)
+	if !done {
+		return n, nil, err
+	}
+	owned := h
+	owned.header.text = bytes.Clone(h.header.text)
+	owned.header.unfold()
+	if err = owned.interpretResponse(asked); err == nil && !asked.headOnly {
+		err = ps.beginBody(&owned, limits)
+	}
+	if err != nil {
+		return n, nil, err
+	}
+	return n, &owned, nil
+}
+
+// readRequest is readHead for a request, which it also checks.
+func (ps *parser) readRequest(p []byte, h *head, limits *settings.Settings) (n int, done bool, err *ProtocolError) {
+	if n, done, err = ps.readHead(p, requestSection, h, limits); done {
+		if err = h.interpretRequest(); err == nil {
+			err = ps.beginBody(h, limits)
+		}
+	}
+	return n, done && err == nil, err
+}

@@ -1,0 +1,224 @@
+// This file owns the sending of one message from any goroutine: a server's answer,
+// or a client's request.
+
+package http1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	// maxPiece is how much a goroutine writes before it looks at the backlog again.
+	maxPiece = 64 << 10
+	// maxJoined is the largest body that a goroutine copies to send it with its
+	// framing in one write, and the most scratch memory that is kept for reuse.
+	maxJoined = 8 << 10
+)
+
+type sendStage uint8
+
+const (
+	headUnsent sendStage = iota
+	headSent
+	messageSent
+	messageFailed
+)
+
+// A sender writes straight to the channel, since a connection has one message on
+// its way at a time. Its methods need mu, unless they say otherwise.
+type sender struct {
+	mu      sync.Mutex
+	c       *core.Context
+	loop    core.EventLoop
+	stage   sendStage
+	err     error // why the message failed
+	framer  framer
+	scratch []byte
+
+	room     *core.Future[struct{}] // of those who wait for the channel to be writable
+	makeRoom func(struct{}, error)
+	relayed  *Body // the source of the body, which is closed if the message fails
+}
+
+// refusal says why no more of the message can be sent, or is nil.
+func (s *sender) refusal() error {
+	if s.stage == messageSent {
+		return ErrAnswered
+	}
+	return s.err
+}
+
+// emit writes a piece of body between its framing. before is the scratch memory.
+func (s *sender) emit(before, body, after []byte) error {
+	s.scratch = before[:0]
+	switch ch := s.c.Channel(); {
+	case len(before)+len(body) == 0:
+		return nil
+	case s.loop.InEventLoop():
+		if s.c.Closing() {
+			return closedError(ch)
+		}
+		s.c.WriteBytes(before, body, after)
+		return nil
+	case len(body) <= maxJoined:
+		joined := append(append(before, body...), after...)
+		s.scratch = joined[:0]
+		return ch.Write(joined)
+	default:
+		for _, part := range [...][]byte{before, body, after} {
+			if len(part) == 0 {
+				continue
+			}
+			if err := ch.Write(part); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// put sends a piece of body, behind the head if that is in the scratch memory.
+func (s *sender) put(head, p []byte) error {
+	before, after, send, err := s.framer.frame(head, int64(len(p)))
+	if err != nil {
+		return err
+	}
+	if !send {
+		p = nil
+	}
+	return s.emit(before, p, after)
+}
+
+// putFile sends a region of a file as a piece of body.
+func (s *sender) putFile(region core.FileRegion) (*core.Future[struct{}], error) {
+	if err := region.Validate(); err != nil {
+		return nil, err
+	}
+	before, after, send, err := s.framer.frame(s.scratch, region.Length)
+	if !send {
+		return completed(s.loop, struct{}{}, err), err
+	}
+	if err := s.emit(before, nil, nil); err != nil {
+		return nil, err
+	}
+	sent := s.c.Channel().Send(region)
+	return sent, s.emit(append(s.scratch, after...), nil, nil)
+}
+
+func (s *sender) end(trailer *Header) error {
+	last, err := s.framer.end(s.scratch, trailer)
+	if err == nil {
+		err = s.emit(last, nil, nil)
+	}
+	if err == nil {
+		s.stage, s.relayed = messageSent, nil
+		s.releaseWaiters(ErrAnswered)
+	}
+	return err
+}
+
+// fail refuses the rest of an unfinished message. The caller must close what it
+// returns, unless that is nil, once it has let go of mu.
+func (s *sender) fail(cause error) (relayed *Body) {
+	if s.stage < messageSent {
+		s.stage, s.err = messageFailed, cause
+		s.releaseWaiters(cause)
+	}
+	relayed, s.relayed = s.relayed, nil
+	return relayed
+}
+
+// whenWritable returns nil if the channel is writable now.
+func (s *sender) whenWritable() *core.Future[struct{}] {
+	if err := s.refusal(); err != nil {
+		return completed(s.loop, struct{}{}, err)
+	}
+	if s.c.Channel().Writable() {
+		return nil
+	}
+	if s.room == nil {
+		s.room, s.makeRoom = core.NewPromise[struct{}](s.loop)
+	}
+	return s.room
+}
+
+func (s *sender) releaseWaiters(err error) {
+	if s.room != nil {
+		s.makeRoom(struct{}{}, err)
+		s.room, s.makeRoom = nil, nil
+	}
+}
+
+// becameWritable takes mu itself.
+func (s *sender) becameWritable() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.releaseWaiters(nil)
+}
+
+// A sink takes the body of an outbound message. Any goroutine may call it.
+type sink interface {
+	// offer sends p, and returns the future to wait for before the next piece, or nil.
+	offer(p []byte) (room *core.Future[struct{}], err error)
+	// complete ends the body.
+	complete(trailer *Header) error
+	abort(cause error)
+}
+
+// writeWaiting writes p a piece at a time, and waits for room after each unless it
+// is called on a loop.
+func writeWaiting(to sink, p []byte) (n int, err error) {
+	for {
+		piece := p[n:min(len(p), n+maxPiece)]
+		room, err := to.offer(piece)
+		if err != nil {
+			return n, err
+		}
+		if n += len(piece); room != nil {
+			if _, err := room.Wait(context.Background()); err != nil && !errors.Is(err, core.ErrOnLoop) {
+				return n, err
+			}
+		}
+		if n == len(p) {
+			return n, nil
+		}
+	}
+}
+
+// relay streams an inbound body out, with its trailers, at the pace of the receiver.
+func relay(from *Body, to sink) {
+	from.Stream(func(p []byte) {
+		if room, err := to.offer(p); err != nil {
+			_ = from.Close()
+		} else if room != nil {
+			resume := from.Pause()
+			room.OnComplete(func(struct{}, error) { resume() })
+		}
+	}, func(err error) {
+		if err != nil {
+			to.abort(err)
+		} else {
+			_ = to.complete(from.Trailer()) // a failure has aborted the message
+		}
+	})
+}
+
+func completed[T any](loop core.EventLoop, value T, err error) *core.Future[T] {
+	future, complete := core.NewPromise[T](loop)
+	complete(value, err)
+	return future
+}
+
+// closedError matches net.ErrClosed, and the cause of the close if it had one.
+func closedError(ch *core.Channel) error {
+	if cause := ch.Err(); cause != nil {
+		return fmt.Errorf("%w: %w", net.ErrClosed, cause)
+	}
+	return net.ErrClosed
+}

@@ -1,0 +1,298 @@
+// This file owns ResponseWriter, the ways in which a handler answers.
+
+package http1
+
+import (
+	"cmp"
+
+	"github.com/gyre/gyre/core"
+)
+
+// A ResponseWriter answers one request, at once or later. Give a whole answer with
+// Respond or RespondText, pass a body on with Relay, or stream one with Start,
+// Write and End. The connection's next request waits until the answer has ended.
+//
+// It is a small value that may be copied, and any goroutine may call its methods.
+// The first answer wins, and later ones fail with [ErrAnswered]. Any other error
+// means that the connection is ending, so it need not be handled: the client has
+// gone, or the answer was invalid and has been logged and replaced by a 500.
+type ResponseWriter struct {
+	x          *exchange
+	loop       core.EventLoop
+	generation uint32
+}
+
+// lock takes the exchange's lock if the answer has come no further than stage.
+func (w ResponseWriter) lock(stage sendStage) error {
+	x := w.x
+	x.mu.Lock()
+	promised := x.relayed != nil && stage == headUnsent // to Relay, which may have yet to send the head
+	if x.generation.Load() == w.generation && x.stage <= stage && !promised {
+		return nil
+	}
+	defer x.mu.Unlock()
+	if x.generation.Load() != w.generation {
+		return ErrAnswered
+	}
+	return cmp.Or(x.err, ErrAnswered)
+}
+
+// Header returns the fields of the answer, to be set before it starts. The server
+// adds Date and the framing. "Connection: close" ends the connection afterwards.
+func (w ResponseWriter) Header() *Header {
+	if w.x.generation.Load() != w.generation {
+		return &Header{}
+	}
+	return &w.x.header
+}
+
+// Trailer returns the fields that End sends behind a chunked body.
+func (w ResponseWriter) Trailer() *Header {
+	if w.x.generation.Load() != w.generation {
+		return &Header{}
+	}
+	return &w.x.trailer
+}
+
+// Respond gives the whole answer. It copies body, and never waits. An answer to
+// HEAD declares the body's length and leaves it out.
+func (w ResponseWriter) Respond(status int, body []byte) error {
+	if err := w.lock(headUnsent); err != nil {
+		return err
+	}
+	return w.x.unlock(w.x.respond(status, body))
+}
+
+// RespondText is Respond for text, with a Content-Type of plain UTF-8 unless
+// another has been set.
+func (w ResponseWriter) RespondText(status int, text string) error {
+	if err := w.lock(headUnsent); err != nil {
+		return err
+	}
+	if h := &w.x.header; !h.Has("Content-Type") {
+		h.Add("Content-Type", "text/plain; charset=utf-8")
+	}
+	w.x.plain = append(w.x.plain[:0], text...)
+	return w.x.unlock(w.x.respond(status, w.x.plain))
+}
+
+func (x *exchange) respond(status int, body []byte) error {
+	head, err := x.start(status, int64(len(body)), false)
+	if err == nil {
+		err = x.put(head, body)
+	}
+	if err != nil {
+		return err
+	}
+	return x.finishAnswer(nil)
+}
+
+// Inform sends an interim response, such as 103, with fields of its own or nil. A
+// client of HTTP/1.0 is not sent any.
+func (w ResponseWriter) Inform(status int, fields *Header) error {
+	if err := w.lock(headUnsent); err != nil {
+		return err
+	}
+	x := w.x
+	if status >= 200 || status == 101 {
+		return x.unlock(invalid("the status %d is not an interim one", status))
+	}
+	head, _, err := appendResponse(x.scratch, responseLine{status: status}, cmp.Or(fields, &Header{}), &x.terms, nil)
+	if err == nil && !x.terms.http10 {
+		x.continueOwed = x.continueOwed && status != 100
+		err = x.emit(head, nil, nil)
+	}
+	return x.unlock(err)
+}
+
+// Start sends the head of an answer whose body follows by Write or WriteFile, until
+// End. length is the body's size, or -1 if that is not known.
+func (w ResponseWriter) Start(status int, length int64) error {
+	if err := w.lock(headUnsent); err != nil {
+		return err
+	}
+	return w.x.unlock(w.x.startStream(status, length))
+}
+
+func (x *exchange) startStream(status int, length int64) error {
+	head, err := x.start(status, length, true)
+	if err != nil {
+		return err
+	}
+	x.stage = headSent
+	return x.emit(head, nil, nil)
+}
+
+// lockBody is lock for a piece of body, which starts a 200 if nothing has been started.
+func (w ResponseWriter) lockBody() error {
+	err := w.lock(headSent)
+	if err == nil && w.x.stage == headUnsent {
+		status, length := 200, int64(unknownLength)
+		if w.x.relayed != nil {
+			status, length = w.x.relayStatus, w.x.relayed.Len()
+		}
+		if err = w.x.startStream(status, length); err != nil {
+			return w.x.unlock(err)
+		}
+	}
+	return err
+}
+
+// Write sends a piece of the body, after Start(200, -1) if need be. It copies p. On
+// a goroutine it waits while the client is behind. On a loop it never waits, so a
+// producer there should stop when Writable is false, until WhenWritable.
+func (w ResponseWriter) Write(p []byte) (n int, err error) { return writeWaiting(w, p) }
+
+func (w ResponseWriter) offer(p []byte) (room *core.Future[struct{}], err error) {
+	if err := w.lockBody(); err != nil {
+		return nil, err
+	}
+	if err = w.x.put(w.x.scratch, p); err == nil {
+		room = w.x.whenWritable()
+	}
+	return room, w.x.unlock(err)
+}
+
+// WriteFile is Write for a region of a file, which goes by sendfile where that can
+// serve. It never waits. Close the file when the future has completed.
+func (w ResponseWriter) WriteFile(region core.FileRegion) *core.Future[struct{}] {
+	if err := w.lockBody(); err != nil {
+		return failed[struct{}](w, err)
+	}
+	x, conn := w.x, w.x.conn
+	sent, err := x.putFile(region)
+	later(x.loop, conn.watchOutput) // a region is too small a backlog to be noticed otherwise
+	if x.unlock(err) != nil {
+		return failed[struct{}](w, err)
+	}
+	// The bytes behind a region that was not sent would be taken for its content.
+	sent.OnComplete(func(_ struct{}, err error) {
+		if err != nil {
+			conn.c.Channel().Abort(err)
+		}
+	})
+	return sent
+}
+
+// Writable reports whether the answer is open and the client keeps up with it.
+func (w ResponseWriter) Writable() bool {
+	if w.lock(headSent) != nil {
+		return false
+	}
+	defer w.x.mu.Unlock()
+	return w.x.c.Channel().Writable()
+}
+
+// WhenWritable returns a future that completes once the client has caught up, or
+// fails when the answer can go no further.
+func (w ResponseWriter) WhenWritable() *core.Future[struct{}] {
+	if err := w.lock(headSent); err != nil {
+		return failed[struct{}](w, err)
+	}
+	defer w.x.mu.Unlock()
+	if room := w.x.whenWritable(); room != nil {
+		return room
+	}
+	return completed(w.x.loop, struct{}{}, nil)
+}
+
+// End ends a streamed answer, with the fields of Trailer.
+func (w ResponseWriter) End() error { return w.complete(w.Trailer()) }
+
+func (w ResponseWriter) complete(trailer *Header) error {
+	if err := w.lockBody(); err != nil {
+		return err
+	}
+	return w.x.unlock(w.x.finishAnswer(trailer))
+}
+
+// Relay answers with an inbound body, this request's or a [Client]'s response's. It
+// streams the body and its trailers at the pace of the client, and ends the answer.
+// If either side fails, so does the other.
+func (w ResponseWriter) Relay(status int, body *Body) error {
+	err := w.lock(headUnsent)
+	if err == nil {
+		// The head waits for the start of the request's own body, so that a body that is bad
+		// from its start, or never comes, still gets its status.
+		if w.x.relayed, w.x.relayStatus = body, status; body != w.x.body {
+			err = w.x.startStream(status, body.Len())
+		}
+		err = w.x.unlock(err)
+	}
+	if err != nil {
+		_ = body.Close()
+		return err
+	}
+	relay(body, w)
+	return nil
+}
+
+// Abort gives up an answer that has not ended, and closes the connection so that
+// the client cannot take a part for the whole. If nothing was sent yet, the client
+// gets a 500. cause is the channel's error; nil is [core.ErrAborted].
+func (w ResponseWriter) Abort(cause error) { w.abort(cmp.Or(cause, core.ErrAborted)) }
+
+func (w ResponseWriter) abort(cause error) {
+	if w.lock(headSent) == nil {
+		_ = w.x.unlock(abandoned{cause})
+	}
+}
+
+// abandoned marks a cause that is not the fault of this connection's client, even
+// if it is the ProtocolError of another connection.
+type abandoned struct{ error }
+
+func (a abandoned) Unwrap() error { return a.error }
+
+// Upgrade accepts a request that is Upgrading. It answers 101 with the fields of
+// Header, which must name the protocol in Upgrade, or answers 200 to CONNECT. It then
+// does what Hijack does, once any body of the request has passed.
+func (w ResponseWriter) Upgrade(initialize core.Initializer) *core.Future[*core.Channel] {
+	if err := w.lock(headUnsent); err != nil {
+		return failed[*core.Channel](w, err)
+	}
+	x, status := w.x, 101
+	if x.terms.connect {
+		status = 200
+	}
+	x.sendContinue()
+	head, _, err := appendResponse(x.scratch, responseLine{status: status}, &x.header, &x.terms, nil)
+	if err == nil {
+		err = x.emit(head, nil, nil)
+	}
+	return w.handOver(initialize, false, err)
+}
+
+// Hijack takes the connection from the server, and sends nothing. On the loop it
+// calls initialize, which adds the handlers of the next protocol. The server's
+// handler then leaves, and passes them the bytes that followed the request. If the
+// client has gone by then, initialize is not called and the future fails.
+func (w ResponseWriter) Hijack(initialize core.Initializer) *core.Future[*core.Channel] {
+	if err := w.lock(headSent); err != nil {
+		return failed[*core.Channel](w, err)
+	}
+	return w.handOver(initialize, true, nil)
+}
+
+// handOver lets go of the lock. err is what has gone wrong so far.
+func (w ResponseWriter) handOver(initialize core.Initializer, atOnce bool, err error) *core.Future[*core.Channel] {
+	x := w.x
+	if err == nil && initialize == nil {
+		err = errNilInitializer
+	}
+	future, complete := core.NewPromise[*core.Channel](x.loop)
+	if err == nil {
+		x.handOver, x.framer = &handOver{initialize, complete, atOnce}, framer{}
+		err = x.finishAnswer(nil)
+	}
+	if x.unlock(err) != nil {
+		complete(nil, err)
+	}
+	return future
+}
+
+// failed returns a future that has failed with err.
+func failed[T any](w ResponseWriter, err error) *core.Future[T] {
+	var zero T
+	return completed(w.loop, zero, err)
+}
