@@ -57,6 +57,9 @@ func Submit[T any](on Executor, task func() (T, error)) *Future[T] {
 	return future
 }
 
+// Loop returns the loop on which the callbacks run.
+func (f *Future[T]) Loop() EventLoop { return f.loop.driver }
+
 // Done returns a channel that is closed once the future has completed.
 func (f *Future[T]) Done() <-chan struct{} {
 	f.mu.Lock()

@@ -14,9 +14,10 @@ import (
 type outbound struct{ rare *rareOutbound }
 
 type rareOutbound struct {
-	flight  *Future[struct{}] // of the message that is passing through the encoders
-	gates   map[*Context]*gate
-	counted int64 // what handlers have declared with CountQueued
+	flight   *Future[struct{}] // of the message that is passing through the encoders
+	gates    map[*Context]*gate
+	deferred map[*Future[struct{}]]*deferral
+	counted  int64 // what handlers have declared with CountQueued
 
 	// dropped is set once the head has refused bytes, so that no future succeeds
 	// for a stream that lacks them.
@@ -331,6 +332,7 @@ func (o *outbound) holdsOutput() bool {
 func (o *outbound) discard(ch *Channel) {
 	if o.rare != nil {
 		o.count(ch, -o.rare.counted)
+		o.failDeferred(ch)
 	}
 }
 

@@ -66,6 +66,7 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	switch {
 	case s.kind != signalMark:
 		o.arrive(ch, origin, s.kind)
+	case o.isDeferred(s.future):
 	case !ch.Active() || o.rare != nil && o.rare.dropped:
 		s.future.fail(ch.life.refusal(ch))
 	default:

@@ -1,0 +1,46 @@
+package core_test
+
+import (
+	"io"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/looptest"
+)
+
+func TestADeferredWriteKeepsItsFuture(t *testing.T) {
+	var finishers []func(error)
+	var keeper *core.Context
+	ch := looptest.NewChannel(t, core.OnWrite(func(c *core.Context, _ int) error {
+		keeper, finishers = c, append(finishers, c.DeferWrite())
+		return nil
+	}))
+	sent, refused, forgotten, passing := ch.Send(1), ch.Send(2), ch.Send(3), ch.Send("passes ")
+	ch.Loop().Run()
+	assert.NoError(t, outcome(passing))
+	assert.ErrorIs(t, outcome(sent), core.ErrOnLoop, "it is still kept")
+
+	ch.LimitOutput(0)
+	keeper.Write("kept")
+	finishers[0](nil)
+	finishers[0](io.EOF)
+	finishers[1](io.ErrShortWrite)
+	ch.Loop().Run()
+	assert.ErrorIs(t, outcome(sent), core.ErrOnLoop, "the kernel has yet to take it")
+	assert.ErrorIs(t, outcome(refused), io.ErrShortWrite)
+
+	ch.LimitOutput(-1)
+	assert.NoError(t, outcome(sent))
+	assert.Equal(t, "passes kept", string(ch.Output()))
+	ch.FeedEOF()
+	assert.ErrorIs(t, outcome(forgotten), net.ErrClosed)
+}
+
+func TestAFutureNamesItsLoop(t *testing.T) {
+	loop := newExecutors(t, core.WithLoops(2)).Next()
+	future, _ := core.NewPromise[int](loop)
+	assert.Same(t, loop, future.Loop())
+}
