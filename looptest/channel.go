@@ -1,3 +1,5 @@
+// This file owns Channel, through which a test plays the peer.
+
 package looptest
 
 import (
@@ -6,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
 )
 
 // Channel is a real [core.Channel] whose peer is the test. Each of its own
@@ -24,10 +27,30 @@ func NewChannel(t testing.TB, handlers ...core.Handler) *Channel {
 }
 
 // NewChannel makes an active channel on the loop. It has the defaults of a
-// dialled one. An error of the initializer fails the test.
+// dialled one, unless it is given [core.AsAccepted]. An error of the initializer
+// fails the test.
 func (l *Loop) NewChannel(initialize core.Initializer, options ...core.ChannelOption) *Channel {
 	l.t.Helper()
-	ch := &Channel{loop: l, wire: &wire{room: unlimited}}
+	return l.open(newWire(l.driver), initialize, options)
+}
+
+// NewPair makes two channels that are connected to each other, one as if dialled
+// and one as if accepted. The options apply to both.
+//
+// Whenever the loop runs, what one sends reaches the other, and so does its FIN
+// or reset; Output has nothing to take. Up to 64 KiB wait, as in a socket, for an
+// end that is not reading, and past that the sender's backlog grows.
+func (l *Loop) NewPair(dialled, accepted core.Initializer, options ...core.ChannelOption) (client, server *Channel) {
+	l.t.Helper()
+	near, far := newWire(l.driver), newWire(l.driver)
+	near.peer, far.peer = far, near
+	server = l.open(far, accepted, append([]core.ChannelOption{core.AsAccepted()}, options...))
+	return l.open(near, dialled, options), server
+}
+
+func (l *Loop) open(w *wire, initialize core.Initializer, options []core.ChannelOption) *Channel {
+	l.t.Helper()
+	ch := &Channel{loop: l, wire: w}
 	opened := l.Group().AdoptAsync(wireConn{wire: ch.wire}, func(c *core.Channel) error {
 		ch.Channel = c
 		if initialize != nil {
@@ -56,8 +79,7 @@ func (ch *Channel) Feed(pieces ...[]byte) {
 	for _, piece := range pieces {
 		ch.loop.Run()
 		if len(piece) > 0 && ch.Active() {
-			ch.wire.link.Received(piece)
-			ch.wire.link.BatchEnded()
+			ch.wire.deliver(piece)
 		}
 	}
 	ch.loop.Run()
@@ -80,8 +102,8 @@ func (ch *Channel) FeedError(err error) {
 	ch.loop.Run()
 }
 
-// Messages takes the inbound messages that have passed every handler. Buffers
-// among them are copies.
+// Messages takes the inbound messages that have passed every handler. Those
+// that were lent are copies.
 func (ch *Channel) Messages() []any {
 	ch.loop.Run()
 	messages := ch.messages
@@ -115,10 +137,7 @@ func (ch *Channel) LimitOutput(bytes int) {
 	if ch.wire.room = bytes; bytes < 0 {
 		ch.wire.room = unlimited
 	}
-	if ch.wire.owes {
-		ch.wire.owes = false
-		ch.wire.link.Sent(0, nil)
-	}
+	ch.wire.reportRoom()
 	ch.loop.Run()
 }
 
@@ -139,8 +158,14 @@ func (r *recorder) OnRead(c *core.Context, msg any) {
 		r.atTail = false
 		return
 	}
-	if buffer, ok := msg.(*core.Buffer); ok {
-		msg = buffer.Clone()
+	r.ch.messages = append(r.ch.messages, keep(msg))
+}
+
+// keep copies a message that is lent by its type. A bare slice is not, so it is
+// left alone, and a handler that passes lent bytes on in one is found out.
+func keep(msg any) any {
+	if _, bare := msg.([]byte); !bare {
+		msg, _ = handlerkit.Keep(msg)
 	}
-	r.ch.messages = append(r.ch.messages, msg)
+	return msg
 }

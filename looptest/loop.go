@@ -1,6 +1,8 @@
 // Package looptest tests handlers without sockets, goroutines or waiting: a
 // [Loop] runs on the test's own goroutine in virtual time, and a [Channel] on
 // it is fed and read in memory. Lent bytes are scribbled over when returned.
+// [Loop.NewPair] connects a client to a server, and a [Tap] feeds and reads
+// messages instead of bytes.
 //
 // The goroutine that makes a Loop or Channel is its event loop, and the only one
 // that may call the methods of this package. Other goroutines can use the core
@@ -40,6 +42,7 @@ func NewLoop(t testing.TB, options ...core.Option) *Loop {
 		t.Fatalf("looptest: %v", err)
 	}
 	l := &Loop{EventLoop: d, t: t, driver: d}
+	d.owner = l
 	l.Run()
 	t.Cleanup(l.stop)
 	return l
@@ -51,7 +54,8 @@ func (l *Loop) Run() { l.settle() }
 // settle returns how long it is until the next timer, or a negative time.
 func (l *Loop) settle() time.Duration {
 	for range maxTurns {
-		if wait := l.driver.Step(0); wait != 0 {
+		wait := l.driver.Step(0)
+		if moved := l.driver.serveWires(); !moved && wait != 0 {
 			return wait
 		}
 	}
@@ -110,6 +114,19 @@ type driver struct {
 	*core.Loop
 	elapsed atomic.Int64
 	woken   chan struct{}
+	owner   *Loop
+	ready   []*wire // that may have something to report
+}
+
+// serveWires stands for a poll, and reports whether any wire had news.
+func (d *driver) serveWires() (moved bool) {
+	ready := d.ready
+	d.ready = nil
+	for _, w := range ready {
+		w.ready = false
+		moved = w.serve() || moved
+	}
+	return moved
 }
 
 func (d *driver) Elapsed() time.Duration { return time.Duration(d.elapsed.Load()) }

@@ -1,3 +1,5 @@
+// This file owns CheckSplits: the ways to split an input, and the comparing of outcomes.
+
 package looptest
 
 import (
@@ -37,8 +39,8 @@ type Outcome struct {
 // a message follows before it resumes. A handler's panic fails the test too.
 //
 // Messages are compared after the run with [reflect.DeepEqual], and errors by
-// their text. If messages other than buffers hold lent bytes, end the pipeline
-// with a handler that copies them.
+// their text. If messages other than buffers hold lent bytes and have no Keep
+// method, end the pipeline with a handler that copies them.
 func CheckSplits(t testing.TB, input []byte, initialize core.Initializer) Outcome {
 	t.Helper()
 	loop := NewLoop(t)
@@ -145,6 +147,8 @@ type errorText string
 func (o *observer) OnRead(c *core.Context, msg any) {
 	if buffer, ok := msg.(*core.Buffer); ok {
 		msg = buffer.String()
+	} else {
+		msg = keep(msg)
 	}
 	o.Messages = append(o.Messages, msg)
 	o.note(c, msg)

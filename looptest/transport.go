@@ -1,3 +1,5 @@
+// This file owns the transport that lets a group adopt wires, and nothing else.
+
 package looptest
 
 import (
@@ -5,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 
 	"github.com/gyre/gyre/core"
@@ -53,49 +54,3 @@ type wireConn struct {
 
 func (c wireConn) LocalAddr() net.Addr { return c.wire.LocalAddr() }
 func (c wireConn) Close() error        { return nil }
-
-type address string
-
-func (address) Network() string  { return "memory" }
-func (a address) String() string { return string(a) }
-
-const unlimited = math.MaxInt
-
-// wire is the endpoint of a Channel, and stands for the kernel and the peer.
-type wire struct {
-	link    core.Link
-	reading bool
-	output  []byte
-	room    int
-	owes    bool // a Sent
-	ended   bool
-}
-
-func (*wire) LocalAddr() net.Addr  { return address("local") }
-func (*wire) RemoteAddr() net.Addr { return address("remote") }
-func (w *wire) SetReading(on bool) { w.reading = on }
-
-func (w *wire) Send(chunks [][]byte) (sent int, _ error) {
-	for _, chunk := range chunks {
-		n := min(len(chunk), w.room)
-		w.output = append(w.output, chunk[:n]...)
-		sent += n
-		if w.room != unlimited {
-			w.room -= n
-		}
-		w.owes = n < len(chunk)
-	}
-	return sent, nil
-}
-
-func (*wire) Unacked() (int, error) { return 0, nil }
-
-func (w *wire) CloseWrite() error {
-	w.ended = true
-	return nil
-}
-
-func (w *wire) Close(bool) error {
-	w.reading, w.owes, w.ended = false, false, true
-	return nil
-}
