@@ -52,7 +52,7 @@ const (
 	inputOpen   inputStage = iota
 	inputEnding            // EOF waits behind the frames
 	inputSpent             // EOF is all that is left to pass on
-	inputEnded
+	inputEnded             // EOF has been passed on
 )
 
 type decoder struct {
@@ -64,7 +64,6 @@ type decoder struct {
 	owner    handlerkit.Owner
 	in       Input
 	held     Store
-	late     *Store // what arrived from inside a frame's callback
 	stage    inputStage
 	busy     bool
 	removed  bool
@@ -78,11 +77,6 @@ func (d *decoder) OnRead(c *core.Context, msg any) {
 	case !ok:
 		c.FireRead(msg)
 	case d.stage != inputOpen:
-	case d.busy:
-		if d.late == nil {
-			d.late = new(Store)
-		}
-		d.late.Append(c.Channel(), read.Bytes())
 	default:
 		d.run(c, read.Bytes())
 	}
@@ -102,8 +96,8 @@ func (d *decoder) OnRemoved(c *core.Context) {
 	}
 }
 
-// run emits what it may of the held bytes and read, and holds the rest. A call
-// from inside another leaves its work to that one.
+// run emits what it may of the held bytes and read, and holds the rest. If the
+// decoder is removed from inside a run, that run hands over when its frame is done.
 func (d *decoder) run(c *core.Context, read []byte) {
 	if d.busy {
 		return
@@ -113,18 +107,12 @@ func (d *decoder) run(c *core.Context, read []byte) {
 	u := unread{ch: ch, in: &d.in, held: &d.held, lent: read}
 	for more := true; more && !d.removed && !ch.Paused(); {
 		more = d.emitWhole(c, &u) || d.step(c, &u)
-		if d.late != nil {
-			u.keep()
-			u.hold(d.late.Bytes())
-			d.late.Reset(ch)
-			d.late = nil
-		}
 	}
-	if d.stage >= inputSpent {
+	if d.stage >= inputSpent || d.removed && !ch.Active() {
 		u.drop()
 	}
-	if d.removed {
-		d.handOn(c, &u)
+	if d.removed && ch.Active() {
+		d.handOver(c, &u)
 	}
 	u.keep()
 	d.busy = false
@@ -155,7 +143,10 @@ func (d *decoder) step(c *core.Context, u *unread) bool {
 	in, front := &d.in, u.front()
 	switch {
 	case d.stage >= inputSpent:
-		d.passEOF(c)
+		if d.stage == inputSpent {
+			d.stage = inputEnded
+			c.FireEOF()
+		}
 		return false
 	case len(front) > 0 && in.skip > 0:
 		n := min(in.skip, int64(len(front)))
@@ -211,20 +202,13 @@ func (d *decoder) fail(c *core.Context, err error) {
 	c.FireError(err)
 }
 
-func (d *decoder) passEOF(c *core.Context) {
-	if d.stage == inputEnding || d.stage == inputSpent {
-		d.stage = inputEnded
-		c.FireEOF()
-	}
-}
-
-// handOn ignores pauses, as a handler that has left hears of no resume.
-func (d *decoder) handOn(c *core.Context, u *unread) {
+// handOver leaves what the decoder holds or owes in its place.
+func (d *decoder) handOver(c *core.Context, u *unread) {
 	u.keep()
-	rest := u.front()
-	if rest = rest[min(d.in.skip, int64(len(rest))):]; len(rest) > 0 {
-		c.FireBytes(rest)
+	r := &remainder{skip: d.in.skip, stage: d.stage}
+	r.rest.queue = d.held.queue.Take()
+	r.dropSkipped(u.ch)
+	if r.isDone() || c.HandOver(r) != nil {
+		r.rest.Reset(u.ch)
 	}
-	u.drop()
-	d.passEOF(c)
 }

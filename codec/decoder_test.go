@@ -114,6 +114,9 @@ func TestADecoderThatLeavesHandsItsBytesOn(t *testing.T) {
 		r.FeedString("a\nb\nc")
 		r.upstream.FireEOF()
 		r.decoder.Remove()
+		r.Loop().Run()
+		assert.Equal(t, []string{"a"}, r.seen, "bytes that came in a later read would wait too")
+		r.goOn()
 		assert.Equal(t, []string{"a", "b\nc", eof}, r.seen)
 	})
 	t.Run("to a decoder that honours the pause", func(t *testing.T) {
@@ -189,7 +192,7 @@ func TestReentrantInputLeavesWithTheDecoder(t *testing.T) {
 		r.decoder.Remove()
 	}
 	r.FeedString("a\nb")
-	assert.Equal(t, []string{"a", "b", "c"}, r.seen)
+	assert.Equal(t, []string{"a", "bc"}, r.seen)
 }
 
 func TestAnErrorOfTheFunctionEndsTheInput(t *testing.T) {

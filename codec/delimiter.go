@@ -1,3 +1,5 @@
+// This file owns the framings that end at a delimiter, lines among them.
+
 package codec
 
 import (
@@ -6,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/gyre/gyre/core"
 )
@@ -34,7 +37,7 @@ func LineEncoder(ending string) core.Handler {
 	if !slices.Contains(lineEndings, ending) {
 		return fmt.Errorf(`codec: LineEncoder: the ending must be "\n" or "\r\n", not %q`, ending)
 	}
-	return &suffixEncoder{suffix: []byte(ending), mark: []byte("\n")}
+	return newSuffixEncoder(ending, len("\n"))
 }
 
 // DelimiterDecoder returns a decoder of frames that end at the first of any of
@@ -75,11 +78,24 @@ func DelimiterEncoder(delimiter string) core.Handler {
 	if delimiter == "" {
 		return errors.New("codec: DelimiterEncoder: the delimiter is empty")
 	}
-	return &suffixEncoder{suffix: []byte(delimiter), mark: []byte(delimiter)}
+	return newSuffixEncoder(delimiter, len(delimiter))
 }
 
 // suffixEncoder appends suffix, whose end is the mark that decoders look for.
-type suffixEncoder struct{ suffix, mark []byte }
+type suffixEncoder struct {
+	suffix, mark []byte
+	// format is a suffixFormat, made when a broadcast first needs it. Channels on
+	// several loops may share the encoder.
+	format atomic.Value
+}
+
+// suffixFormat is equal for the encoders that frame a message alike.
+type suffixFormat struct{ suffix, mark string }
+
+func newSuffixEncoder(suffix string, markSize int) *suffixEncoder {
+	p := []byte(suffix)
+	return &suffixEncoder{suffix: p, mark: p[len(p)-markSize:]}
+}
 
 func (e *suffixEncoder) OnWrite(c *core.Context, msg any) error {
 	buffer, ok := msg.(*core.Buffer)
@@ -87,22 +103,36 @@ func (e *suffixEncoder) OnWrite(c *core.Context, msg any) error {
 		c.Write(msg)
 		return nil
 	}
-	body := buffer.Bytes()
-	var at int
-	if len(e.mark) == 1 {
-		at = bytes.IndexByte(body, e.mark[0])
-	} else {
-		at = e.earlyMark(body)
+	if shared := buffer.Shared(); shared != nil {
+		if e.format.Load() == nil {
+			e.format.Store(suffixFormat{string(e.suffix), string(e.mark)})
+		}
+		return writeFramedOnce(c, shared, e.format.Load(), e.join)
 	}
-	if at >= 0 {
-		return fmt.Errorf("%w: %q would end the message at byte %d of %d", ErrMalformed, e.mark, at, len(body))
+	body := buffer.Bytes()
+	if at := e.findMark(body); at >= 0 {
+		return e.errEarlyMark(at, body)
 	}
 	c.WriteBytes(body, e.suffix)
 	return nil
 }
 
-// earlyMark returns where the mark starts in body, or -1. It may run on into the suffix.
-func (e *suffixEncoder) earlyMark(body []byte) int {
+func (e *suffixEncoder) join(body []byte) ([]byte, error) {
+	if at := e.findMark(body); at >= 0 {
+		return nil, e.errEarlyMark(at, body)
+	}
+	return slices.Concat(body, e.suffix), nil
+}
+
+func (e *suffixEncoder) errEarlyMark(at int, body []byte) error {
+	return fmt.Errorf("%w: %q would end the message at byte %d of %d", ErrMalformed, e.mark, at, len(body))
+}
+
+// findMark returns where the mark starts in body, or -1. It may run on into the suffix.
+func (e *suffixEncoder) findMark(body []byte) int {
+	if len(e.mark) == 1 {
+		return bytes.IndexByte(body, e.mark[0])
+	}
 	if at := bytes.Index(body, e.mark); at >= 0 {
 		return at
 	}

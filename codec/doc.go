@@ -16,13 +16,15 @@
 //     handler takes closes the channel.
 //   - Nothing is emitted while the channel is paused, and EOF waits behind the
 //     frames.
-//   - A decoder that leaves the pipeline hands its unread bytes on, paused or
-//     not: at once, or if a frame is being delivered, when that callback
-//     returns. To switch protocols, use [core.Context.Replace]. Of stacked
-//     decoders, remove the one nearest the socket first.
+//   - What a decoder holds counts against [core.WithInputBudget].
+//   - A decoder that leaves the pipeline hands on its unread bytes and its EOF,
+//     and bytes that it skipped stay skipped. The next handlers get them as they
+//     would a later read: after the running callback has returned, and not during
+//     a pause. So the result is the same whether its successor comes by
+//     [core.Context.Replace] or is added just before or after it is removed.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels
-// can share an encoder. A message that an encoder refuses fails alone if it has
+// can share an encoder, and a [core.Shared] is framed once for all of them. A message that an encoder refuses fails alone if it has
 // a future, from Send. After a Write the error goes to OnError, and closes the
 // channel unless a handler takes it.
 //

@@ -1,3 +1,5 @@
+// This file owns the framings that go by length: fixed, stated in a field, or a varint.
+
 package codec
 
 import (
@@ -34,12 +36,18 @@ func FixedLengthEncoder(size int) core.Handler {
 	if size < 1 {
 		return errNotPositive("FixedLengthEncoder", "frame size", size)
 	}
-	return &encoder{encode: func(_, msg []byte) ([]byte, error) {
-		if len(msg) != size {
-			return nil, fmt.Errorf("%w: the message has %d bytes, not %d", ErrMalformed, len(msg), size)
-		}
-		return msg, nil
-	}}
+	return &sizeChecker{size}
+}
+
+// sizeChecker passes on the message that it was given, which so stays shared.
+type sizeChecker struct{ size int }
+
+func (e *sizeChecker) OnWrite(c *core.Context, msg any) error {
+	if buffer, ok := msg.(*core.Buffer); ok && buffer.Len() != e.size {
+		return fmt.Errorf("%w: the message has %d bytes, not %d", ErrMalformed, buffer.Len(), e.size)
+	}
+	c.Write(msg)
+	return nil
 }
 
 // A LengthField describes frames that state their own length:
@@ -130,26 +138,25 @@ func LengthFieldEncoder(field LengthField) core.Handler {
 	if field.Offset > 0 && !field.KeepHeader {
 		return errors.New("codec: LengthFieldEncoder: an Offset needs KeepHeader, since messages must bring the bytes before the length")
 	}
-	return &encoder{framing: field.Width, encode: field.encode}
+	return &lengthEncoder{field}
 }
 
-func (f LengthField) encode(frame, msg []byte) ([]byte, error) {
-	if !f.KeepHeader {
-		frame = frame[:f.Width]
+func (f LengthField) frame(room, msg []byte) (before, field, after []byte, _ error) {
+	header := 0
+	if f.KeepHeader {
+		header = f.Offset + f.Width
 	}
-	frame = append(frame, msg...)
-	body := len(frame) - f.Offset - f.Width
-	length := int64(body) - int64(f.Adjustment)
+	length := int64(len(msg)-header) - int64(f.Adjustment)
 	switch {
-	case body < 0 || length < 0:
-		return nil, fmt.Errorf("%w: a message of %d bytes is too short for its length field", ErrMalformed, len(msg))
+	case len(msg) < header || length < 0:
+		return nil, nil, nil, fmt.Errorf("%w: a message of %d bytes is too short for its length field", ErrMalformed, len(msg))
 	case length>>(8*f.Width) != 0:
-		return nil, fmt.Errorf("%w: a %d-byte field cannot hold the length %d", ErrFrameTooLong, f.Width, length)
+		return nil, nil, nil, fmt.Errorf("%w: a %d-byte field cannot hold the length %d", ErrFrameTooLong, f.Width, length)
 	}
 	for i := range f.Width {
-		frame[f.Offset+i] = byte(length >> f.shift(i))
+		room = append(room, byte(length>>f.shift(i)))
 	}
-	return frame, nil
+	return msg[:f.Offset], room, msg[header:], nil
 }
 
 // VarintDecoder returns a decoder of frames that start with their length as an
@@ -177,10 +184,12 @@ func VarintDecoder(maxFrame int) core.Handler {
 }
 
 // VarintEncoder returns the encoder to match [VarintDecoder].
-func VarintEncoder() core.Handler {
-	return &encoder{framing: binary.MaxVarintLen64, encode: func(frame, msg []byte) ([]byte, error) {
-		return append(binary.AppendUvarint(frame, uint64(len(msg))), msg...), nil
-	}}
+func VarintEncoder() core.Handler { return &lengthEncoder{varint{}} }
+
+type varint struct{}
+
+func (varint) frame(room, msg []byte) (before, length, after []byte, _ error) {
+	return nil, binary.AppendUvarint(room, uint64(len(msg))), msg, nil
 }
 
 // takeFrame emits the size bytes that follow strip, once they are all there.

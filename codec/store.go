@@ -53,5 +53,7 @@ func (s *Store) Reset(ch *core.Channel) { s.Discard(ch, s.Len()) }
 
 // count tells the channel how the store's memory has changed.
 func (s *Store) count(ch *core.Channel, before int) {
-	_, _ = ch, before // until core has CountInput
+	if change := s.queue.Cap() - before; change != 0 {
+		ch.CountInput(change)
+	}
 }

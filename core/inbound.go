@@ -31,6 +31,7 @@ type rareInbound struct {
 	errors    []error // for OnError
 	readErr   error
 	postponed postponed
+	standIns  []standIn
 }
 
 func (in *inbound) more() *rareInbound {
@@ -239,6 +240,7 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 	if in.flags.set(inputResumed, false) && !in.paused(ch) {
 		ch.pipeline.resume()
 	}
+	in.resumeStandIns(ch)
 	for in.holdsInput() && in.wanted(ch) {
 		next := in.takeHeld(ch)
 		datagram, _ := next.msg.(*Datagram)
@@ -255,6 +257,7 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 	}
 	in.stage = inputEOFDelivered
 	ch.pipeline.fireEOF(nil)
+	in.resumeStandIns(ch)
 	in.endBatch(ch)
 }
 

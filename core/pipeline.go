@@ -119,7 +119,7 @@ func (p *Pipeline) insertAtEnd(handlers []Handler, events eventSet, atHead bool)
 
 func (p *Pipeline) insert(after *Context, handlers []Handler) {
 	var few [4]*Context
-	p.welcome(p.link(few[:0], after, handlers))
+	p.welcome(p.link(few[:0], p.ch.in.pastStandIns(p.ch, after), handlers))
 }
 
 func (p *Pipeline) replace(old *Context, handlers []Handler) {

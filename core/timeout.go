@@ -19,15 +19,16 @@ const (
 //
 // It ends with the channel. Only the channel's loop may call its methods.
 type Timeout struct {
-	timer    Timer
-	link     timerOwner
-	expired  func()
-	period   time.Duration
-	deadline time.Duration
-	unread   int32  // what waited in the kernel at the last look
-	resets   uint16 // tells a wait for a sweep that it is out of date
-	input    bool
-	amended  bool
+	timer         Timer
+	link          timerOwner
+	expired       func()
+	period        time.Duration
+	deadline      time.Duration
+	unread        int32  // what waited in the kernel at the last look
+	resets        uint16 // tells a wait for a sweep that it is out of date
+	input         bool
+	amended       bool
+	ignoresPauses bool
 }
 
 // NewTimeout returns a stopped timeout for waits on the peer's input. It starts
@@ -60,6 +61,13 @@ func (t *Timeout) Reset(after time.Duration) {
 	t.timer.startAt(t.deadline)
 }
 
+// IgnorePauses lets the timeout expire while the program has paused the channel.
+// The read limit still excuses a live peer.
+func (t *Timeout) IgnorePauses() {
+	t.link.ch.mustBeOnLoop("Timeout.IgnorePauses")
+	t.ignoresPauses = true
+}
+
 // Stop keeps the timeout from expiring until it is next reset.
 func (t *Timeout) Stop() {
 	t.link.ch.mustBeOnLoop("Timeout.Stop")
@@ -90,7 +98,7 @@ func (t *Timeout) judge() {
 	ch := t.link.ch
 	switch {
 	case !ch.Active() || t.input && !ch.life.live():
-	case t.input && (!ch.in.listening() || ch.meter.throttled() && t.peerShowsLife()):
+	case t.input && (!ch.in.listening() && !t.ignoresPauses || ch.meter.throttled() && t.peerShowsLife()):
 		t.Reset(t.period)
 	default:
 		defer ch.containPanic()

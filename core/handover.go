@@ -1,0 +1,76 @@
+package core
+
+// This file is the inbound part's stand-ins: handlers that keep the place of one
+// that has left, to pass on the input that it still held.
+
+import (
+	"errors"
+	"slices"
+)
+
+var errStillThere = errors.New("gyre: HandOver: the handler has not left its pipeline")
+
+type standIn struct{ of, at *Context }
+
+// HandOver leaves standIn in the place of this handler, which has been removed,
+// to pass on the input that it still holds or owes. Handlers that have taken that
+// place, or are added there later, stand behind standIn.
+//
+// standIn hears OnResume whenever the channel is ready for input, before any
+// newer input, and first when the running callbacks have returned. It should pass
+// its input on then, and remove itself once it has nothing left to do.
+func (c *Context) HandOver(standIn ResumeHandler) error {
+	c.mustBeOnLoop("HandOver")
+	if c.state != contextRemoved {
+		return errStillThere
+	}
+	if _, err := c.ch.pipeline.check([]Handler{standIn}); err != nil {
+		return err
+	}
+	c.ch.in.addStandIn(c, standIn)
+	return nil
+}
+
+func (in *inbound) addStandIn(of *Context, handler Handler) {
+	ch, rare := of.ch, in.more()
+	// The place is behind the nearest earlier handler that is left, or its stand-in.
+	after := of.next
+	for after != nil && after.state == contextRemoved {
+		if i := slices.IndexFunc(rare.standIns, func(s standIn) bool { return s.of == after }); i >= 0 && rare.standIns[i].at.state != contextRemoved {
+			after = rare.standIns[i].at
+		} else {
+			after = after.next
+		}
+	}
+	linked := ch.pipeline.link(nil, after, []Handler{handler})
+	linked[0].in.set(inStandIn, true)
+	rare.standIns = append(rare.standIns, standIn{of, linked[0]})
+	ch.pipeline.welcome(linked)
+	ch.service.notify(ch)
+}
+
+// pastStandIns moves a place to add handlers at behind the stand-ins that are there.
+func (in *inbound) pastStandIns(ch *Channel, after *Context) *Context {
+	for c := ch.pipeline.following(after); c != nil && c.in.has(inStandIn); c = c.next {
+		after = c
+	}
+	return after
+}
+
+// resumeStandIns goes from the tail, as the oldest input is the furthest on. A
+// handshake that reads in spite of a pause gets their input too.
+func (in *inbound) resumeStandIns(ch *Channel) {
+	if in.rare == nil || in.rare.standIns == nil {
+		return
+	}
+	for c := ch.pipeline.last; c != nil; c = c.prev {
+		wanted := in.wanted(ch) && (!in.paused(ch) || !ch.life.sealed())
+		if wanted && c.state == contextActive && c.in&(inStandIn|inFenced) == inStandIn {
+			c.notice(onResume)
+		}
+	}
+	in.rare.standIns = slices.DeleteFunc(in.rare.standIns, func(s standIn) bool { return s.at.state == contextRemoved })
+	if len(in.rare.standIns) == 0 {
+		in.rare.standIns = nil
+	}
+}
