@@ -1,3 +1,5 @@
+// This file owns idle events, and what counts as traffic for them.
+
 package handler
 
 import (
@@ -5,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
 )
 
 // IdleKind says which traffic an [Idle] handler watches.
@@ -14,7 +17,7 @@ const (
 	// ReadIdle is a time in which no message reached the handler.
 	ReadIdle IdleKind = 1 << iota
 	// WriteIdle is a time in which nothing was written, and the peer took none
-	// of the backlog.
+	// of what had been, whether that waited in the backlog or in the kernel.
 	WriteIdle
 	// AllIdle is a time that was idle in both directions.
 	AllIdle = ReadIdle | WriteIdle
@@ -42,51 +45,51 @@ type IdleEvent struct {
 	Count int
 }
 
-// minPeriod keeps a tiny period from having the loop spin.
-const minPeriod = time.Millisecond
-
 // Idle returns a handler, for one channel, that gives an [IdleEvent] to the
 // handlers behind it after each period without traffic of a kind. It closes
 // nothing. Add one for each kind to watch. A period of zero or less never ends,
 // and the shortest is 1 ms.
 //
-// Behind a decoder only whole messages count as reads. A paused channel reads
-// nothing, and so is idle. A backlog is looked at once a period, so the event
-// that follows a slow write can come up to a period late.
+// Behind a decoder only whole messages count as reads. A channel that the
+// program has paused reads nothing, and so is idle. A live peer is not called idle
+// because its loop was blocked, or because the read limit kept it from being
+// heard. The event that follows a slow write can come an eighth of a period late.
 func Idle(kind IdleKind, period time.Duration) core.Handler {
 	switch kind {
 	case ReadIdle:
 		return &idle{kind: kind, period: period}
 	case WriteIdle, AllIdle:
-		return &outputIdle{idle{kind: kind, period: period}}
+		return &outputIdle{idle: idle{kind: kind, period: period}}
 	}
 	return fmt.Errorf("gyre: Idle: %v is not ReadIdle, WriteIdle or AllIdle", kind)
 }
 
-// idle reads the clock once a batch. Traffic does not touch its timer, which on
-// expiry is set again for what is left of the period.
+// idle restarts its timer once for each batch of reads.
 type idle struct {
-	owner
-	kind    IdleKind
-	fatal   bool // it serves ReadTimeout
-	heard   bool // a message, in this batch
-	count   int
-	period  time.Duration
-	since   time.Time
-	written int64 // as of the last look at the output
-	sent    int64
-	timer   *core.Timer
+	owner  handlerkit.Owner
+	timer  *core.Timeout // nil if the period never ends, or the handler has left
+	period time.Duration
+	count  int32
+	kind   IdleKind
+	heard  bool // a message has come in this batch
 }
 
-func (h *idle) OnAdded(c *core.Context) { h.claim(c, "Idle or ReadTimeout") }
+func (h *idle) OnAdded(c *core.Context) { h.owner.Claim(c, "an Idle handler") }
 
-func (h *idle) OnActive(c *core.Context) {
-	if h.period > 0 {
-		h.period = max(h.period, minPeriod)
-		h.written, h.sent = c.Progress()
-		h.restart(c)
-		h.checkAfter(c, h.period)
+func (h *idle) OnActive(c *core.Context) { h.start(c, h.expired) }
+
+func (h *idle) start(c *core.Context, expired func()) {
+	if h.period <= 0 {
+		return
 	}
+	if h.kind == WriteIdle {
+		h.timer = c.NewOutputTimeout(expired)
+	} else {
+		h.timer = c.NewTimeout(expired)
+		h.timer.IgnorePauses()
+	}
+	h.period = max(h.period, minPeriod)
+	h.restart()
 }
 
 func (h *idle) OnRead(c *core.Context, msg any) {
@@ -94,60 +97,81 @@ func (h *idle) OnRead(c *core.Context, msg any) {
 	c.FireRead(msg)
 }
 
-func (h *idle) OnReadComplete(c *core.Context) {
+func (h *idle) OnReadComplete(*core.Context) {
 	if h.heard {
-		h.restart(c)
+		h.heard = false
+		h.restart()
 	}
 }
 
 func (h *idle) OnRemoved(c *core.Context) {
-	if h.owns(c) {
-		cancel(&h.timer)
+	if h.owner.Owns(c) {
+		discard(&h.timer)
 	}
 }
 
-func (h *idle) restart(c *core.Context) { h.since, h.count, h.heard = c.Loop().Now(), 0, false }
-
-func (h *idle) checkAfter(c *core.Context, delay time.Duration) {
-	// Scheduling fails only when the channel is closed or being aborted.
-	h.timer, _ = c.Channel().Schedule(delay, func() { h.check(c) })
+func (h *idle) restart() {
+	if h.count = 0; h.timer != nil {
+		h.timer.Reset(h.period)
+	}
 }
 
-func (h *idle) check(c *core.Context) {
-	if draining := h.kind&WriteIdle != 0 && h.draining(c); draining || h.heard || h.fatal && c.Channel().Paused() {
-		h.restart(c)
-	}
-	if left := h.period - c.Loop().Now().Sub(h.since); left > 0 {
-		h.checkAfter(c, left)
-		return
-	}
-	if h.fatal {
-		c.Fail(fmt.Errorf("%w: nothing arrived for %v", ErrReadTimeout, h.period))
-		return
-	}
+func (h *idle) expired() {
 	h.count++
-	h.checkAfter(c, h.period)
-	c.FireEvent(IdleEvent{Kind: h.kind, Count: h.count})
+	h.timer.Reset(h.period)
+	h.owner.Context().FireEvent(IdleEvent{Kind: h.kind, Count: int(h.count)})
 }
 
-// draining reports whether output has moved since the last look, other than by
-// writes that were sent whole.
-func (h *idle) draining(c *core.Context) bool {
-	written, sent := c.Progress()
-	moved := sent > h.sent && (sent < written || h.sent < h.written)
-	h.written, h.sent = written, sent
-	return moved
+// outputIdle hears of writes from any handler, since a flush follows each. No
+// event tells of the peer taking them, so it looks for as long as some wait.
+type outputIdle struct {
+	idle
+	poll      outputPoll
+	delivered int64 // at the last look
+	waited    bool  // some output was undelivered then
 }
 
-// outputIdle also hears of writes, from any handler, since each is followed by
-// a flush.
-type outputIdle struct{ idle }
-
-func (h *outputIdle) OnFlush(c *core.Context) { h.restart(c) }
-
-func cancel(timer **core.Timer) {
-	if *timer != nil {
-		(*timer).Cancel()
-		*timer = nil
+func (h *outputIdle) OnActive(c *core.Context) {
+	h.start(c, func() {
+		if !h.look() {
+			h.expired()
+		}
+	})
+	if h.timer != nil {
+		h.poll.setUp(c, h.period, func() { h.look() })
+		if written, _ := c.Progress(); written > 0 {
+			h.look()
+		}
 	}
+}
+
+func (h *outputIdle) OnFlush(*core.Context) {
+	h.restart()
+	h.poll.soon()
+}
+
+func (h *outputIdle) OnRemoved(c *core.Context) {
+	if h.idle.OnRemoved(c); h.owner.Owns(c) {
+		h.poll.end()
+	}
+}
+
+// look restarts the period if the peer has taken output that had to wait, and
+// reports whether it did. A write that was taken at once counts from its flush.
+func (h *outputIdle) look() (moved bool) {
+	c := h.owner.Context()
+	written, _ := c.Progress()
+	if h.delivered == written {
+		return false
+	}
+	delivered := c.Delivered()
+	waits := delivered < written
+	if moved = delivered > h.delivered && (waits || h.waited); moved {
+		h.restart()
+	}
+	// A stalled peer is looked at only once a period, by the timer of the event.
+	if h.delivered, h.waited = delivered, waits; waits && h.count == 0 {
+		h.poll.soon()
+	}
+	return moved
 }

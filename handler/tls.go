@@ -1,3 +1,5 @@
+// This file owns what users see of TLS: its options, its constructors and its event.
+
 package handler
 
 import (
@@ -29,7 +31,11 @@ var errNoTLS = errors.New("gyre: the channel has no TLS handler")
 //
 // Close and CloseWrite send close_notify. The peer's close_notify is the EOF,
 // and a FIN without it is [ErrTLSTruncated]. That, like any failure of TLS,
-// closes the channel and reaches OnError just before OnInactive.
+// closes the channel and reaches OnError before OnInactive. A channel that fails
+// sends no close_notify, so its peer can tell.
+//
+// A [core.FileRegion] or a large [core.Shared] is encrypted piece by piece as the
+// peer takes it, so a slow peer costs no whole copy.
 //
 // For STARTTLS, write the last plaintext and then [core.Context.Replace] the
 // decoder with the TLS handler and a new decoder. Bytes that the old one had not
@@ -52,7 +58,8 @@ type tlsLimits struct {
 }
 
 // WithHandshakeTimeout closes a channel with [ErrHandshakeTimeout] if its
-// handshake takes longer, waiting for its turn included. The default is 10 s.
+// handshake takes longer, waiting for its turn included. A blocked loop uses up
+// an eighth of the time at most. The default is 10 s.
 func WithHandshakeTimeout(timeout time.Duration) TLSOption {
 	return func(t *tlsLimits) error {
 		t.handshakeTimeout = timeout
@@ -142,20 +149,20 @@ type TLSEstablished struct {
 	State tls.ConnectionState
 }
 
-var handshakeKey = core.NewKey[*core.Future[tls.ConnectionState]]("TLS handshake")
+var sessionKey = core.NewKey[*session]("TLS session")
 
 // TLSHandshake returns the outcome of the channel's handshake, which fails if
 // the channel has no TLS handler or closes first. From [TLSEstablished] on it is
 // complete, so that Wait returns at once, on the loop too.
 func TLSHandshake(ch *core.Channel) *core.Future[tls.ConnectionState] {
-	if future, ok := handshakeKey.Get(ch); ok {
-		return future
+	if s, ok := sessionKey.Get(ch); ok {
+		return s.outcome
 	}
 	// A handler that another goroutine has added may still be on its way.
 	future, complete := core.NewPromise[tls.ConnectionState](ch.Loop())
 	onLoop(ch, func(struct{}, error) {
-		if found, ok := handshakeKey.Get(ch); ok {
-			found.OnComplete(complete)
+		if s, ok := sessionKey.Get(ch); ok {
+			s.outcome.OnComplete(complete)
 		} else {
 			complete(tls.ConnectionState{}, errNoTLS)
 		}

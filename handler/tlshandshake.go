@@ -1,3 +1,5 @@
+// This file owns a TLS handshake, from the first byte to its outcome.
+
 package handler
 
 import (
@@ -26,39 +28,53 @@ type handshake struct {
 	wake     chan struct{} // carries a slot to the parked goroutine, or is closed
 	turn     turn
 
-	// The goroutine's.
+	// Only the goroutine uses these.
 	endTurn func(finished bool, err error)
 	hasSlot bool
 
-	// The loop's.
+	// Only the loop uses these.
 	started, inTurn bool
 	finished        bool            // the goroutine has left the tls.Conn
 	fed             bytequeue.Queue // what the turn was given
-	timer           *core.Timer
+	timer           *core.Timeout
+	given           int // how much the tls.Conn has been fed, which it may keep
 	watcher         *core.Context
 	resumeWrites    func()
 	stopReading     func() // ends KeepReading
-	resumeReading   func() // ends the pause for too much input
 }
 
 func newHandshake(s *session, c *core.Context) *handshake {
 	h := &handshake{s: s, c: c, resumeWrites: c.PauseWrites()}
-	future, complete := core.NewPromise[tls.ConnectionState](c.Loop())
-	handshakeKey.Set(c.Channel(), future)
-	h.complete = complete
+	s.outcome, h.complete = core.NewPromise[tls.ConnectionState](c.Loop())
 	return h
 }
 
 func (h *handshake) begin() {
-	timeout := h.s.settings.handshakeTimeout
-	// Both fail only on a channel that has closed, which then ends the handshake.
-	h.timer, _ = h.c.Channel().Schedule(timeout, func() {
-		h.s.fail(h.c, fmt.Errorf("%w after %v", ErrHandshakeTimeout, timeout))
-	})
-	_ = h.c.AddAfter(closeWatcher{h})
+	h.startTimer()
+	_ = h.c.AddAfter(closeWatcher{h}) // It fails only if the channel has closed, which ends the handshake.
 	if h.s.handshake == h {
 		h.advance()
 	}
+}
+
+// startTimer counts the timeout in slices, each of which starts when the last has
+// been noticed. However long the loop is blocked, the peer loses only one.
+func (h *handshake) startTimer() {
+	timeout := h.s.settings.handshakeTimeout
+	left := timeout
+	nextSlice := func() {
+		slice := min(left, sliceOf(timeout))
+		left -= slice
+		h.timer.Reset(slice)
+	}
+	h.timer = h.c.NewOutputTimeout(func() {
+		if left > 0 {
+			nextSlice()
+		} else {
+			h.s.fail(h.c, fmt.Errorf("%w after %v", ErrHandshakeTimeout, timeout))
+		}
+	})
+	nextSlice()
 }
 
 // advance asks for a turn if there is something to do, and regulates reading.
@@ -72,12 +88,18 @@ func (h *handshake) advance() {
 		s.fail(h.c, handshakeError(ErrTLSTruncated))
 		return
 	}
-	if full := s.held.Len() >= maxHandshakeInput; full && h.resumeReading == nil {
-		undo(&h.stopReading)
-		h.resumeReading = h.c.Channel().Pause()
-	} else if !full && h.stopReading == nil {
-		undo(&h.resumeReading)
+	full := s.held.Len() >= maxHandshakeInput
+	h.setReading(!full)
+	h.c.SetPaused(full)
+}
+
+// setReading says whether to read in spite of other handlers' pauses.
+func (h *handshake) setReading(on bool) {
+	if on && h.stopReading == nil {
 		h.stopReading = h.c.KeepReading()
+	} else if !on && h.stopReading != nil {
+		h.stopReading()
+		h.stopReading = nil
 	}
 }
 
@@ -86,7 +108,7 @@ func handshakeError(err error) error { return fmt.Errorf("gyre: TLS handshake: %
 func (h *handshake) requestTurn() {
 	s, underWay := h.s, h.started
 	h.fed = s.held.Take()
-	s.wire.in = h.fed.Bytes()
+	s.wire.in, h.given = h.fed.Bytes(), h.given+h.fed.Len()
 	h.endTurn = onLoop(h.c.Channel(), h.turnEnded)
 	h.started, h.inTurn = true, true
 	if underWay {
@@ -135,6 +157,7 @@ func (h *handshake) turnEnded(finished bool, err error) {
 	h.inTurn, h.finished, s.ownsWire = false, finished, true
 	if len(s.wire.in) > 0 {
 		// What the turn did not read goes before what has arrived since.
+		h.given -= len(s.wire.in)
 		h.fed.Discard(h.fed.Len() - len(s.wire.in))
 		h.fed.Append(s.held.Bytes())
 		s.held, h.fed = h.fed, s.held
@@ -152,12 +175,13 @@ func (h *handshake) turnEnded(finished bool, err error) {
 		s.ownsWire = false
 		h.advance()
 	}
+	s.countInput(true)
 }
 
 func (h *handshake) succeed() {
 	s, c := h.s, h.c
 	state := s.conn.ConnectionState()
-	s.wire.await = nil
+	s.wire.await, s.wire.undigested = nil, 0
 	// Input that came early is delivered on resuming, as a batch like any other.
 	if s.held.Len() > 0 || s.heardFIN {
 		defer c.Channel().Pause()()
@@ -172,16 +196,18 @@ func (h *handshake) succeed() {
 // failure those stay where they are, and fail as the channel closes.
 func (h *handshake) end(cause error) {
 	h.s.handshake = nil
-	h.s.ownsWire = h.finished // or the goroutine takes it, to unwind
+	h.s.ownsWire = h.finished // Otherwise the goroutine needs the wire in order to end.
 	h.complete(tls.ConnectionState{}, cause)
 	if h.started {
 		h.s.settings.slots.withdraw(&h.turn)
 		h.cancel()
 		close(h.wake)
 	}
-	cancel(&h.timer)
-	undo(&h.stopReading)
-	undo(&h.resumeReading)
+	if h.timer != nil {
+		h.timer.Stop()
+	}
+	h.setReading(false)
+	h.c.SetPaused(false)
 	if h.watcher != nil {
 		h.watcher.Remove()
 	}

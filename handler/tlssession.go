@@ -1,3 +1,5 @@
+// This file owns the TLS handler of one channel: its life, and its inbound half.
+
 package handler
 
 import (
@@ -9,6 +11,7 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/bytequeue"
+	"github.com/gyre/gyre/internal/handlerkit"
 )
 
 const (
@@ -26,32 +29,37 @@ var (
 	errUnreadReplies = errors.New("gyre: the TLS peer asks for key updates and does not read the answers")
 )
 
-// session is the TLS handler of one channel. This file is its life and its
-// inbound half.
+// session is the TLS handler of one channel.
 type session struct {
-	owner
+	owner     handlerkit.Owner
 	settings  *TLS
 	conn      *tls.Conn
 	wire      wire
+	outcome   *core.Future[tls.ConnectionState]
 	handshake *handshake      // nil once it has ended, either way
 	held      bytequeue.Queue // ciphertext that waits for a turn or a resume
 	pending   bytequeue.Queue // plaintext that waits to fill a record
-	replies   int             // bytes, since the backlog was last empty
+	transfer  *transfer       // a file or broadcast that is being encrypted in pieces
+	// afterTransfer is a close that found a transfer under way.
+	afterTransfer func()
+	replies       int // bytes of answers to key updates, since the backlog was last empty
+	counted       int // what the input budget has been told
 
 	client     bool
-	ownsWire   bool // the loop does, rather than the handshake
+	ownsWire   bool // the loop has the wire, and not the handshake's goroutine
 	decrypting bool
 	heardFIN   bool
 	inputEnded bool
 	sentNotify bool
 	closing    bool // Close waits for the peer's close_notify
-	stopped    bool
+	stopped    bool // nothing more can be written either
 }
 
 func (s *session) OnAdded(c *core.Context) {
-	if s.claim(c, "TLS") {
+	if s.owner.Claim(c, "a TLS handler") {
 		s.wire.ch = c.Channel()
 		s.handshake = newHandshake(s, c)
+		sessionKey.Set(c.Channel(), s)
 	}
 }
 
@@ -62,7 +70,7 @@ func (s *session) OnActive(*core.Context) {
 }
 
 func (s *session) OnRemoved(c *core.Context) {
-	if !s.owns(c) {
+	if !s.owner.Owns(c) {
 		return
 	}
 	if ch := c.Channel(); ch.Active() {
@@ -71,12 +79,25 @@ func (s *session) OnRemoved(c *core.Context) {
 	s.stop(closeCause(c.Channel()))
 }
 
-// fail closes the channel after what was written, and after the alert that the
-// tls.Conn may have added.
+// fail closes the channel when the tls.Conn is of no more use. What has been
+// encrypted is still sent, and so is the alert that the tls.Conn may have added.
 func (s *session) fail(c *core.Context, cause error) {
+	s.stop(cause)
+	c.EndWrites()
 	c.Channel().Flush()
 	c.Fail(cause)
-	s.stop(cause)
+}
+
+// failInput closes the channel for a fault that leaves the output sound, so that
+// OnError can still write.
+func (s *session) failInput(c *core.Context, cause error) {
+	if s.handshake != nil {
+		s.fail(c, cause)
+		return
+	}
+	s.inputEnded = true
+	s.held.Reset()
+	c.Fail(cause)
 }
 
 func (s *session) stop(cause error) {
@@ -86,6 +107,28 @@ func (s *session) stop(cause error) {
 	}
 	s.held.Reset()
 	s.pending.Reset()
+	s.dropTransfer()
+	s.countInput(false)
+}
+
+// countInput tells the input budget what the session and its tls.Conn hold.
+func (s *session) countInput(progressed bool) {
+	holds := 0
+	switch {
+	case s.inputEnded:
+	case s.handshake != nil:
+		holds = s.held.Cap() + s.handshake.given
+	default:
+		holds = s.held.Cap() + s.wire.kept()
+	}
+	if progressed && s.counted > 0 {
+		s.wire.ch.CountInput(-s.counted) // Letting go is how the budget hears of progress.
+		s.counted = 0
+	}
+	if holds != s.counted {
+		s.wire.ch.CountInput(holds - s.counted)
+		s.counted = holds
+	}
 }
 
 func (s *session) OnRead(c *core.Context, msg any) {
@@ -98,11 +141,12 @@ func (s *session) OnRead(c *core.Context, msg any) {
 		rest := s.decrypt(c, in.Bytes())
 		s.held.Append(rest)
 	case s.held.Len() > maxHeldInput:
-		s.fail(c, errHeldInput)
+		s.failInput(c, errHeldInput)
 	default:
 		s.held.Append(in.Bytes())
 		s.proceed(c)
 	}
+	s.countInput(false)
 }
 
 func (s *session) OnEOF(c *core.Context) {
@@ -126,13 +170,14 @@ func (s *session) proceed(c *core.Context) {
 		held.Discard(held.Len() - len(s.decrypt(c, held.Bytes())))
 		held.Trim()
 		s.held = held
+		s.countInput(false)
 	}
 	switch {
 	case !s.heardFIN || s.inputEnded || s.held.Len() > 0 || s.mustWait(c):
 	case s.closing || s.settings.bareFIN && s.wire.position == 0:
 		s.endInput(c)
 	default:
-		s.fail(c, ErrTLSTruncated)
+		s.failInput(c, ErrTLSTruncated)
 	}
 }
 
@@ -144,13 +189,17 @@ func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
 	scratch := bytepool.Get(maxPlaintext)
 	plaintext := scratch.Data[:maxPlaintext]
 	s.wire.in, s.decrypting = ciphertext, true
+	progressed := false
 	for len(s.wire.in) > 0 && !s.inputEnded && !s.mustWait(c) {
 		n, err := s.conn.Read(plaintext)
 		if s.wire.out.Len() > 0 && (err == nil || err == errStarved) {
 			s.sendReply(c)
 		}
-		if n > 0 && !s.closing {
-			c.FireBytes(plaintext[:n])
+		if n > 0 {
+			s.wire.undigested, progressed = 0, true
+			if !s.closing {
+				c.FireBytes(plaintext[:n])
+			}
 		}
 		switch err {
 		case nil, errStarved:
@@ -162,6 +211,7 @@ func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
 	}
 	rest, s.wire.in, s.decrypting = s.wire.in, nil, false
 	scratch.Release()
+	s.countInput(progressed)
 	if s.inputEnded {
 		return nil
 	}

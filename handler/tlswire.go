@@ -1,3 +1,5 @@
+// This file owns the net.Conn under a tls.Conn, which moves bytes and never blocks the loop.
+
 package handler
 
 import (
@@ -14,6 +16,8 @@ const (
 	maxPlaintext     = 16 << 10
 	maxCiphertext    = maxPlaintext + 2048
 	handshakeRecord  = 22
+	// maxMessage is the most that a tls.Conn collects of one message of the protocol.
+	maxMessage = 256 << 10
 )
 
 // errStarved is temporary, which is the one kind of error that leaves a
@@ -37,6 +41,8 @@ type wire struct {
 
 	header   [recordHeaderSize]byte
 	position int // in the current record
+	// undigested is how much has been read since the last plaintext.
+	undigested int
 }
 
 // Read stops at the end of a record. The tls.Conn thus never has a whole one in
@@ -56,11 +62,24 @@ func (w *wire) Read(p []byte) (int, error) {
 	// While the header is incomplete this size is stale, but beyond the input.
 	size := recordSize(w.header[:])
 	n := copy(p, w.in[:min(len(w.in), size-w.position)])
-	w.in = w.in[n:]
+	w.in, w.undigested = w.in[n:], min(w.undigested+n, maxMessage)
 	if w.position += n; w.position == size {
 		w.position = 0
 	}
 	return n, nil
+}
+
+// kept returns about how much unfinished input the tls.Conn holds. It makes room
+// for a whole record as soon as it has the header. A long run of records without
+// plaintext is taken for parts of a message that it is collecting.
+func (w *wire) kept() (size int) {
+	if size = w.position; size >= recordHeaderSize {
+		size = recordSize(w.header[:])
+	}
+	if earlier := w.undigested - w.position; earlier >= maxPlaintext {
+		size += earlier
+	}
+	return size
 }
 
 // Write only collects. The tls.Conn holds its locks now, and the pipeline might

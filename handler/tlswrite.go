@@ -1,12 +1,12 @@
+// This file owns the outbound half of a TLS session: sealing records, and close_notify.
+
 package handler
 
 import (
-	"errors"
 	"fmt"
-	"io"
+	"net"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/bytepool"
 )
 
 const (
@@ -16,13 +16,19 @@ const (
 	sealRoom = 256
 )
 
+var errTLSEnded = fmt.Errorf("gyre: the TLS output has ended: %w", net.ErrClosed)
+
 func (s *session) OnWrite(c *core.Context, msg any) error {
 	if s.sentNotify || s.stopped {
-		return nil // dropped like any write to a closing channel, and its future fails
+		return errTLSEnded
 	}
 	switch m := msg.(type) {
 	case *core.Buffer:
-		s.write(c, m.Bytes())
+		if shared := m.Shared(); shared != nil {
+			s.writeShared(c, shared)
+		} else {
+			s.write(c, m.Bytes())
+		}
 		return nil
 	case core.FileRegion:
 		return s.writeFile(c, m)
@@ -67,11 +73,14 @@ func (s *session) OnFlush(c *core.Context) {
 func (s *session) seal(c *core.Context, plaintext []byte) {
 	s.wire.out.Reserve(len(plaintext) + sealRoom)
 	if _, err := s.conn.Write(plaintext); err != nil && !s.stopped {
-		s.emit(c) // an alert, perhaps
-		cause := fmt.Errorf("gyre: writing TLS: %w", err)
-		c.Fail(cause)
-		s.stop(cause)
+		s.abort(c, fmt.Errorf("gyre: writing TLS: %w", err))
 	}
+}
+
+// abort is for output that has been lost, so that no future succeeds for it.
+func (s *session) abort(c *core.Context, cause error) {
+	c.Channel().Abort(cause)
+	s.stop(cause)
 }
 
 // emit passes the wire's output on. It is only for outbound events: elsewhere a
@@ -95,79 +104,49 @@ func (s *session) sendOutput(c *core.Context) {
 	}
 }
 
-func (s *session) OnCloseWrite(c *core.Context) {
-	s.sendNotify(c)
-	c.CloseWrite()
-}
+func (s *session) OnCloseWrite(c *core.Context) { s.endOutput(c, c.CloseWrite) }
 
 func (s *session) OnClose(c *core.Context) {
-	s.sendNotify(c)
+	// While this close is kept, the handlers behind get nothing that a decoder holds.
+	c.SetPaused(true)
+	s.endOutput(c, func() { s.awaitNotify(c) })
+}
+
+// endOutput sends close_notify behind every write that has been accepted, and
+// then calls next.
+func (s *session) endOutput(c *core.Context, next func()) {
+	c.EndWrites()
+	if s.transfer != nil { // One of those writes has begun it.
+		earlier := s.afterTransfer
+		s.afterTransfer = func() {
+			if earlier != nil {
+				earlier()
+			}
+			s.endOutput(c, next)
+		}
+		return
+	}
+	s.OnFlush(c)
+	// A channel that has failed may have lost a write, so its end must not look clean.
+	if !s.sentNotify && !s.stopped && c.Channel().Err() == nil {
+		_ = s.conn.CloseWrite() // The wire takes whatever it is given.
+		s.emit(c)
+	}
+	s.sentNotify = true
+	next()
+}
+
+// awaitNotify passes a close on, once the peer has answered it if that is wanted.
+func (s *session) awaitNotify(c *core.Context) {
 	wait := s.settings.closeWait
 	if wait == 0 || s.inputEnded {
 		c.Close()
 		return
 	}
-	// Both last until the channel closes, which fails the writes that came late.
-	c.PauseWrites()
-	c.KeepReading()
+	c.KeepReading() // until the channel closes
 	s.closing = true
-	if _, err := c.Channel().Schedule(wait, c.Close); err != nil {
-		c.Close()
-	} else if !s.decrypting {
+	c.NewOutputTimeout(c.Close).Reset(wait)
+	if !s.decrypting {
 		s.proceed(c)
 	}
-}
-
-func (s *session) sendNotify(c *core.Context) {
-	if !s.sentNotify && !s.stopped {
-		_ = s.conn.CloseWrite() // the wire takes whatever it is given
-		s.emit(c)
-		s.sentNotify = true
-	}
-}
-
-// writeFile holds back what follows the region, its own future included, until
-// the last piece is in the kernel.
-func (s *session) writeFile(c *core.Context, region core.FileRegion) error {
-	if err := region.Validate(); err != nil || region.Length == 0 {
-		return err
-	}
-	s.OnFlush(c)
-	s.copyFile(c, region, c.PauseWrites())
-	return nil
-}
-
-// copyFile has one piece on its way at a time. It cannot go by writability,
-// since the writes that wait behind it count too.
-func (s *session) copyFile(c *core.Context, region core.FileRegion, resumeWrites func()) {
-	ch := c.Channel()
-	scratch := bytepool.Get(maxSeal)
-	defer scratch.Release()
-	piece := scratch.Data[:min(region.Length, maxSeal)]
-	if n, err := region.File.ReadAt(piece, region.Offset); n < len(piece) {
-		if errors.Is(err, io.EOF) {
-			err = fmt.Errorf("%q shrank while it was being sent: %w", region.File.Name(), io.ErrUnexpectedEOF)
-		}
-		cause := fmt.Errorf("gyre: sending a file under TLS: %w", err)
-		s.stop(cause)
-		ch.Abort(cause)
-		return
-	}
-	region.Offset += int64(len(piece))
-	region.Length -= int64(len(piece))
-	s.seal(c, piece)
-	// No record can overtake these, as writes are paused.
-	out := s.wire.out.Take()
-	defer out.Reset()
-	c.Send(out.Bytes()).OnComplete(func(_ struct{}, err error) {
-		switch {
-		case !ch.Active() || s.stopped:
-		case err != nil:
-			s.fail(c, err)
-		case region.Length > 0:
-			s.copyFile(c, region, resumeWrites)
-		default:
-			resumeWrites()
-		}
-	})
 }
