@@ -8,9 +8,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -45,13 +47,14 @@ func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, erro
 // room is shared by all loops.
 type room struct {
 	limit   *handler.ConnectionLimit
-	mu      sync.Mutex
-	members map[*core.Channel]struct{}
-	guests  int // so far
+	members *core.ChannelSet
+	guests  atomic.Int64 // so far
+	order   sync.Mutex
 }
 
+// newRoom lets a slow member's lines queue, until it passes maxBacklog and is dropped.
 func newRoom() *room {
-	return &room{limit: handler.NewConnectionLimit(maxMembers), members: map[*core.Channel]struct{}{}}
+	return &room{limit: handler.NewConnectionLimit(maxMembers), members: core.NewChannelSet(core.WaitForSlow)}
 }
 
 func (r *room) admit(ch *core.Channel) error {
@@ -66,26 +69,13 @@ func (r *room) admit(ch *core.Channel) error {
 	)
 }
 
-func (r *room) join(ch *core.Channel) (name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.members[ch] = struct{}{}
-	r.guests++
-	return fmt.Sprint("guest", r.guests)
-}
-
-func (r *room) leave(ch *core.Channel) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.members, ch)
-}
-
-// say holds the lock throughout, so that everyone sees the same order.
+// say takes turns, so that everyone sees the same order. A set by itself keeps
+// only the order of each sender.
 func (r *room) say(line string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for ch := range r.members {
-		_ = ch.Write(line) // fails only for a member that is on its way out
+	r.order.Lock()
+	defer r.order.Unlock()
+	if err := r.members.Broadcast(line, nil); err != nil {
+		slog.Warn("a line was lost", "error", err)
 	}
 }
 
@@ -97,7 +87,8 @@ type member struct {
 }
 
 func (m *member) OnActive(c *core.Context) {
-	m.name = m.room.join(c.Channel())
+	m.name = fmt.Sprint("guest", m.room.guests.Add(1))
+	m.room.members.Add(c.Channel()) // It leaves by itself when it closes.
 	m.room.say("* " + m.name + " joined")
 }
 
@@ -139,7 +130,4 @@ func (m *member) OnError(c *core.Context, err error) {
 
 func (m *member) OnShutdown(c *core.Context) { c.Write("* the server is shutting down") }
 
-func (m *member) OnInactive(c *core.Context) {
-	m.room.leave(c.Channel())
-	m.room.say("* " + m.name + " left")
-}
+func (m *member) OnInactive(*core.Context) { m.room.say("* " + m.name + " left") }
