@@ -39,6 +39,7 @@ var faults = []fault{
 	{"panic", "A handler panics †", served.Panic, 0, panicInHandler},
 	{"stop", "Stop with 16 MiB pending †", served.Spill, 0, stopWithOutput},
 	{"stop-echo", "Stop with echoes pending", served.Echo, 0, stopWithEchoes},
+	{"short-frames", "300 peers stop one byte short of a 1 MiB frame † ‡", served.Frames, 0, stopShortOfFrames},
 }
 
 // A patient is a server that is about to suffer a fault.
@@ -59,7 +60,7 @@ func faultsCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	flags.Func("servers", "`names` of the servers (default all): "+strings.Join(known, ", "), choice.Into(&servers, known))
 
 	return func(ctx context.Context, s *session) error {
-		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
+		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. For ‡ its input budget is 64 MiB, where the default is 1 GiB; the others have no such setting. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
 		table := [][]string{append([]string{"Fault"}, servers...)}
 		var failed []string
 		for _, name := range chosen {
