@@ -41,7 +41,7 @@ type Group struct {
 	strayMessage  sync.Once // for the warning
 
 	loopGoroutines loopid.Set
-	enlisted       loopid.Set
+	workers        loopid.Set // goroutines that run offloaded work for its channels
 
 	mu           sync.Mutex
 	living       map[*Loop]struct{}

@@ -27,7 +27,7 @@ const deadlineGrace = 250 * time.Millisecond
 // in a task does its part when the task returns. Shutdown may be called more than
 // once. It fails with [ErrOnLoop] wherever it would wait for its own caller.
 func (g *Group) Shutdown(ctx context.Context) error {
-	if g.onOwnLoop() || g.enlisted.HasCaller() {
+	if g.onOwnLoop() || g.workers.HasCaller() {
 		return ErrOnLoop
 	}
 	if g.advance(groupDraining) {
@@ -40,10 +40,6 @@ func (g *Group) Shutdown(ctx context.Context) error {
 	}
 	return g.drain.loss()
 }
-
-// Enlist marks the calling goroutine as doing work that the group's shutdown waits
-// for, until leave is called. [Group.Shutdown] then fails there with [ErrOnLoop].
-func (g *Group) Enlist() (leave func()) { return g.enlisted.Join() }
 
 // Terminated returns the future that completes, never with an error, once the
 // group has shut down and none of its goroutines or descriptors remains.

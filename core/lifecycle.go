@@ -83,6 +83,9 @@ func (l *lifecycle) deliversFreely() bool { return !l.has(lifeStopsInput | lifeC
 // closeQueued reports whether input waits only to see what becomes of a close.
 func (l *lifecycle) closeQueued() bool { return l.word.Load()&lifeStopsInput == lifeCloseQueued }
 
+// closeAsked reports whether a close is on its way or has arrived, even one that a handler defers.
+func (l *lifecycle) closeAsked() bool { return l.stopsInput() || l.state().stage == stageCloseAsked }
+
 func (l *lifecycle) endQueued() bool { return l.has(lifeEndQueued) }
 
 // takesNewWrites reports whether a handler may start a new message.

@@ -1,11 +1,16 @@
 package handler
 
+// This file owns one channel's side of offloading: its queue, and what waits behind it.
+
 import (
-	"bytes"
 	"errors"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
 )
+
+// queuedOverhead is about what a queued message takes besides its bytes.
+const queuedOverhead = 64
 
 // Offload returns a handler, for one channel, that gives messages of type T to
 // work on an executor, one at a time and in order. Other messages pass on at
@@ -13,13 +18,15 @@ import (
 // [*core.Datagram] or []byte is copied for it, and is its to keep.
 //
 // Reading pauses while the queue is full (see [WithQueueLimit]), and work waits
-// while the channel is over its read limit. The peer's FIN and the errors of
-// earlier handlers wait behind the queue. At shutdown reading stops, and the
-// channel closes when the queue, and the frames that decoders hold, are done.
+// while the channel is over its read limit. The queue counts towards
+// [core.WithInputBudget]. The peer's FIN and the errors of earlier handlers wait
+// behind it. At shutdown reading stops, and the channel closes when the queue, and
+// the frames that decoders hold, are done. Since the group waits for work, its
+// Shutdown fails there with [core.ErrOnLoop].
 //
 // An error from work, a panic in it or an executor's refusal closes the channel,
 // and is the cause; earlier answers are still sent. A later OnError hears of an
-// error in time to write a last message. Once a channel is closed for any reason,
+// error in time to write a last message. Once anyone has asked for a close,
 // the messages that have not been started are dropped.
 func Offload[T any](offloader *Offloader, work func(ch *core.Channel, msg T) error) core.Handler {
 	if offloader == nil || work == nil {
@@ -30,14 +37,15 @@ func Offload[T any](offloader *Offloader, work func(ch *core.Channel, msg T) err
 
 // offload keeps its queue on the loop, and has one job out at a time.
 type offload[T any] struct {
-	owner
+	owner     handlerkit.Owner
 	offloader *Offloader
 	work      func(*core.Channel, T) error
+	job       *offloadJob[T] // nil until the first message
 
-	queue    []queued[T] // the first is the job's
+	queue    []queued[T]  // the first is the job's
+	single   [1]queued[T] // the queue's memory, until it needs more
 	bytes    int
-	job      *job
-	release  func() // of the hold, while the queue is not empty
+	release  func() // of the hold that outlasts the handler's removal
 	resume   func() // of the pause, while it is full
 	restart  func() // of the pause for shutdown
 	eof      bool   // waits behind the queue
@@ -54,38 +62,24 @@ type queued[T any] struct {
 	err  error
 }
 
-func (h *offload[T]) OnAdded(c *core.Context) { h.claim(c, "Offload") }
+func (h *offload[T]) OnAdded(c *core.Context) { h.owner.Claim(c, "an Offload handler") }
 
 func (h *offload[T]) OnRead(c *core.Context, msg any) {
 	if _, ok := msg.(T); !ok {
 		c.FireRead(msg)
 	} else if !h.stopped {
-		kept, size := keep(msg)
+		kept, size := handlerkit.Keep(msg)
 		h.push(c, queued[T]{msg: kept.(T), size: size})
 	}
-}
-
-// keep returns a message that outlives the callback, and its size.
-func keep(msg any) (kept any, size int) {
-	switch m := msg.(type) {
-	case *core.Buffer:
-		return m.Clone(), m.Len()
-	case *core.Datagram:
-		return &core.Datagram{Data: bytes.Clone(m.Data), Addr: m.Addr}, len(m.Data)
-	case []byte:
-		return bytes.Clone(m), len(m)
-	case string:
-		return msg, len(m)
-	case core.Sizer:
-		return msg, max(m.Size(), 0)
-	}
-	return msg, 0
 }
 
 func (h *offload[T]) OnError(c *core.Context, err error) {
 	switch {
 	case h.reported != nil && errors.Is(err, h.reported):
-	case len(h.queue) == 0 || !c.Channel().Active():
+	case c.Closing():
+		h.stop(c)
+		c.FireError(err)
+	case len(h.queue) == 0:
 		c.FireError(err)
 	default:
 		h.push(c, queued[T]{err: err})
@@ -126,36 +120,46 @@ type afterResume func()
 func (f afterResume) OnResume(*core.Context) { f() }
 
 func (h *offload[T]) OnClose(c *core.Context) {
-	h.stop()
+	h.stop(c)
 	c.Close()
 }
 
-func (h *offload[T]) OnInactive(*core.Context) { h.stop() }
+func (h *offload[T]) OnInactive(c *core.Context) { h.stop(c) }
 
 // OnRemoved leaves the queue of an open channel to be finished.
 func (h *offload[T]) OnRemoved(c *core.Context) {
-	if h.owns(c) {
+	if h.owner.Owns(c) {
 		undo(&h.restart)
+		if len(h.queue) > 0 {
+			h.release = c.Channel().Hold()
+		}
 		h.removed = true // it hears of writability no more
 		h.OnWritability(c, true)
 	}
 }
 
 func (h *offload[T]) push(c *core.Context, next queued[T]) {
+	idle := h.queue == nil
+	if idle {
+		h.queue = h.single[:0]
+	}
 	h.queue = append(h.queue, next)
 	h.bytes += next.size
+	c.Channel().CountInput(next.size + queuedOverhead)
 	if h.resume == nil && (len(h.queue) >= h.offloader.maxMessages || h.bytes >= h.offloader.maxBytes) {
 		h.resume = c.Channel().Pause()
 	}
-	if h.release == nil {
-		h.release = c.Channel().Hold()
+	if idle {
+		c.SetHeld(true)
 		h.advance(c)
 	}
 }
 
-func (h *offload[T]) pop() {
-	h.bytes -= h.queue[0].size
-	h.queue[0], h.queue = queued[T]{}, h.queue[1:]
+func (h *offload[T]) pop(c *core.Context) {
+	size := h.queue[0].size
+	h.bytes -= size
+	c.Channel().CountInput(-size - queuedOverhead)
+	h.queue[0], h.single[0], h.queue = queued[T]{}, queued[T]{}, h.queue[1:]
 	if len(h.queue) <= h.offloader.maxMessages/2 && h.bytes <= h.offloader.maxBytes/2 {
 		undo(&h.resume)
 	}
@@ -164,44 +168,43 @@ func (h *offload[T]) pop() {
 // advance starts the next message, or passes on what waited behind the last.
 func (h *offload[T]) advance(c *core.Context) {
 	ch := c.Channel()
-	for len(h.queue) > 0 && h.queue[0].err != nil {
+	for len(h.queue) > 0 && h.queue[0].err != nil && !c.Closing() {
 		err := h.queue[0].err
-		h.pop()
+		h.pop(c)
 		c.FireError(err)
 	}
-	if ch.Err() != nil {
-		h.stop()
+	if c.Closing() {
+		h.stop(c)
 	}
-	if h.backedUp = len(h.queue) > 0 && ch.OverReadLimit() && !ch.Writable() && !h.removed; h.backedUp {
-		h.job = nil
-		return
-	}
-	if len(h.queue) > 0 {
-		msg := h.queue[0].msg
-		h.job = &job{
-			work:   func() error { return h.work(ch, msg) },
-			finish: onLoop(ch, func(_ struct{}, err error) { h.finish(c, err) }),
+	h.backedUp = len(h.queue) > 0 && ch.OverReadLimit() && !ch.Writable() && !h.removed
+	switch {
+	case h.backedUp:
+	case len(h.queue) > 0:
+		if h.job == nil {
+			h.job = newOffloadJob(ch, h.work, func(started bool, err error) { h.finish(c, started, err) })
 		}
-		h.offloader.submit(h.job)
-		return
+		h.job.submit(&h.offloader.pool, h.queue[0].msg)
+	default:
+		if h.queue = nil; h.eof {
+			h.eof = false
+			c.FireEOF()
+		}
+		h.letGo(c)
 	}
-	h.queue, h.job = nil, nil
-	if h.eof {
-		h.eof = false
-		c.FireEOF()
-	}
-	undo(&h.release)
 }
 
 // finish runs after what the work wrote, since both were queued on the loop.
-func (h *offload[T]) finish(c *core.Context, err error) {
+func (h *offload[T]) finish(c *core.Context, started bool, err error) {
 	switch {
 	case !c.Channel().Active():
+		h.stop(c)
 	case err != nil:
-		h.stop()
+		h.stop(c)
 		h.fail(c, err)
 	case !h.stopped:
-		h.pop()
+		if started {
+			h.pop(c)
+		}
 		h.advance(c)
 	}
 }
@@ -216,12 +219,19 @@ func (h *offload[T]) fail(c *core.Context, err error) {
 	c.Fail(err)
 }
 
-func (h *offload[T]) stop() {
+func (h *offload[T]) stop(c *core.Context) {
 	if h.job != nil {
-		h.offloader.withdraw(h.job)
+		h.job.withdraw(&h.offloader.pool)
 	}
-	h.queue, h.bytes, h.job, h.eof, h.stopped = nil, 0, nil, false, true
+	c.Channel().CountInput(-h.bytes - len(h.queue)*queuedOverhead)
+	h.queue, h.single[0], h.bytes, h.eof, h.stopped = nil, queued[T]{}, 0, false, true
 	undo(&h.resume)
+	h.letGo(c)
+}
+
+// letGo ends the hold that the queue had on the channel.
+func (h *offload[T]) letGo(c *core.Context) {
+	c.SetHeld(false)
 	undo(&h.release)
 }
 

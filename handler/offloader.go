@@ -1,11 +1,10 @@
 package handler
 
+// This file owns the Offloader: its options, and the limits that it gives its channels.
+
 import (
-	"container/list"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/gyre/gyre/core"
 )
@@ -15,10 +14,7 @@ import (
 // free. It knows only of its own work, so give each group one Offloader.
 type Offloader struct {
 	queueLimits
-
-	mu      sync.Mutex
-	free    []core.EventLoop
-	waiting list.List // of *job, at most one for each channel
+	pool pool
 }
 
 // An OffloadOption configures an [Offloader].
@@ -48,76 +44,15 @@ func NewOffloader(executors *core.Group, options ...OffloadOption) (*Offloader, 
 	if name := executors.Transport().Name; name != "executor" {
 		return nil, fmt.Errorf("gyre: NewOffloader: blocking work would stall the loops of this %s group: use core.NewExecutorGroup", name)
 	}
-	o := &Offloader{queueLimits: queueLimits{maxMessages: 64, maxBytes: 1 << 20}, free: slices.Collect(executors.Loops())}
-	if len(o.free) == 0 {
+	o := &Offloader{queueLimits: queueLimits{maxMessages: 64, maxBytes: 1 << 20}}
+	for loop := range executors.Loops() {
+		o.pool.add(loop)
+	}
+	if len(o.pool.free) == 0 {
 		return nil, fmt.Errorf("gyre: NewOffloader: %w", core.ErrShutdown)
 	}
 	if err := apply(&o.queueLimits, options); err != nil {
 		return nil, err
 	}
 	return o, nil
-}
-
-// job is the work on one message.
-type job struct {
-	work   func() error
-	finish func(struct{}, error)
-	place  *list.Element // in waiting
-}
-
-// submit has j.finish called once, unless the job is withdrawn.
-func (o *Offloader) submit(j *job) {
-	o.mu.Lock()
-	last := len(o.free) - 1
-	if last < 0 {
-		j.place = o.waiting.PushBack(j)
-		o.mu.Unlock()
-		return
-	}
-	executor := o.free[last]
-	o.free = o.free[:last]
-	o.mu.Unlock()
-	o.assign(executor, j)
-}
-
-// withdraw drops a job that has not been given to an executor.
-func (o *Offloader) withdraw(j *job) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if j.place != nil {
-		o.waiting.Remove(j.place)
-		j.place = nil
-	}
-}
-
-// assign makes a task of each job, so that an executor's own timers and its
-// shutdown get their turn.
-func (o *Offloader) assign(executor core.EventLoop, j *job) {
-	for ; j != nil; j = o.next(executor) {
-		current := j
-		err := executor.Execute(func() {
-			guard(current.work, func(err error) {
-				following := o.next(executor)
-				current.finish(struct{}{}, err)
-				o.assign(executor, following)
-			})
-		})
-		if err == nil {
-			return
-		}
-		j.finish(struct{}{}, fmt.Errorf("gyre: an executor refused offloaded work: %w", err))
-	}
-}
-
-// next takes the job that has waited longest, or else frees the executor.
-func (o *Offloader) next(executor core.EventLoop) *job {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.waiting.Len() == 0 {
-		o.free = append(o.free, executor)
-		return nil
-	}
-	j := o.waiting.Remove(o.waiting.Front()).(*job)
-	j.place = nil
-	return j
 }

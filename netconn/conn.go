@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"sync"
@@ -12,20 +11,17 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 )
 
-const (
-	// Reading pauses at maxUnread bytes, and goes on at half of that.
-	maxUnread = 128 << 10
-	// writeSize is how far a write may take the backlog past the high watermark.
-	writeSize = 64 << 10
-)
+// writeSize is how far a write may take the backlog past the high watermark.
+const writeSize = 64 << 10
 
 // A Conn is a [net.Conn] at the tail of a stream channel's pipeline. Any
 // goroutine may call its methods. Its errors are [io.EOF] or a [*net.OpError].
 type Conn struct {
 	ch       *core.Channel
-	ended    *core.Future[struct{}]
+	hook     corehook.Channel
 	accepter *Listener // nil unless a listener is to hand it out
 
 	writeMu  sync.Mutex // keeps each write in one piece
@@ -34,9 +30,7 @@ type Conn struct {
 	mu            sync.Mutex
 	closed        bool
 	readable      sync.Cond
-	unread        byteQueue
-	inputErr      error // what follows the unread bytes
-	resume        func()
+	in            input
 	release       func()
 	readDeadline  deadline
 	writeDeadline deadline
@@ -94,7 +88,7 @@ func wrap(ch *core.Channel, initialize core.Initializer, accepter *Listener) (*C
 			return nil, err
 		}
 	}
-	c := &Conn{ch: ch, ended: ch.Closed(), accepter: accepter}
+	c := &Conn{ch: ch, hook: corehook.Of(ch), accepter: accepter}
 	c.readable.L = &c.mu
 	c.readDeadline = deadline{mu: &c.mu, onPassed: c.readable.Broadcast}
 	c.writeDeadline = deadline{mu: &c.mu, onPassed: c.interruptWrite}
@@ -114,37 +108,6 @@ func (c *Conn) LocalAddr() net.Addr { return c.ch.LocalAddr() }
 // RemoteAddr returns the peer's address.
 func (c *Conn) RemoteAddr() net.Addr { return c.ch.RemoteAddr() }
 
-// Read implements [net.Conn]. What has arrived can be read even after the
-// channel has closed. [io.EOF] follows only if the peer ended the stream;
-// otherwise the error is that of [core.Channel.Err], or [net.ErrClosed].
-func (c *Conn) Read(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for {
-		switch {
-		case c.closed:
-			return 0, c.opError("read", net.ErrClosed)
-		case len(p) == 0:
-			return 0, nil
-		case c.readDeadline.passed:
-			return 0, c.opError("read", os.ErrDeadlineExceeded)
-		case c.unread.size > 0:
-			n := c.unread.take(p)
-			if c.unread.size <= maxUnread/2 {
-				callOnce(&c.resume)
-			}
-			return n, nil
-		case c.inputErr == io.EOF:
-			return 0, io.EOF
-		case c.inputErr != nil:
-			return 0, c.opError("read", c.inputErr)
-		case onLoopOf(c.ended):
-			return 0, c.opError("read", core.ErrOnLoop)
-		}
-		c.readable.Wait()
-	}
-}
-
 // Write implements [net.Conn]. The bytes that it counts have been taken by the
 // channel, and are sent even if the deadline then passes.
 //
@@ -152,7 +115,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 // itself, and what a handler writes can land between them.
 func (c *Conn) Write(p []byte) (n int, _ error) {
 	if !c.writeMu.TryLock() {
-		if onLoopOf(c.ended) { // the write in progress may be waiting for this loop
+		if c.hook.OnGroupLoop() { // the write in progress may be waiting for this loop
 			return 0, c.opError("write", core.ErrOnLoop)
 		}
 		c.writeMu.Lock()
@@ -234,12 +197,12 @@ func (c *Conn) Close() error {
 	var resume, release func()
 	err := c.whileOpen("close", func() {
 		c.closed = true
-		c.unread.drop()
+		c.dropUnread()
 		c.readDeadline.set(time.Time{})
 		c.writeDeadline.set(time.Time{})
 		c.readable.Broadcast()
 		c.interruptWrite()
-		resume, release, c.resume, c.release = c.resume, c.release, nil, nil
+		resume, release, c.in.resume, c.release = c.in.resume, c.release, nil, nil
 	})
 	if err == nil {
 		c.afterWrite()
@@ -294,17 +257,4 @@ func callOnce(f *func()) {
 		*f = nil
 		call()
 	}
-}
-
-// noWait is a context that has ended.
-var noWait = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
-// onLoopOf reports whether the caller is a loop of a pending future's group.
-func onLoopOf(future *core.Future[struct{}]) bool {
-	_, err := future.Wait(noWait)
-	return err == core.ErrOnLoop
 }

@@ -5,7 +5,8 @@
 // Memory is bounded both ways. A connection pauses its channel once 128 KiB are
 // unread, a write waits while the channel is over its watermarks, and a listener
 // stops accepting once 64 connections wait for Accept. An idle connection holds
-// no buffer.
+// no buffer. Unread bytes count towards [core.WithInputBudget]; a connection that
+// is closed for that budget drops them, and Read fails with [core.ErrOverInputBudget].
 //
 // It differs from package net in three ways:
 //

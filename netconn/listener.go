@@ -130,3 +130,16 @@ func (l *Listener) end() {
 func (l *Listener) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: l.Addr().Network(), Addr: l.Addr(), Err: err}
 }
+
+// noWait is a context that has ended.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// onLoopOf reports whether the caller is a loop of a pending future's group.
+func onLoopOf(future *core.Future[struct{}]) bool {
+	_, err := future.Wait(noWait)
+	return err == core.ErrOnLoop
+}

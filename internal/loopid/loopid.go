@@ -39,43 +39,67 @@ func (o *Owner) ID() int64 { return o.id.Load() }
 // Claim makes the calling goroutine the owner, and a member of set.
 func (o *Owner) Claim(set *Set) {
 	id := goid.Get()
-	set.change(o.id.Swap(id), -1)
-	set.change(id, 1)
+	set.remove(o.id.Swap(id))
+	set.add(id)
 }
 
 // Clear leaves no owner, and takes the last one out of set.
-func (o *Owner) Clear(set *Set) { set.change(o.id.Swap(0), -1) }
+func (o *Owner) Clear(set *Set) { set.remove(o.id.Swap(0)) }
 
 // A Set counts goroutines in and out. Its zero value is empty.
+//
+// It is asked on every hand-off between a loop and a goroutine. So a member takes
+// the slot that its id points to, and the lock is needed only if that is taken.
 type Set struct {
+	slots   [128]atomic.Int64
+	crowded atomic.Bool // whether others has a member
+
 	mu     sync.RWMutex
-	counts map[int64]int
+	others map[int64]int
 }
 
-// Join adds the calling goroutine until leave is called.
-func (s *Set) Join() (leave func()) {
-	id := goid.Get()
-	s.change(id, 1)
-	return func() { s.change(id, -1) }
-}
+// Join adds the calling goroutine, until it calls Leave.
+func (s *Set) Join() { s.add(goid.Get()) }
+
+// Leave undoes one Join.
+func (s *Set) Leave() { s.remove(goid.Get()) }
 
 // HasCaller reports whether the calling goroutine is a member.
 func (s *Set) HasCaller() bool {
+	id := goid.Get()
+	if s.slot(id).Load() == id {
+		return true
+	}
+	if !s.crowded.Load() {
+		return false
+	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.counts[goid.Get()] > 0
+	return s.others[id] > 0
 }
 
-func (s *Set) change(id int64, by int) {
-	if id == 0 {
-		return
+func (s *Set) slot(id int64) *atomic.Int64 { return &s.slots[uint64(id)%uint64(len(s.slots))] }
+
+func (s *Set) add(id int64) {
+	if !s.slot(id).CompareAndSwap(0, id) {
+		s.changeOthers(id, 1)
 	}
+}
+
+func (s *Set) remove(id int64) {
+	if id != 0 && !s.slot(id).CompareAndSwap(id, 0) {
+		s.changeOthers(id, -1)
+	}
+}
+
+func (s *Set) changeOthers(id int64, by int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.counts == nil {
-		s.counts = map[int64]int{}
+	if s.others == nil {
+		s.others = map[int64]int{}
 	}
-	if s.counts[id] += by; s.counts[id] <= 0 {
-		delete(s.counts, id)
+	if s.others[id] += by; s.others[id] <= 0 {
+		delete(s.others, id)
 	}
+	s.crowded.Store(len(s.others) > 0)
 }

@@ -27,14 +27,28 @@ func TestOwnershipMovesBetweenGoroutines(t *testing.T) {
 	assert.True(t, <-done)
 	assert.False(t, owner.IsCaller() || set.HasCaller())
 	owner.Clear(&set)
-	assert.Empty(t, set.counts)
+	assert.Equal(t, &Set{}, &set)
 }
 
 func TestJoiningIsCounted(t *testing.T) {
 	var set Set
-	outer, inner := set.Join(), set.Join()
-	inner()
+	set.Join()
+	set.Join()
+	set.Leave()
 	assert.True(t, set.HasCaller())
-	outer()
+	set.Leave()
+	assert.False(t, set.HasCaller())
+}
+
+func TestGoroutinesThatShareASlotAreToldApart(t *testing.T) {
+	var set Set
+	neighbour := goid.Get() + int64(len(set.slots))
+	set.add(neighbour)
+	assert.False(t, set.HasCaller())
+	set.Join()
+	assert.True(t, set.HasCaller())
+	set.remove(neighbour)
+	assert.True(t, set.HasCaller())
+	set.Leave()
 	assert.False(t, set.HasCaller())
 }

@@ -1,0 +1,20 @@
+package core
+
+// This file is core's side of package corehook. It owns no state.
+
+import (
+	"github.com/gyre/gyre/internal/corehook"
+	"github.com/gyre/gyre/internal/loopid"
+)
+
+func init() {
+	corehook.Of = func(ch any) corehook.Channel { return (*hooked)(ch.(*Channel)) }
+}
+
+// hooked keeps these methods off Channel.
+type hooked Channel
+
+func (h *hooked) Post(task func())     { h.loop.post(followUp(task)) }
+func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
+func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
+func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }

@@ -1,0 +1,66 @@
+package handler
+
+// This file owns a message's trip from its channel's loop to an executor and back.
+
+import (
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
+)
+
+// An offloadJob serves all the messages of one channel. Its fields are the loop's
+// until it is submitted, and the executor's until it is back.
+type offloadJob[T any] struct {
+	place job
+	ch    *core.Channel
+	work  func(*core.Channel, T) error
+	hook  corehook.Channel
+	back  func()
+
+	msg        T
+	wasClosing bool // a handler was deferring a close when the loop submitted the job
+	started    bool
+	err        error
+}
+
+// newOffloadJob returns a job that calls done on the loop each time it is back.
+func newOffloadJob[T any](ch *core.Channel, work func(*core.Channel, T) error, done func(started bool, err error)) *offloadJob[T] {
+	j := &offloadJob[T]{ch: ch, work: work, hook: corehook.Of(ch)}
+	j.place.task = j
+	j.back = func() { done(j.started, j.err) }
+	return j
+}
+
+func (j *offloadJob[T]) submit(p *pool, msg T) {
+	j.msg, j.wasClosing, j.started = msg, j.hook.CloseAsked(), false
+	p.submit(&j.place)
+}
+
+func (j *offloadJob[T]) withdraw(p *pool) {
+	if p.withdraw(&j.place) {
+		j.forgetMessage()
+	}
+}
+
+func (j *offloadJob[T]) forgetMessage() {
+	var none T
+	j.msg = none
+}
+
+// run sends the job back unstarted if a close was asked for while it waited.
+// Only the loop can tell whether that close stands, or a handler defers it.
+func (j *offloadJob[T]) run() error {
+	if j.hook.CloseAsked() && !j.wasClosing {
+		return nil
+	}
+	j.started = true
+	workers := j.hook.Workers()
+	workers.Join()
+	defer workers.Leave()
+	return j.work(j.ch, j.msg)
+}
+
+func (j *offloadJob[T]) finish(err error) {
+	j.forgetMessage()
+	j.err = err
+	j.hook.Post(j.back)
+}

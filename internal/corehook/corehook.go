@@ -1,0 +1,22 @@
+// Package corehook is what package core offers the library's other packages, and not its users.
+package corehook
+
+import "github.com/gyre/gyre/internal/loopid"
+
+// A Channel is a core.Channel as a goroutine that works for it sees it. Any
+// goroutine may call its methods, and none of them allocates.
+type Channel interface {
+	// Post queues task on the channel's loop, behind the caller's operations on the
+	// channel. It is never refused. If the loop has ended, task may run in the caller.
+	Post(task func())
+	// CloseAsked reports whether the channel has failed or anyone has asked for
+	// its close. A handler may yet defer that close.
+	CloseAsked() bool
+	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
+	OnGroupLoop() bool
+	// Workers is the goroutines that the group's shutdown waits for. Shutdown fails at once in them.
+	Workers() *loopid.Set
+}
+
+// Of takes a *core.Channel. Package core sets it, as this package cannot import that one.
+var Of func(ch any) Channel

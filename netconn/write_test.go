@@ -1,0 +1,64 @@
+package netconn_test
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/internal/testcert"
+	"github.com/gyre/gyre/netconn"
+)
+
+func TestEveryByteThatWriteCountsArrivesWhoeverCloses(t *testing.T) {
+	ca := testcert.New(t)
+	secure, err := handler.NewTLS(ca.Server())
+	require.NoError(t, err)
+	trust := ca.Client()
+	trust.ServerName = "localhost"
+	closers := map[string]func(*netconn.Conn){
+		"its owner":    func(c *netconn.Conn) { _ = c.Close() },
+		"its channel":  func(c *netconn.Conn) { c.Channel().Close() },
+		"a half-close": func(c *netconn.Conn) { c.Channel().CloseWrite() },
+		"its loop":     func(c *netconn.Conn) { _ = c.Channel().Loop().Execute(func() { c.Channel().Close() }) },
+	}
+	for name, end := range closers {
+		for _, encrypted := range []bool{false, true} {
+			group := newGroup(t)
+			for range 5 {
+				conn, raw := accepted(t, group, func(ch *core.Channel) error {
+					if encrypted {
+						return ch.Pipeline().Add(secure.Server())
+					}
+					return nil
+				})
+				var peer net.Conn = raw
+				if encrypted {
+					peer = tls.Client(raw, trust)
+				}
+				counted := 0
+				written := inBackground(func() error {
+					for piece := make([]byte, 100); ; {
+						n, err := conn.Write(piece)
+						if counted += n; err != nil {
+							return err
+						}
+					}
+				})
+				_, err := io.ReadFull(peer, make([]byte, 1))
+				require.NoError(t, err)
+				end(conn)
+				rest, err := io.Copy(io.Discard, peer)
+				require.NoError(t, err)
+				require.Error(t, <-written)
+				assert.EqualValues(t, counted, 1+rest, "closed by %s, TLS %v", name, encrypted)
+				require.NoError(t, raw.Close())
+			}
+		}
+	}
+}
