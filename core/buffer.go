@@ -13,8 +13,9 @@ import (
 // or a copy of Bytes. Writing a Buffer neither keeps nor consumes it. One
 // goroutine at a time may use a Buffer.
 type Buffer struct {
-	data   []byte
-	shared *Shared // what it lends, if that is shared
+	data     []byte
+	shared   *Shared // what it lends, if that is shared
+	nextFree *Buffer // among those that its loop has to lend
 }
 
 // NewBuffer returns a buffer that reads p, without copying it.

@@ -48,11 +48,10 @@ func (p *Pipeline) enterOutbound(c *Context, call outFlags) {
 	c.calls++
 }
 
-func (p *Pipeline) leaveOutbound(c *Context, call outFlags) {
+func (p *Pipeline) leaveOutbound(call outFlags) {
 	if p.outboundCalls--; call != 0 {
 		p.encodingCalls--
 	}
-	c.leave()
 }
 
 // setAsideOutboundCalls lets what follows count as new messages, until restore.
@@ -103,7 +102,7 @@ func (p *Pipeline) fireRead(origin *Context, msg any) {
 	c.calls++
 	defer func() {
 		if !returned {
-			p.ch.recovered(recover())
+			c.ch.recovered(recover())
 			c.leave()
 		}
 	}()

@@ -119,6 +119,9 @@ func OnMessage[T any](handle func(c *Context, msg T)) Handler {
 	if handle == nil {
 		return nil
 	}
+	if handle, ok := any(handle).(func(*Context, *Buffer)); ok {
+		return &bufferHandler{handle}
+	}
 	return &messageHandler[T]{handle}
 }
 
@@ -127,12 +130,27 @@ type messageHandler[T any] struct{ handle func(*Context, T) }
 func (h *messageHandler[T]) OnRead(c *Context, msg any) {
 	if typed, ok := msg.(T); ok {
 		h.handle(c, typed)
-		return
+	} else {
+		passOnUnwanted[T](c, msg)
 	}
+}
+
+// bufferHandler spares the commonest handler the second call that a generic method costs.
+type bufferHandler struct{ handle func(*Context, *Buffer) }
+
+func (h *bufferHandler) OnRead(c *Context, msg any) {
+	if typed, ok := msg.(*Buffer); ok {
+		h.handle(c, typed)
+	} else {
+		passOnUnwanted[*Buffer](c, msg)
+	}
+}
+
+func passOnUnwanted[Wanted any](c *Context, msg any) {
 	if c.ch.pipeline.nextInbound(c, onRead) == nil {
 		c.ch.loop.group.strayMessage.Do(func() {
 			c.ch.loop.log().Warn("gyre: dropping messages that no handler takes",
-				"type", fmt.Sprintf("%T", msg), "wanted", reflect.TypeFor[T]().String())
+				"type", fmt.Sprintf("%T", msg), "wanted", reflect.TypeFor[Wanted]().String())
 		})
 	}
 	c.FireRead(msg)

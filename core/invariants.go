@@ -24,7 +24,7 @@ func (f *findings) require(holds bool, format string, args ...any) {
 
 func (l *Loop) checkInvariants() error {
 	var f findings
-	f.require(l.lender.lent == 0, "%d buffers are still lent", l.lender.lent)
+	f.require(len(l.lender.copies) == 0, "%d buffers are still lent", len(l.lender.copies))
 	f.require(!l.broadcasts.running, "a broadcast is still running")
 	f.require(l.handling == errorInHand{}, "an error is still in hand")
 	for slot, ch := range l.roster.list() {

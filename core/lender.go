@@ -10,51 +10,36 @@ const scribble = 0xDD
 
 // A lender's loans nest like a stack.
 type lender struct {
-	lent      int
-	ready     int // how many loans can use near; none with scribbling on
+	free      *Buffer
 	scribbles bool
-	near      [4]Buffer
-	deeper    []*Buffer
 	copies    [][]byte
 }
 
-func (l *lender) setUp(scribbles bool) {
-	if l.scribbles = scribbles; !scribbles {
-		l.ready = len(l.near)
-	}
-}
+func (l *lender) setUp(scribbles bool) { l.scribbles = scribbles }
 
 func (l *lender) scribbling() bool { return l.scribbles }
 
 // lend wraps p for one callback. A call of takeBack must follow.
-func (l *lender) lend(p []byte) *Buffer {
-	if l.lent >= l.ready {
-		return l.lendSlowly(p)
+func (l *lender) lend(p []byte) (b *Buffer) {
+	if b = l.free; b == nil {
+		return l.lendNew(p)
 	}
-	b := &l.near[l.lent&3]
-	b.data = p
-	l.lent++
+	l.free, b.data = b.nextFree, p
 	return b
 }
 
-func (l *lender) lendSlowly(p []byte) *Buffer {
-	at := l.lent - l.ready
-	l.lent++
+func (l *lender) lendNew(p []byte) *Buffer {
 	if l.scribbles {
-		return NewBuffer(l.copyOf(p)) // It is never reused, so whoever keeps it finds out.
+		p = l.copyOf(p)
 	}
-	for at >= len(l.deeper) {
-		l.deeper = append(l.deeper, new(Buffer))
-	}
-	l.deeper[at].data = p
-	return l.deeper[at]
+	return NewBuffer(p)
 }
 
 func (l *lender) takeBack(b *Buffer) {
-	if l.lent--; l.scribbles {
-		l.deface()
+	if l.scribbles {
+		l.deface() // The Buffer is never reused, so whoever keeps it is sure to find out.
 	} else {
-		b.data = nil
+		b.data, b.nextFree, l.free = nil, l.free, b
 	}
 }
 

@@ -58,11 +58,18 @@ func (m *meter) weight() int64 { return max(m.posted(), int64(m.charged.Load())*
 
 // add counts bytes that the loop has queued.
 func (m *meter) add(ch *Channel, bytes int64) {
-	if m.exact()+bytes <= ch.config().calmBacklog {
-		m.unposted += int32(bytes)
-	} else {
+	if !m.addCalmly(ch.config(), bytes) {
 		m.addPastCalm(ch, bytes)
 	}
+}
+
+// addCalmly is add if no limit needs a look, and reports whether that was so.
+func (m *meter) addCalmly(config *channelConfig, bytes int64) bool {
+	calm := m.exact()+bytes <= config.calmBacklog
+	if calm {
+		m.unposted += int32(bytes)
+	}
+	return calm
 }
 
 func (m *meter) addPastCalm(ch *Channel, bytes int64) {

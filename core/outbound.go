@@ -58,47 +58,55 @@ const (
 	wayDirect   way = iota // a call on the loop
 	wayQueued              // from the mailbox or a broadcast, which admitted it
 	wayReplayed            // from the gate of the handler that it enters at
+	wayCleared             // by clear, which has checked it
 )
 
 // enter is the one way in for every write. The message is msg, or if that is nil
 // the bytes of parts. It starts behind origin, or at the tail if that is nil.
 func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
-	// What an outbound handler writes is part of a message that has been admitted.
-	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
-	if how == wayDirect && !continues && (!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch) || ch.pipeline.midMessage()) {
-		if now, err := o.admit(ch, origin, msg, parts, future); !now {
-			return err
-		}
+	if how != wayCleared && (how != wayDirect || future != nil || o.rare != nil && o.rare.flight != nil || origin == nil && ch.pipeline.midMessage() ||
+		!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch) || !ch.service.expectsWrites()) {
+		return o.clear(ch, origin, msg, parts, future, how)
 	}
-	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
-		return ch.life.refusal(ch)
-	}
-	ch.service.noteWrites(ch)
-	var outer *Future[struct{}]
-	tracked := future != nil || o.rare != nil && !continues
-	if tracked {
-		outer, o.more().flight = o.more().flight, future
-	}
-
-	next := origin
-	if how != wayReplayed || origin.state == contextRemoved || origin.events&onWrite == 0 {
-		next = ch.pipeline.nextOutbound(origin, onWrite)
-	}
-	switch {
+	switch next := ch.pipeline.nextOutbound(origin, onWrite); {
 	case next == nil:
 		ch.sender.take(ch, msg, parts)
-	case next.out&(outGated|outEncoding) != 0 && next != origin:
+	case next.out != 0: // It has a gate, or is in the middle of a message.
 		o.holdBack(next, signal{kind: signalWrite, parcel: keep(msg, parts), future: o.flight()})
 	default:
 		o.encode(next, msg, parts)
 	}
+	return nil
+}
 
+// clear deals with a message that may be refused, may have to wait, has a future,
+// or is the first of its batch. If it can go on, it enters again as cleared.
+func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
+	// What an outbound handler writes is part of a message that has been admitted.
+	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
+	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
+		return ch.life.refusal(ch)
+	} else if how == wayDirect && !continues {
+		if now, err := o.admit(ch, origin, msg, parts, future); !now {
+			return err
+		}
+	}
+	ch.service.noteWrites(ch)
+	outer := o.flight()
+	if future != nil || outer != nil && !continues {
+		o.more().flight = future
+	}
+	if how == wayReplayed && origin.state != contextRemoved && origin.events&onWrite != 0 {
+		o.encode(origin, msg, parts)
+	} else {
+		_ = o.enter(ch, origin, msg, parts, nil, wayCleared) // A cleared message is never refused.
+	}
 	// The future follows as a mark, which so finds the position of the message's
 	// last byte whatever the encoders made of it. A replayed one has its own.
 	if future != nil && how != wayReplayed {
 		o.travel(ch, origin, signal{kind: signalMark, future: future})
 	}
-	if tracked {
+	if o.rare != nil {
 		o.rare.flight = outer
 	}
 	return nil
@@ -150,48 +158,45 @@ func (o *outbound) enterParcel(ch *Channel, origin *Context, p parcel, future *F
 
 // encode gives a message to a handler's OnWrite, with bytes lent as a Buffer.
 func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
-	lender := &c.ch.loop.lender
-	switch shared, isShared := msg.(*Shared); {
-	case msg == nil && len(parts) == 1:
-		b := lender.lend(parts[0])
-		o.callWrite(c, b)
-		lender.takeBack(b)
-	case msg == nil:
+	ch := c.ch
+	var lent *Buffer
+	if msg == nil && len(parts) != 1 {
 		whole := join(parts)
 		o.encode(c, nil, [][]byte{whole.Data})
 		whole.Release()
-	case isShared:
-		b := lender.lend(shared.data)
-		b.shared = shared
-		o.callWrite(c, b)
-		b.shared = nil
-		lender.takeBack(b)
-	default:
-		o.callWrite(c, msg)
+		return
+	} else if msg == nil {
+		lent = ch.loop.lender.lend(parts[0])
+		msg = lent
+	} else if shared, ok := msg.(*Shared); ok {
+		lent = ch.loop.lender.lend(shared.data)
+		lent.shared, msg = shared, lent
 	}
-}
-
-func (o *outbound) callWrite(c *Context, msg any) {
 	returned := false // Asking recover every time would cost each message a call.
 	c.out |= outWriting
-	c.ch.pipeline.enterOutbound(c, outWriting)
+	ch.pipeline.enterOutbound(c, outWriting)
 	defer func() {
 		if !returned {
-			o.panicked(c.ch, recover())
-			o.leave(c, outWriting)
+			c.ch.out.panicked(c.ch, recover())
+			c.ch.out.leave(c, outWriting, lent)
 		}
 	}()
 	err := c.handler.(WriteHandler).OnWrite(c, msg)
 	returned = true
-	if o.leave(c, outWriting); err != nil {
-		o.reject(c.ch, err)
+	if o.leave(c, outWriting, lent); err != nil {
+		o.reject(ch, err)
 	}
 }
 
-func (o *outbound) leave(c *Context, call outFlags) {
+// leave ends a call of an outbound handler, which was lent a buffer unless that is nil.
+func (o *outbound) leave(c *Context, call outFlags, lent *Buffer) {
+	if lent != nil {
+		lent.shared = nil
+		c.ch.loop.lender.takeBack(lent)
+	}
 	c.out &^= call
-	c.ch.pipeline.leaveOutbound(c, call)
-	if c.out == outGated && c.state == contextRemoved {
+	c.ch.pipeline.leaveOutbound(call)
+	if c.leave(); c.out == outGated && c.state == contextRemoved {
 		o.dropGate(c)
 	}
 }
@@ -209,7 +214,7 @@ func (o *outbound) callControl(c *Context, event eventSet) {
 	c.ch.pipeline.enterOutbound(c, call)
 	defer func() {
 		o.panicked(c.ch, recover())
-		o.leave(c, call)
+		o.leave(c, call, nil)
 	}()
 	switch event {
 	case onFlush:

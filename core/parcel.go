@@ -60,15 +60,20 @@ func sizeOf(parts [][]byte) (size int) {
 	return size
 }
 
-// fill copies parts to room, which has their size.
-func fill(room []byte, parts [][]byte) {
-	for _, part := range parts {
-		if len(part) == 1 { // For a delimiter, a call would cost more than the copy.
-			room[0], room = part[0], room[1:]
-		} else {
-			room = room[copy(room, part):]
+// fill copies parts to room and returns their size, or -1 if they do not fit.
+func fill(room []byte, parts [][]byte) (size int) {
+	for i := range parts {
+		switch part := parts[i]; {
+		case len(part) > len(room)-size:
+			return -1
+		case len(part) == 1: // For a delimiter, a call would cost more than the copy.
+			room[size] = part[0]
+			size++
+		default:
+			size += copy(room[size:], part)
 		}
 	}
+	return size
 }
 
 func join(parts [][]byte) *bytepool.Buffer {

@@ -74,14 +74,16 @@ func (in *inbound) listening() bool { return in.pauses.Load() == 0 || in.demande
 // Paused reports whether handlers should hold inbound messages back: the
 // channel is paused, is over its read limit, or is closing. [ResumeHandler]
 // hears when that ends.
-func (ch *Channel) Paused() bool { return ch.in.pausedForCaller(ch) }
+func (ch *Channel) Paused() bool {
+	return ch.in.hasPauses() || ch.meter.throttled() || !ch.life.deliversFreely() && ch.closeStopsCaller()
+}
 
-func (in *inbound) pausedForCaller(ch *Channel) bool {
-	if ch.life.deliversFreely() {
-		return in.pauses.Load() > 0 || ch.meter.throttled()
-	}
-	// The handlers up to a gate may need input to open it. Only those behind it stop.
-	return in.paused(ch) || !ch.loop.InEventLoop() || ch.pipeline.isRunningFenced()
+func (in *inbound) hasPauses() bool { return in.pauses.Load() > 0 }
+
+// closeStopsCaller tells apart the handlers up to a gate that holds a close, which
+// may need input to open it, from those behind it.
+func (ch *Channel) closeStopsCaller() bool {
+	return ch.life.stopsInput() || !ch.loop.InEventLoop() || ch.pipeline.isRunningFenced()
 }
 
 // OverReadLimit reports whether the channel has stopped reading because of its

@@ -66,9 +66,22 @@ func (s *sender) positions() (written, sent int64) { return s.queue.Written(), s
 
 // take queues a message that has passed every handler.
 func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
-	config := ch.config()
+	// Most writes fit behind an earlier one of their batch.
+	if room := s.queue.Room(); msg == nil && len(room) > 0 && ch.life.headOpen() {
+		if size := fill(room, parts); size > 0 {
+			s.queue.Commit(size)
+			if !ch.meter.addCalmly(ch.config(), int64(size)) {
+				ch.meter.addPastCalm(ch, int64(size))
+			}
+			return
+		}
+	}
+	s.takeInNewEntry(ch, msg, parts)
+}
+
+func (s *sender) takeInNewEntry(ch *Channel, msg any, parts [][]byte) {
 	var err error
-	switch {
+	switch config := ch.config(); {
 	case !ch.life.headOpen():
 		ch.out.noteDropped(ch)
 	case msg != nil:
@@ -76,13 +89,7 @@ func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	case config.datagrams:
 		err = s.queueDatagram(ch, parts, nil)
 	default:
-		size := sizeOf(parts)
-		if room := s.queue.Extend(size); room != nil {
-			fill(room, parts)
-			ch.meter.add(ch, int64(size))
-			return
-		}
-		s.queueBytes(ch, parts, size)
+		s.queueBytes(ch, parts, sizeOf(parts))
 	}
 	if err != nil {
 		ch.out.reject(ch, err)

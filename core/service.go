@@ -20,6 +20,8 @@ func (s *service) noteWrites(ch *Channel) {
 	}
 }
 
+func (s *service) expectsWrites() bool { return s.writes }
+
 // notify has the channel's state looked at, and waiting events delivered.
 func (s *service) notify(ch *Channel) {
 	s.notices = true

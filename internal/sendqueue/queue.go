@@ -73,17 +73,19 @@ func (q *Queue) Pinned() bool { return q.last != nil && q.last.next.pinned }
 // Bypass counts n bytes that went to the kernel past an empty queue.
 func (q *Queue) Bypass(n int) { q.sent += int64(n) }
 
-// Extend adds size bytes to the last buffer and returns them, for the caller to
-// fill. It returns nil if they do not fit.
-func (q *Queue) Extend(size int) []byte {
-	last := q.last
-	if last == nil || size > cap(last.Data)-len(last.Data) {
+// Room returns the free end of the last buffer of a stream. Commit adds what is
+// put there.
+func (q *Queue) Room() []byte {
+	if q.last == nil {
 		return nil
 	}
-	used := len(last.Data)
-	last.Data = last.Data[:used+size]
-	last.end += int64(size)
-	return last.Data[used:]
+	return q.last.Data[len(q.last.Data):cap(q.last.Data)]
+}
+
+// Commit adds the first size bytes of Room to the output.
+func (q *Queue) Commit(size int) {
+	q.last.Data = q.last.Data[:len(q.last.Data)+size]
+	q.last.end += int64(size)
 }
 
 // Append copies bytes of a stream in. It is told of more that will follow at once.
@@ -92,8 +94,9 @@ func (q *Queue) Append(c *Cache, p []byte, more int) {
 		if last := q.last; last == nil || len(p) > last.room() {
 			q.grow(c, len(p)+more)
 		}
-		n := min(len(p), q.last.room())
-		p = p[copy(q.Extend(n), p):]
+		n := copy(q.Room(), p)
+		q.Commit(n)
+		p = p[n:]
 	}
 }
 
@@ -129,7 +132,7 @@ func (q *Queue) AppendDatagram(c *Cache, item Item, parts [][]byte, size int) {
 	for _, part := range parts {
 		e.Data = append(e.Data, part...)
 	}
-	e.Item = item
+	e.Item, e.Data = item, e.Data[:size:size] // Nothing may be added to it.
 	q.push(e, 1)
 }
 
