@@ -13,13 +13,13 @@ import (
 // the state of the connection once the handshake has succeeded, or else nil. It never
 // waits; [TLSHandshake] does.
 func TLSState(ch *core.Channel) (state *tls.ConnectionState, secured bool) {
-	handshake, secured := handshakeKey.Get(ch)
+	s, secured := sessionKey.Get(ch)
 	if !secured {
 		return nil, false
 	}
 	select {
-	case <-handshake.Done():
-		if established, err := handshake.Wait(context.Background()); err == nil {
+	case <-s.outcome.Done():
+		if established, err := s.outcome.Wait(context.Background()); err == nil {
 			state = &established
 		}
 	default:
