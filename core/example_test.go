@@ -105,3 +105,35 @@ func ExampleGroup_ListenPacket() {
 	fmt.Println(<-replies, group.Shutdown(ctx))
 	// Output: ping <nil>
 }
+
+// A room is a set of channels. A member that stops reading is closed, and what it
+// lags behind by is one copy, however many lag.
+func ExampleChannelSet() {
+	group, err := core.NewGroup(transport.Default())
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = group.Shutdown(context.Background()) }()
+
+	room := core.NewChannelSet(core.CloseSlow)
+	listener, err := group.Listen(context.Background(), "tcp", "127.0.0.1:0", func(ch *core.Channel) error {
+		room.Add(ch)
+		return ch.Pipeline().Add(core.OnMessage(func(_ *core.Context, in *core.Buffer) {
+			_ = room.Broadcast(in, nil)
+		}))
+	})
+	if err != nil {
+		panic(err)
+	}
+
+	heard := make(chan string, 1)
+	member, err := group.Dial(context.Background(), "tcp", listener.Addr().String(), func(ch *core.Channel) error {
+		return ch.Pipeline().Add(core.OnMessage(func(_ *core.Context, in *core.Buffer) { heard <- in.String() }))
+	})
+	if err != nil {
+		panic(err)
+	}
+	_ = member.Write("hello, room")
+	fmt.Println(<-heard)
+	// Output: hello, room
+}

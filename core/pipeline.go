@@ -65,6 +65,9 @@ func (p *Pipeline) FireEvent(event any) {
 
 func (p *Pipeline) attachTo(ch *Channel) { p.ch = ch }
 
+// tail returns the last handler.
+func (p *Pipeline) tail() *Context { return p.last }
+
 // takes reports whether some handler may want one of events.
 func (p *Pipeline) takes(events eventSet) bool { return p.events&events != 0 }
 
@@ -240,7 +243,7 @@ func (c *Context) activate() {
 	if c.ch.meter.toldUnwritable() && c.state == contextActive {
 		c.notice(onWritability)
 	}
-	if c.ch.pipeline.toldShutdown && c.state == contextActive {
+	if c.ch.pipeline.toldOfShutdown() && c.state == contextActive {
 		c.notice(onShutdown)
 	}
 }

@@ -1,0 +1,60 @@
+package core
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAnIdleChannelStaysSmall(t *testing.T) {
+	assert.LessOrEqual(t, int(unsafe.Sizeof(Channel{})), 176)
+	assert.LessOrEqual(t, int(unsafe.Sizeof(Context{})), 48)
+	assert.LessOrEqual(t, int(unsafe.Sizeof(Timer{})), 64)
+}
+
+// partsOf returns the fields of a struct that are themselves structs of this package.
+func partsOf(whole reflect.Type, parts map[string]reflect.Type) {
+	for field := range whole.Fields() {
+		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == whole.PkgPath() {
+			parts[field.Name] = field.Type
+		}
+	}
+}
+
+func TestOnlyAChannelsPartTouchesItsFields(t *testing.T) {
+	parts := map[string]reflect.Type{}
+	partsOf(reflect.TypeFor[Channel](), parts)
+	require.Contains(t, parts, "life")
+	names, err := filepath.Glob("*.go")
+	require.NoError(t, err)
+	if len(names) == 0 {
+		t.Skip("this test reads the package's source, which is not here")
+	}
+	files := token.NewFileSet()
+	for _, name := range names {
+		if strings.HasSuffix(name, "_test.go") || name == "invariants.go" {
+			continue
+		}
+		file, err := parser.ParseFile(files, name, nil, 0)
+		require.NoError(t, err)
+		ast.Inspect(file, func(node ast.Node) bool {
+			// A part's own methods reach its fields through their receiver, so any
+			// spelling like ch.meter.backlog comes from outside.
+			if outer, ok := node.(*ast.SelectorExpr); ok {
+				if inner, ok := outer.X.(*ast.SelectorExpr); ok && parts[inner.Sel.Name] != nil {
+					_, isField := parts[inner.Sel.Name].FieldByName(outer.Sel.Name)
+					assert.False(t, isField, "%v reaches into %s", files.Position(outer.Pos()), inner.Sel.Name)
+				}
+			}
+			return true
+		})
+	}
+}

@@ -1,0 +1,114 @@
+package core_test
+
+import (
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/looptest"
+)
+
+func newTimeout(t *testing.T, options ...core.ChannelOption) (*looptest.Channel, *core.Context, *core.Timeout, *int) {
+	j, expired := &journal{}, 0
+	ch := looptest.NewLoop(t).NewChannel(with(j), options...)
+	return ch, j.c, j.c.NewTimeout(func() { expired++ }), &expired
+}
+
+func TestTimeoutExpiresOnceAtItsLatestSetting(t *testing.T) {
+	ch, _, timeout, expired := newTimeout(t)
+	for _, settings := range [][]time.Duration{{5}, {2, 5}, {9, 5}} {
+		*expired = 0
+		for _, after := range settings {
+			timeout.Reset(after * time.Second)
+		}
+		ch.Loop().Advance(5*time.Second - 1)
+		require.Zero(t, *expired, "%v", settings)
+		ch.Loop().Advance(1)
+		require.Equal(t, 1, *expired, "%v", settings)
+		ch.Loop().Advance(time.Hour)
+		require.Equal(t, 1, *expired, "%v", settings)
+	}
+	timeout.Reset(time.Second)
+	timeout.Stop()
+	ch.Loop().Advance(time.Hour)
+	assert.Equal(t, 1, *expired)
+}
+
+func TestTimeoutsPausesAndHoldsOfAHandlerAllocateNothing(t *testing.T) {
+	ch, c, timeout, _ := newTimeout(t)
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		timeout.Reset(time.Second)
+		c.SetPaused(true)
+		c.SetHeld(true)
+		timeout.Stop()
+		c.SetPaused(false)
+		c.SetHeld(false)
+	}))
+	c.SetPaused(true)
+	c.SetHeld(true)
+	ch.FeedEOF()
+	c.Remove()
+	assert.True(t, ch.OutputEnded(), "the pause and the hold leave with their handler")
+}
+
+func TestOnlyAnOutputTimeoutRunsDuringAPause(t *testing.T) {
+	ch, c, input, expired := newTimeout(t)
+	input.Reset(time.Second)
+	c.NewOutputTimeout(func() { *expired += 10 }).Reset(time.Second)
+	resume := ch.Pause()
+	ch.Loop().Advance(time.Minute)
+	require.Equal(t, 10, *expired)
+	resume()
+	ch.Loop().Advance(time.Second)
+	assert.Equal(t, 11, *expired)
+}
+
+func TestTimeoutSeesPastTheReadLimit(t *testing.T) {
+	ch, _, timeout, expired := newTimeout(t, core.WithReadLimit(10))
+	ch.LimitOutput(0)
+	require.NoError(t, ch.Write(make([]byte, 1000)))
+	timeout.Reset(time.Second)
+	for _, signOfLife := range []func(){func() { ch.LimitOutput(1) }, func() { ch.FeedString("x") }} {
+		for range 10 {
+			ch.Loop().Advance(700 * time.Millisecond)
+			signOfLife()
+		}
+		require.Zero(t, *expired)
+	}
+	ch.Loop().Advance(2 * time.Second)
+	assert.Equal(t, 1, *expired)
+}
+
+func TestAwaitEndsOnceInEachWay(t *testing.T) {
+	type ending func(ch *looptest.Channel, complete func(int, error), cancel func())
+	for name, way := range map[string]struct {
+		end  ending
+		want []error
+	}{
+		"outcome": {func(_ *looptest.Channel, complete func(int, error), _ func()) { complete(1, nil) }, []error{nil}},
+		"timeout": {func(ch *looptest.Channel, _ func(int, error), _ func()) { ch.Loop().Advance(time.Second) }, []error{os.ErrDeadlineExceeded}},
+		"close":   {func(ch *looptest.Channel, _ func(int, error), _ func()) { ch.Abort(nil) }, []error{net.ErrClosed}},
+		"cancel":  {func(_ *looptest.Channel, _ func(int, error), cancel func()) { elsewhere(cancel) }, nil},
+	} {
+		ch := looptest.NewChannel(t)
+		future, complete := core.NewPromise[int](ch.Loop())
+		var got []error
+		cancel := core.Await(ch.Channel, future, time.Second, func(_ int, err error) { got = append(got, err) })
+		ch.FeedEOF()
+		require.True(t, ch.Active(), "%s: the FIN waits for the answer", name)
+		way.end(ch, complete, cancel)
+		ch.Loop().Run()
+		complete(2, nil)
+		ch.Loop().Advance(time.Hour)
+		require.Len(t, got, len(way.want), name)
+		for i, want := range way.want {
+			assert.ErrorIs(t, got[i], want, name)
+		}
+		assert.False(t, ch.Active(), name)
+	}
+}
