@@ -6,6 +6,7 @@ require (
 	github.com/HdrHistogram/hdrhistogram-go v1.4.0
 	github.com/dustin/go-humanize v1.1.0
 	github.com/go-analyze/charts v0.6.4
+	github.com/klauspost/compress v1.21.0
 	github.com/panjf2000/gnet/v2 v2.10.0
 	github.com/petermattis/goid v0.0.0-20261130150734-ea4830277a12
 	github.com/schollz/progressbar/v3 v3.19.1

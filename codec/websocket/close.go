@@ -1,0 +1,156 @@
+package websocket
+
+// This file owns the closing handshake (RFC 6455, section 7).
+//
+// The peer's Close frame is the end of the input, as a FIN is on a plain stream:
+// the pipeline gets EOF, and closes the channel once no answer is owed. Ours
+// goes out when a close reaches the codec, or when the channel fails.
+
+import (
+	"fmt"
+
+	"github.com/gyre/gyre/codec"
+	"github.com/gyre/gyre/core"
+)
+
+// closing is what has happened on the way to the end. Each flag is set once.
+type closing struct {
+	status *Status // what the application asked to send, or nil
+
+	shutdown   bool
+	closeAsked bool // OnClose is being deferred
+	finAsked   bool // OnCloseWrite is being deferred
+	sentClose  bool
+	sawEOF     bool // the stream has ended, perhaps behind frames that are held
+	inputEnded bool // by a Close frame, the stream's end or a fault
+	timed      bool // the close timeout has taken the heartbeat's place
+	removed    bool
+}
+
+// dropping reports whether messages go nowhere, as the application has closed.
+func (h *frameCodec) dropping() bool { return h.closing.closeAsked }
+
+func (h *frameCodec) inputOver() bool {
+	return h.closing.inputEnded || h.closing.removed || h.context.Closing()
+}
+
+func (h *frameCodec) OnShutdown(*core.Context) { h.closing.shutdown = true }
+
+func (h *frameCodec) OnClose(c *core.Context) {
+	c.EndWrites()
+	h.closing.closeAsked = true
+	h.startCloseTimeout()
+	h.writeClose(h.farewell())
+	if !h.closing.sawEOF {
+		c.KeepReading()
+	}
+	h.read(nil) // the peer's Close frame may be among those that a pause held back
+}
+
+// OnCloseWrite sends the Close frame, and goes on passing messages on.
+func (h *frameCodec) OnCloseWrite(c *core.Context) {
+	c.EndWrites()
+	h.closing.finAsked = true
+	h.writeClose(h.farewell())
+	h.advanceClosing()
+}
+
+// OnFlush tells the peer why the channel fails. Every failure is followed by a
+// last flush, after the application has had its chance to write from OnError.
+func (h *frameCodec) OnFlush(c *core.Context) {
+	if !c.Closing() || h.closing.sentClose {
+		return
+	}
+	if cause := c.Channel().Err(); cause != nil {
+		h.writeClose(statusFor(cause))
+	}
+}
+
+func (h *frameCodec) farewell() Status {
+	peer := PeerStatus(h.context.Channel())
+	switch {
+	case h.closing.status != nil:
+		return *h.closing.status
+	case peer.Code != AbnormalClosure:
+		return Status{Code: peer.Code}
+	case h.closing.shutdown || h.closing.inputEnded:
+		return Status{Code: GoingAway}
+	}
+	return Status{Code: NormalClosure}
+}
+
+func (h *frameCodec) writeClose(status Status) {
+	h.writeControl(opClose, status.payload())
+	h.closing.sentClose = true
+	h.dropWriter()
+}
+
+func (h *frameCodec) readClose(payload []byte) error {
+	status, err := parseStatus(payload)
+	if err != nil {
+		return err
+	}
+	peerStatusKey.Set(h.context.Channel(), status)
+	h.endInput()
+	return nil
+}
+
+// endOfStream takes an EOF that came without a Close frame.
+func (h *frameCodec) endOfStream(insideMessage bool) {
+	if insideMessage && !h.dropping() {
+		h.closing.inputEnded = true
+		h.context.Fail(peerError{fmt.Errorf("%w: %w", ErrProtocol, codec.ErrTruncated)})
+		return
+	}
+	h.endInput()
+}
+
+func (h *frameCodec) endInput() {
+	h.closing.inputEnded = true
+	if !h.dropping() {
+		h.startCloseTimeout()
+		h.context.FireEOF()
+	}
+}
+
+// fail closes the channel for a fault of the peer. OnFlush sends the code.
+func (h *frameCodec) fail(err error) {
+	h.closing.inputEnded = true
+	h.context.Fail(peerError{err})
+}
+
+// advanceClosing passes on a close that need wait no longer. The server ends the
+// stream first, so that it is the one to keep the TIME_WAIT state.
+func (h *frameCodec) advanceClosing() {
+	switch s := &h.closing; {
+	case s.closeAsked && (s.removed || s.inputEnded && (s.sawEOF || !h.config.client)):
+		h.context.Close()
+	case s.finAsked && (s.removed || s.inputEnded):
+		s.finAsked = false
+		h.context.CloseWrite()
+	}
+}
+
+// startCloseTimeout begins the wait for the next step of the handshake.
+func (h *frameCodec) startCloseTimeout() {
+	if !h.closing.timed {
+		h.closing.timed = true
+		h.pulse.stop()
+		h.pulse.timeout = h.context.NewOutputTimeout(h.closeTimedOut)
+	}
+	h.pulse.ask(h.context)
+	h.pulse.timeout.Reset(h.config.closeTimeout)
+}
+
+func (h *frameCodec) closeTimedOut() {
+	switch c := h.context; {
+	case h.pulse.peerIsReading(c):
+		h.pulse.timeout.Reset(h.config.closeTimeout)
+	case !h.closing.closeAsked: // the peer has waited long enough for answers that are owed
+		c.Channel().Close()
+	case h.closing.inputEnded: // only the server's FIN is missing
+		c.Close()
+	default:
+		h.fail(fmt.Errorf("%w: no answer to a Close frame in %v", ErrTimeout, h.config.closeTimeout))
+	}
+}

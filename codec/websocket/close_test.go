@@ -1,0 +1,227 @@
+package websocket_test
+
+import (
+	"errors"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/codec/websocket"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+)
+
+func TestThePeersCodeIsEchoedOrRefused(t *testing.T) {
+	for _, code := range []websocket.Code{1000, 1003, 1007, 1014, 3000, 4999} {
+		e := server.open(t, server.codec(""))
+		e.feed(closing(code, "why"))
+		assert.Equal(t, []frame{closing(code, "")}, e.sent())
+		assert.Equal(t, websocket.Status{Code: code, Reason: "why"}, websocket.PeerStatus(e.Channel.Channel))
+		assert.True(t, e.OutputEnded(), "a server ends the stream first")
+		assert.NoError(t, e.Err())
+	}
+	for _, code := range []websocket.Code{0, 999, 1004, 1005, 1006, 1015, 2999, 5000, 65535} {
+		e := server.open(t, server.codec(""))
+		assert.ErrorContains(t, websocket.Close(e.Channel.Channel, code, ""), "may not be sent")
+		e.feed(closing(code, ""))
+		e.requireFailed(websocket.ErrProtocol, websocket.ProtocolError)
+	}
+	e := server.open(t, server.codec(""))
+	e.feed(frame{closeFrame, ""})
+	assert.Equal(t, []frame{{closeFrame, ""}}, e.sent())
+	assert.Equal(t, websocket.NoStatus, websocket.PeerStatus(e.Channel.Channel).Code)
+}
+
+func TestCloseWaitsForThePeer(t *testing.T) {
+	bothSides(t, func(t *testing.T, s side) {
+		e := s.open(t, s.codec(""), describe)
+		e.feed(frame{text, "unfinished"})
+		e.write("last")
+		require.NoError(t, websocket.Close(e.Channel.Channel, 4001, strings.Repeat("é", 100)))
+		assert.ErrorIs(t, e.Write("late"), net.ErrClosed)
+		assert.Equal(t, []frame{{fin | data, "last"}, closing(4001, strings.Repeat("é", 61))}, e.sent())
+
+		e.feed(frame{fin, ""}, frame{fin | text, "crossed"}, frame{ping, ""})
+		assert.False(t, e.OutputEnded())
+		e.feed(closing(4001, "ok"))
+		assert.Equal(t, s == server, e.OutputEnded(), "a client waits for the server's FIN")
+		e.FeedEOF()
+		assert.Empty(t, e.Messages())
+		assert.Empty(t, e.sent())
+		assert.NoError(t, outcome(t, e.Closed()))
+		assert.Equal(t, `4001 "ok"`, websocket.PeerStatus(e.Channel.Channel).String())
+	})
+}
+
+func TestAHandlerClosesBetweenMessages(t *testing.T) {
+	e := server.open(t, server.codec(""), core.OnMessage(func(c *core.Context, m *websocket.Message) {
+		c.Write(m)
+		c.Channel().Pause()
+		c.Close()
+		c.Write("dropped, as on any closing channel")
+	}))
+	e.feed(frame{fin | text, "one"}, frame{fin | text, "two"}, closing(1000, ""))
+	assert.Equal(t, []frame{{fin | text, "one"}, closing(1000, "")}, e.sent())
+	assert.True(t, e.OutputEnded())
+	assert.NoError(t, e.Err())
+}
+
+func TestCloseWriteGoesOnReading(t *testing.T) {
+	e := client.open(t, client.codec(""), describe)
+	e.CloseWrite()
+	assert.Equal(t, []frame{closing(1000, "")}, e.sent())
+	e.feed(frame{fin | text, "answer"}, closing(1000, ""))
+	e.FeedEOF()
+	assert.Equal(t, []any{"T:answer"}, e.Messages())
+	assert.Empty(t, e.sent())
+	assert.NoError(t, outcome(t, e.Closed()))
+}
+
+func TestAnOwedAnswerPrecedesTheCloseFrame(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	release := e.Hold()
+	e.feed(closing(1000, ""))
+	assert.Empty(t, e.sent())
+	e.write("answer")
+	release()
+	assert.Equal(t, []frame{{fin | data, "answer"}, closing(1000, "")}, e.sent())
+
+	e = server.open(t, server.codec(""))
+	e.Hold()
+	e.feed(closing(1000, ""))
+	e.Loop().Advance(5 * time.Second)
+	assert.Equal(t, []frame{closing(1000, "")}, e.sent(), "the peer must not wait for ever")
+}
+
+func TestTheClosingHandshakeHasATimeout(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	e.Pause()
+	e.Close()
+	e.Loop().Advance(5*time.Second - 1)
+	assert.False(t, e.OutputEnded())
+	e.Loop().Advance(1)
+	e.requireFailed(websocket.ErrTimeout, websocket.NormalClosure)
+
+	e = client.open(t, client.codec("", websocket.WithCloseTimeout(time.Second)))
+	e.feed(closing(1001, ""))
+	e.Loop().Advance(time.Second)
+	assert.True(t, e.OutputEnded(), "the server's FIN never came")
+	assert.NoError(t, e.Err())
+}
+
+func TestTheCloseTimeoutSparesASlowReader(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	e.LimitOutput(0)
+	e.write(noise(10_000))
+	e.Close()
+	for range 11 {
+		e.LimitOutput(1000)
+		e.Loop().Advance(4 * time.Second)
+	}
+	e.feed(closing(1000, ""))
+	assert.Len(t, e.sent(), 2)
+	assert.NoError(t, e.Err())
+}
+
+func TestAnEOFWithoutACloseFrameIsAbnormal(t *testing.T) {
+	e := server.open(t, server.codec(""), echo)
+	e.feed(frame{fin | text, "last"})
+	e.FeedEOF()
+	assert.Equal(t, []frame{{fin | text, "last"}, closing(1001, "")}, e.sent())
+	assert.False(t, e.Active())
+	assert.Equal(t, websocket.AbnormalClosure, websocket.PeerStatus(e.Channel.Channel).Code)
+}
+
+func TestShutdownSaysGoingAway(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	terminated := e.Loop().Shutdown()
+	var sent []frame
+	e.Loop().Await(func() bool { sent = append(sent, e.sent()...); return len(sent) > 0 })
+	assert.Equal(t, []frame{closing(1001, "")}, sent)
+	e.feed(closing(1001, ""))
+	e.FeedEOF()
+	e.Loop().Await(func() bool { return isDone(terminated) })
+	assert.NoError(t, e.Err())
+}
+
+func TestOtherFailuresTellThePeerACode(t *testing.T) {
+	secret := errors.New("the password is wrong")
+	for name, fail := range map[string]func(*core.Context, *websocket.Message){
+		"panic":           func(*core.Context, *websocket.Message) { panic(secret) },
+		"unhandled error": func(c *core.Context, _ *websocket.Message) { c.FireError(secret) },
+		"Fail":            func(c *core.Context, _ *websocket.Message) { c.Fail(secret) },
+	} {
+		e := server.open(t, server.codec(""), core.OnMessage(fail))
+		e.feed(frame{fin | text, ""})
+		assert.Equal(t, []frame{closing(websocket.InternalError, "")}, e.sent(), name)
+		assert.ErrorIs(t, e.Err(), secret, name)
+	}
+	e := server.open(t, server.codec(""), handler.ReadTimeout(time.Second))
+	e.Loop().Advance(time.Second)
+	e.requireFailed(handler.ErrReadTimeout, websocket.PolicyViolation)
+}
+
+const period = 30 * time.Second
+
+// pinged moves time on until a ping is due, and returns the pong for it.
+func pinged(e end, after time.Duration) frame {
+	e.t.Helper()
+	e.Loop().Advance(after - 1)
+	require.Empty(e.t, e.sent())
+	e.Loop().Advance(1)
+	sent := e.sent()
+	require.Len(e.t, sent, 1)
+	require.Equal(e.t, ping, sent[0].first)
+	return frame{pong, sent[0].payload}
+}
+
+type eventLog struct{ events []any }
+
+func (l *eventLog) OnEvent(_ *core.Context, event any) { l.events = append(l.events, event) }
+
+func TestHeartbeatsFindADeadPeer(t *testing.T) {
+	bothSides(t, func(t *testing.T, s side) {
+		log := new(eventLog)
+		e := s.open(t, s.codec(""), log)
+		e.feed(pinged(e, period), frame{pong, "mine"})
+		assert.Equal(t, []any{websocket.Pong("mine")}, log.events)
+		pinged(e, 2*period)
+		e.write("its kernel still takes this")
+		e.Loop().Advance(period)
+		e.requireFailed(websocket.ErrTimeout, websocket.PolicyViolation)
+	})
+}
+
+func TestHeartbeatsSpareASlowReaderUntilItStops(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	e.LimitOutput(0)
+	e.write(noise(2 << 20))
+	for range 20 {
+		e.LimitOutput(80_000)
+		e.Loop().Advance(period)
+	}
+	require.NoError(t, e.Err())
+	e.Loop().Advance(3 * period)
+	assert.ErrorIs(t, e.Err(), websocket.ErrTimeout)
+}
+
+func TestHeartbeatsDoNotBlameThePeerForAPause(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	answer := pinged(e, period)
+	resume := e.Pause()
+	e.feed(answer)
+	e.Loop().Advance(10 * period)
+	resume()
+	e.Loop().Advance(period)
+	assert.NoError(t, e.Err())
+}
+
+func TestHeartbeatsCanBeOff(t *testing.T) {
+	e := server.open(t, server.codec("", websocket.WithHeartbeat(0)))
+	e.Loop().Advance(time.Hour)
+	assert.Empty(t, e.sent())
+}

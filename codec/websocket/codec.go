@@ -1,0 +1,88 @@
+package websocket
+
+// This file owns the handler, and what it is made from. Its work is in read.go,
+// write.go, close.go and heartbeat.go.
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gyre/gyre/core"
+)
+
+// ServerCodec returns the handler for the server's end of a connection whose
+// opening handshake the program has made itself. Most programs use a [Server].
+//
+// extensions is the Sec-WebSocket-Extensions field of the answer to that
+// handshake, or "" if it had none. Make a new handler for each channel.
+func ServerCodec(extensions string, options ...Option) core.Handler {
+	return codecFor(false, extensions, options)
+}
+
+// ClientCodec is [ServerCodec] for the client's end. Most programs use [Dial].
+func ClientCodec(extensions string, options ...Option) core.Handler {
+	return codecFor(true, extensions, options)
+}
+
+func codecFor(client bool, extensions string, options []Option) core.Handler {
+	config := defaultConfig(client)
+	for _, option := range options {
+		if err := option.apply(&config); err != nil {
+			return err
+		}
+	}
+	if config.deflate || config.subprotocols != nil {
+		return errors.New("websocket: a codec makes no handshake: give WithDeflate and WithSubprotocols to NewServer or Dial")
+	}
+	terms, agreed, err := parseAgreement(extensions)
+	if err != nil {
+		return fmt.Errorf("websocket: %w", err)
+	}
+	return newCodec(&config, terms, agreed)
+}
+
+// A frameCodec turns a channel's bytes into messages and back. An idle
+// connection holds little else, so what only a busy one needs is behind pointers.
+type frameCodec struct {
+	config      *config
+	context     *core.Context
+	reader      *reader // nil unless input is being handled or held
+	writer      *writer // nil unless a message is partly sent
+	compression compression
+	pulse       pulse
+	allowance   allowance
+	closing     closing
+}
+
+func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {
+	h := &frameCodec{config: config}
+	if deflate && config.client {
+		h.compression = newCompression(terms.client, terms.server)
+	} else if deflate {
+		h.compression = newCompression(terms.server, terms.client)
+	}
+	return h
+}
+
+var errReused = errors.New("websocket: a codec was added twice: make a new one for each pipeline")
+
+func (h *frameCodec) OnAdded(c *core.Context) {
+	if h.context != nil {
+		c.Remove()
+		c.Channel().Abort(errReused)
+		return
+	}
+	h.context = c
+}
+
+func (h *frameCodec) OnActive(*core.Context) { h.startHeartbeat() }
+
+func (h *frameCodec) OnRemoved(c *core.Context) {
+	if c != h.context {
+		return
+	}
+	h.pulse.stop()
+	h.closing.removed = true
+	h.dropWriter()
+	h.read(nil)
+}

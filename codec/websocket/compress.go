@@ -1,0 +1,191 @@
+package websocket
+
+// This file owns the sending of compressed messages: which are compressed, how
+// channels share the result, and how a large one is spread over turns of the loop.
+
+import (
+	"bytes"
+
+	"github.com/gyre/gyre/core"
+)
+
+const (
+	// Shorter messages gain too little, without a history and with one.
+	leastAlone, leastWithHistory = 128, 32
+	// sliceSize is the most that is compressed at once, in about a millisecond.
+	sliceSize = 128 << 10
+)
+
+// compression is what a connection has agreed to.
+type compression struct {
+	histories  *histories // nil unless a direction has context takeover
+	windowBits uint8      // for sending, or zero without an agreement
+}
+
+type histories struct{ sent, received *history }
+
+func newCompression(sending, receiving directionTerms) compression {
+	z := compression{windowBits: sending.window()}
+	if !sending.noTakeover || !receiving.noTakeover {
+		z.histories = &histories{newHistory(sending), newHistory(receiving)}
+	}
+	return z
+}
+
+func (z compression) agreed() bool { return z.windowBits != 0 }
+
+func (z compression) sent() *history {
+	if z.histories == nil {
+		return nil
+	}
+	return z.histories.sent
+}
+
+func (z compression) received() *history {
+	if z.histories == nil {
+		return nil
+	}
+	return z.histories.received
+}
+
+func (z compression) suits(size int) bool {
+	return z.agreed() && (size >= leastAlone || size >= leastWithHistory && z.sent() != nil)
+}
+
+// shares reports whether to send the form of m that all channels share, which
+// refers to no history. The first channel to send a message may be the only
+// one, so that one uses its history.
+func (z compression) shares(m *Message) bool {
+	return m.shared != nil && (z.sent() == nil || m.written.Swap(true))
+}
+
+// writeCompressed reports false, and sends nothing, if compressing gains nothing.
+func (h *frameCodec) writeCompressed(m *Message) bool {
+	first := finalBit | compressedBit | m.opcode
+	var frame []byte
+	switch {
+	case len(m.payload) > sliceSize:
+		h.startSlicing(first, m.shared, m.payload)
+		return true
+	case h.compression.shares(m):
+		shared := h.sharedFrame(m.shared, 0, first, m.payload)
+		if len(shared.Bytes()) >= len(m.payload) {
+			return false
+		}
+		h.writeShared(shared)
+	default:
+		d := borrowDeflater(h.compression.windowBits)
+		defer d.release()
+		if frame = d.frame(first, m.payload, h.compression.sent().window()); len(frame) >= len(m.payload) {
+			return false
+		}
+		h.writeFramed(frame)
+	}
+	h.compression.sent().remember(m.payload)
+	return true
+}
+
+func (h *frameCodec) writeCompressedPiece(first byte, data []byte) {
+	if first&opcodeBits != opContinuation {
+		first |= compressedBit
+	}
+	if len(data) > sliceSize {
+		h.startSlicing(first, nil, data)
+		return
+	}
+	h.writeDeflated(first, data, h.compression.sent().window())
+	h.compression.sent().remember(data)
+}
+
+func (h *frameCodec) writeDeflated(first byte, data, window []byte) {
+	d := borrowDeflater(h.compression.windowBits)
+	defer d.release()
+	h.writeFramed(d.frame(first, data, window))
+}
+
+// A frameKey names a compressed frame of a shared message: the number of its
+// slice, and below that the window's bits. Small keys cost no allocation.
+type frameKey uint32
+
+// sharedFrame compresses a slice of a message, unless another channel has.
+func (h *frameCodec) sharedFrame(message *core.Shared, slice int, first byte, data []byte) *core.Shared {
+	bits := h.compression.windowBits
+	frame, _ := message.Encoded(frameKey(slice<<4|int(bits)), func([]byte) ([]byte, error) {
+		d := borrowDeflater(bits)
+		defer d.release()
+		return bytes.Clone(d.frame(first, data, nil)), nil
+	})
+	return frame
+}
+
+func (h *frameCodec) writeShared(frame *core.Shared) {
+	if h.config.client {
+		h.writeFramed(frame.Bytes())
+	} else {
+		h.context.Write(frame)
+	}
+}
+
+// A slicing is data that goes out as fragments, one in each turn of the loop.
+// Later writes, their futures and a close wait behind it.
+type slicing struct {
+	rest    []byte
+	shared  *core.Shared // the message, if other channels may send it too
+	first   byte         // of a frame that held all the rest
+	done    int          // slices
+	uncount func(bytes int)
+	finish  func(error) // for the future of the write
+	resume  func()
+}
+
+func (h *frameCodec) startSlicing(first byte, shared *core.Shared, data []byte) {
+	c, kept := h.context, shared
+	if kept == nil {
+		kept = core.NewShared(data)
+		data = kept.Bytes()
+	}
+	if h.writer == nil {
+		h.writer = &writer{}
+	}
+	h.writer.slicing = &slicing{rest: data, shared: shared, first: first,
+		uncount: c.CountShared(kept, len(data)), finish: c.DeferWrite(), resume: c.PauseWrites()}
+	h.scheduleSlice()
+}
+
+func (h *frameCodec) scheduleSlice() {
+	_, _ = h.context.Channel().Schedule(0, h.writeSlice) // fails only once the channel has closed
+}
+
+func (h *frameCodec) writeSlice() {
+	w := h.writer
+	if w == nil {
+		return
+	}
+	s := w.slicing
+	data, first := s.rest, s.first
+	if len(data) > sliceSize {
+		data, first = data[:sliceSize], first&^finalBit
+	}
+	s.rest, s.first = s.rest[len(data):], s.first&finalBit
+	s.uncount(len(data))
+	if s.shared != nil {
+		h.writeShared(h.sharedFrame(s.shared, s.done, first, data))
+	} else {
+		h.writeDeflated(first, data, nil)
+	}
+	h.compression.sent().remember(data)
+	if s.done++; len(s.rest) > 0 {
+		h.scheduleSlice()
+		return
+	}
+	w.slicing = nil
+	s.end(nil)
+	h.writeWaiting()
+}
+
+// end lets later writes go on, once the running task has returned.
+func (s *slicing) end(err error) {
+	s.uncount(len(s.rest))
+	s.finish(err)
+	s.resume()
+}

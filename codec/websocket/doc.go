@@ -1,0 +1,31 @@
+// Package websocket speaks WebSocket (RFC 6455) and permessage-deflate
+// (RFC 7692) on the event loops. A connection is a [core.Channel] with no
+// goroutine: [Server.Upgrade] makes one of an HTTP request, and [Dial] of a URL.
+// [ServerCodec] and [ClientCodec] are the handler that those add.
+//
+// # Reading
+//
+// Later handlers get each message as a [*Message], or under [WithStreaming] as
+// [*Piece] values. Both are lent until the callback returns. Text has been
+// checked, and pings are answered. None is passed on while the channel is paused.
+//
+// # Writing
+//
+// Write a [*Message], a [*Piece] or a [Ping], from any goroutine, with the
+// channel's Write, Send or WriteContext, or to a [core.ChannelSet]. Plain bytes
+// go out as a binary message, and so does a string: for text, use [Text].
+//
+// # Closing
+//
+// The channel's Close, [Close] and a shutdown send what was written and then a
+// Close frame. They drop further messages, and wait for the peer's Close frame.
+// CloseWrite does the same, but passes on the messages that still arrive.
+//
+// The peer's Close frame is the EOF, so holds delay the answer to it.
+// [PeerStatus] tells what it said. A stream that ends without one is an EOF
+// too, or inside a message a failure that matches [io.ErrUnexpectedEOF].
+//
+// A channel that fails tells the peer why: the errors of this package name their
+// codes, a timeout sends [PolicyViolation], [core.ErrOverInputBudget]
+// [TryAgainLater], and a panic or another error [InternalError].
+package websocket

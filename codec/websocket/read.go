@@ -1,0 +1,353 @@
+package websocket
+
+// This file owns the input: frames become messages or pieces, in place where a
+// frame has arrived whole.
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/gyre/gyre/codec"
+	"github.com/gyre/gyre/core"
+)
+
+// inflatePerRead is how many bytes are inflated before the loop serves others.
+const inflatePerRead = 256 << 10
+
+// A reader is the state of the input. Between messages it goes back to a pool.
+type reader struct {
+	unread   codec.Store // frames that a pause held back, or the start of one
+	gathered codec.Store // the message so far
+	packed   codec.Store // a compressed message, until it has been inflated
+	inflater *inflater
+	frame    frameState
+	message  messageState
+	inflated int // during this read
+	busy     bool
+
+	// These are lent to the next handler.
+	whole Message
+	piece Piece
+}
+
+// frameState describes a data frame whose payload has not all arrived.
+type frameState struct {
+	left  uint64
+	key   uint32
+	final bool
+}
+
+// messageState describes a message that has begun.
+type messageState struct {
+	opcode     byte // zero between messages
+	compressed bool
+	continued  bool   // a piece has been passed on
+	announced  uint64 // by its frames so far
+	size       uint64 // of its content so far
+	text       textChecker
+}
+
+var readers = sync.Pool{New: func() any { return new(reader) }}
+
+func (h *frameCodec) OnRead(c *core.Context, msg any) {
+	if in, ok := msg.(*core.Buffer); ok {
+		h.pulse.heard = true
+		h.read(in.Bytes())
+	} else {
+		c.FireRead(msg)
+	}
+}
+
+func (h *frameCodec) OnResume(*core.Context) { h.read(nil) }
+
+func (h *frameCodec) OnEOF(*core.Context) {
+	h.closing.sawEOF = true
+	h.read(nil)
+}
+
+// read handles what is held and then p, and holds what must wait. A close or a
+// removal from inside a callback leaves its work to the call that is running.
+func (h *frameCodec) read(p []byte) {
+	if h.reader == nil {
+		h.reader = readers.Get().(*reader)
+	}
+	r, ch := h.reader, h.context.Channel()
+	if r.busy {
+		return
+	}
+	r.busy, r.inflated = true, 0
+	if r.unread.Len() > 0 {
+		h.consumeHeld(p)
+	} else if rest := h.consume(p); len(rest) > 0 {
+		r.unread.Append(ch, rest)
+	}
+	if h.closing.sawEOF && h.mayRead() {
+		h.endOfStream(r.unread.Len() > 0 || r.message.opcode != 0)
+	}
+	if h.inputOver() {
+		r.forgetMessage(ch)
+		r.unread.Reset(ch)
+		r.frame = frameState{}
+	}
+	if r.busy = false; r.message.opcode == 0 && r.unread.Len() == 0 {
+		h.reader = nil
+		readers.Put(r)
+	}
+	h.advanceClosing()
+}
+
+func (h *frameCodec) consumeHeld(p []byte) {
+	r, ch := h.reader, h.context.Channel()
+	r.unread.Append(ch, p)
+	rest := h.consume(r.unread.Bytes())
+	r.unread.Discard(ch, r.unread.Len()-len(rest))
+}
+
+// mayRead ignores pauses once messages are being dropped, since only the peer's
+// Close frame is wanted then.
+func (h *frameCodec) mayRead() bool {
+	if h.closing.inputEnded || h.closing.removed {
+		return false
+	}
+	return !h.context.Channel().Paused() || h.dropping() && !h.context.Closing()
+}
+
+// consume handles as much of p as it can and may, and returns the rest.
+func (h *frameCodec) consume(p []byte) []byte {
+	for r := h.reader; (len(p) > 0 || r.inflater != nil) && h.mayRead(); {
+		var used int
+		var err error
+		switch {
+		case r.inflater != nil:
+			err = h.inflate()
+		case r.frame.left > 0:
+			used = int(min(uint64(len(p)), r.frame.left))
+			err = h.readPayload(p[:used])
+		default:
+			if used, err = h.readFrame(p); used == 0 && err == nil {
+				return p
+			}
+		}
+		if p = p[used:]; err != nil {
+			h.fail(err)
+		}
+	}
+	return p
+}
+
+// readFrame handles the frame that p starts with, or just its header. It uses
+// nothing of p if more must arrive first.
+func (h *frameCodec) readFrame(p []byte) (used int, err error) {
+	head := parseHeader(p)
+	if head.size == 0 {
+		return 0, nil
+	}
+	if err := h.checkHeader(head); err != nil {
+		return 0, err
+	}
+	start := int(head.size)
+	control, arrived := head.first&controlBit != 0, head.length <= uint64(len(p)-start)
+	plain := head.first == finalBit|opText || head.first == finalBit|opBinary
+	switch {
+	case control && !arrived:
+		return 0, nil
+	case !control && !(plain && arrived && head.length <= h.config.maxMessage && h.config.maxStream == 0 && !h.dropping()):
+		return start, h.beginFrame(head)
+	}
+	used = start + int(head.length)
+	payload := p[start:used]
+	if head.masked {
+		mask(payload, head.key)
+	}
+	switch {
+	case control:
+		return used, h.readControl(head.opcode(), payload)
+	case head.opcode() == opText && !utf8.Valid(payload):
+		return used, errNotUTF8
+	}
+	// With a header before it, the message can be sent on in one piece.
+	h.passWhole(head.opcode(), payload, frameInPlace(p[:used], start, head.first))
+	return used, nil
+}
+
+var errNotUTF8 = fmt.Errorf("%w: text that is not UTF-8", ErrInvalidData)
+
+func (h *frameCodec) checkHeader(head header) error {
+	opcode, control := head.opcode(), head.first&controlBit != 0
+	shortest := headerSize(head.length)
+	if head.masked {
+		shortest += keySize
+	}
+	var fault string
+	switch inMessage := h.reader.message.opcode != 0; {
+	case head.first&reservedBits != 0:
+		fault = "a reserved bit is set"
+	case opcode&^controlBit > opBinary:
+		fault = "a reserved opcode"
+	case head.masked == h.config.client:
+		fault = "a client must mask its frames, and a server must not"
+	case int(head.size) != shortest || head.length > math.MaxInt64:
+		fault = "a length that is not in its shortest form, or has its top bit set"
+	case head.first&compressedBit != 0 && (!h.compression.agreed() || control || opcode == opContinuation):
+		fault = "the compression bit is set where it has no meaning"
+	case control && (!head.final() || head.length > maxControl):
+		fault = "a control frame that is fragmented or longer than 125 bytes"
+	case opcode == opContinuation && !inMessage:
+		fault = "a continuation frame that continues nothing"
+	case !control && opcode != opContinuation && inMessage:
+		fault = "a message begins inside another"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", ErrProtocol, fault)
+}
+
+func (h *frameCodec) readControl(opcode byte, payload []byte) error {
+	if opcode == opClose {
+		return h.readClose(payload)
+	}
+	if err := h.allowance.spend(h.context); err != nil {
+		return err
+	}
+	switch {
+	case opcode == opPing:
+		h.writeControl(opPong, payload)
+	case string(payload) != heartbeatPayload && !h.dropping():
+		h.context.FireEvent(Pong(payload))
+	}
+	return nil
+}
+
+// beginFrame takes the header of a data frame whose payload is gathered or streamed.
+func (h *frameCodec) beginFrame(head header) error {
+	r := h.reader
+	if head.opcode() != opContinuation {
+		r.message = messageState{opcode: head.opcode(), compressed: head.first&compressedBit != 0}
+	}
+	if !head.final() && head.length < meagreFragment {
+		if err := h.allowance.spend(h.context); err != nil {
+			return err
+		}
+	}
+	limit := h.config.maxContent()
+	if r.message.compressed {
+		limit = h.config.maxPacked()
+	}
+	if r.message.announced += head.length; r.message.announced > limit && !h.dropping() {
+		return errOverLimit(min(limit, h.config.maxContent()))
+	}
+	r.frame = frameState{left: head.length, key: head.key, final: head.final()}
+	if head.length == 0 {
+		return h.readPayload(nil)
+	}
+	return nil
+}
+
+func errOverLimit(limit uint64) error {
+	return fmt.Errorf("%w: the limit is %d bytes", ErrTooBig, limit)
+}
+
+// readPayload takes the next bytes of the current frame.
+func (h *frameCodec) readPayload(p []byte) error {
+	r, ch := h.reader, h.context.Channel()
+	r.frame.left -= uint64(len(p))
+	last := r.frame.final && r.frame.left == 0
+	if h.dropping() {
+		if last {
+			r.forgetMessage(ch)
+		}
+		return nil
+	}
+	if !h.config.client {
+		r.frame.key = mask(p, r.frame.key)
+	}
+	if !r.message.compressed {
+		return h.readContent(p, last)
+	}
+	if r.packed.Append(ch, p); last {
+		r.packed.Append(ch, []byte(inflateTail))
+		r.inflater = borrowInflater(h.compression.received())
+		ch.CountInput(inflaterSize)
+	}
+	return nil
+}
+
+// readContent takes the next bytes of the message, as the application sees them.
+func (h *frameCodec) readContent(p []byte, last bool) error {
+	r, ch := h.reader, h.context.Channel()
+	m := &r.message
+	if m.size += uint64(len(p)); m.size > h.config.maxContent() {
+		return errOverLimit(h.config.maxContent())
+	}
+	if m.opcode == opText && !m.text.check(p, last) {
+		return errNotUTF8
+	}
+	switch {
+	case h.config.maxStream > 0 && (len(p) > 0 || last):
+		r.piece = Piece{Data: p[:len(p):len(p)], Text: m.opcode == opText, First: !m.continued, Last: last}
+		m.continued = true
+		h.context.FireRead(&r.piece)
+		r.piece = Piece{}
+	case last && r.gathered.Len() == 0:
+		h.passWhole(m.opcode, p, nil)
+	default:
+		largest := h.config.maxMessage
+		if r.frame.final && !m.compressed {
+			largest = m.announced
+		}
+		if r.gathered.AppendWithin(ch, p, int(largest)); last {
+			h.passWhole(m.opcode, r.gathered.Bytes(), nil)
+		}
+	}
+	if last {
+		r.forgetMessage(ch)
+	}
+	return nil
+}
+
+func (h *frameCodec) passWhole(opcode byte, payload, frame []byte) {
+	m := &h.reader.whole
+	m.opcode, m.payload, m.frame = opcode, payload, frame
+	h.context.FireRead(m)
+	m.opcode, m.payload, m.frame = 0, nil, nil
+}
+
+// inflate takes one step through a compressed message.
+func (h *frameCodec) inflate() error {
+	r, c := h.reader, h.context
+	switch {
+	case h.dropping():
+		r.forgetMessage(c.Channel())
+		return nil
+	case r.inflated >= inflatePerRead:
+		c.SetPaused(true)
+		_, _ = c.Channel().Schedule(0, func() { c.SetPaused(false) }) // fails only once the channel has closed
+		return nil
+	}
+	history := h.compression.received()
+	offset, held := r.inflater.offset, cap(history.window())
+	out, done, err := r.inflater.step(r.packed.Bytes())
+	if grown := cap(history.window()) - held; grown > 0 {
+		c.Channel().CountInput(grown)
+	}
+	if err != nil {
+		return err
+	}
+	// A step that yields nothing may still have copied a window or built tables.
+	const leastCost = 512
+	r.inflated += max(len(out), leastCost) + r.inflater.offset - offset
+	return h.readContent(out, done)
+}
+
+func (r *reader) forgetMessage(ch *core.Channel) {
+	r.message = messageState{}
+	r.gathered.Reset(ch)
+	r.packed.Reset(ch)
+	if r.inflater != nil {
+		r.inflater.release()
+		r.inflater = nil
+		ch.CountInput(-inflaterSize)
+	}
+}

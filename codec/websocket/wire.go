@@ -1,0 +1,46 @@
+package websocket
+
+// This file owns the last step of the output: one frame, masked if this end is a client.
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"sync"
+)
+
+// A scratch is where a header is put together, and where a client masks its
+// payload, which belongs to the caller.
+type scratch [64 << 10]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// writeFrame makes one write of any frame that fits a scratch, so that a control
+// frame, which can be written from outside OnWrite, stays in one piece.
+func (h *frameCodec) writeFrame(first byte, payload []byte) {
+	room := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	out := appendHeader(room[:0], first, len(payload))
+	if !h.config.client {
+		h.context.WriteBytes(out, payload)
+		return
+	}
+	out[1] |= maskedBit
+	out = out[:len(out)+keySize]
+	_, _ = rand.Read(out[len(out)-keySize:]) // it never fails
+	key := binary.LittleEndian.Uint32(out[len(out)-keySize:])
+	for more := true; more; out, more = room[:0], len(payload) > 0 {
+		n := copy(room[len(out):], payload)
+		key = mask(room[len(out):][:n], key)
+		h.context.WriteBytes(room[:len(out)+n])
+		payload = payload[n:]
+	}
+}
+
+// writeFramed sends a frame that has an unmasked header.
+func (h *frameCodec) writeFramed(frame []byte) {
+	if h.config.client {
+		h.writeFrame(frame[0], frame[parseHeader(frame).size:])
+	} else {
+		h.context.WriteBytes(frame)
+	}
+}
