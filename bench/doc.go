@@ -9,6 +9,7 @@
 //	go run ./bench faults                   what each server does with a bad peer
 //	go run ./bench soak -duration 10m -transport uring
 //	go run ./bench hold                     100,000 idle connections
+//	go run ./bench ws-hold                  100,000 WebSockets, and a broadcast to them
 //
 // Each server is a program of its own in internal/servers, built when it is
 // first needed, so none carries another's goroutines or memory.

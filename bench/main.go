@@ -38,7 +38,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		name, args = args[0], args[1:]
 	}
 	if commands[name] == nil {
-		return fmt.Errorf("unknown command %q: choose speed (the default), faults, soak or hold", name)
+		return fmt.Errorf("unknown command %q: choose speed (the default), faults, soak, hold or ws-hold", name)
 	}
 	s := &session{out: out, built: map[program]string{}}
 	flags := flag.NewFlagSet("bench "+name, flag.ExitOnError)

@@ -29,13 +29,14 @@ type mix struct {
 	trust         *tls.Config
 	conns         int
 	seed          uint64
+	web           webMix
 
 	lasting, churned, lastingTLS, churnedTLS atomic.Int64 // round trips
 	streams, streamed, resets, rebuilds      atomic.Int64
 }
 
 func (m *mix) tally() [][]string {
-	return [][]string{
+	return append([][]string{
 		{"Verified", "Count"},
 		{"Round trips on " + count(m.conns) + " lasting connections", count(m.lasting.Load())},
 		{"Connect, echo, close", count(m.churned.Load())},
@@ -45,7 +46,7 @@ func (m *mix) tally() [][]string {
 		{"Streams reset part of the way", count(m.resets.Load())},
 		{"Bytes of those streams", mebibytes(m.streamed.Load())},
 		{"Rebuilds of every selector", count(m.rebuilds.Load())},
-	}
+	}, m.web.tally()...)
 }
 
 // run returns when the time is up and every client has left.
@@ -84,6 +85,8 @@ func (m *mix) run(ctx context.Context, length time.Duration) error {
 	echo("churn", load.Config{Addr: m.plain, Busy: 16, Size: 100, Churn: true}, 1000, &m.churned)
 	echo("lasting TLS", load.Config{Addr: m.secure, TLS: m.trust, Busy: 100, Size: 20 << 10}, 1000, &m.lastingTLS)
 	echo("TLS churn", load.Config{Addr: m.secure, TLS: m.trust, Busy: 4, Size: 100, Churn: true}, 50, &m.churnedTLS)
+	echo("lasting WebSockets", load.Config{Addr: m.web.addr, Protocol: load.WebSocket, Busy: 100, Size: 200, Batch: 4}, 1000, &m.web.lasting)
+	start("broadcasts", func() error { return m.web.broadcast(ctx, repeat) })
 
 	m.seed++
 	data := make([]byte, 12<<20)
@@ -91,6 +94,11 @@ func (m *mix) run(ctx context.Context, length time.Duration) error {
 	for i := range 8 {
 		random := rand.New(rand.NewPCG(m.seed, uint64(i)))
 		start("streams", func() error { return repeat(func() error { return m.stream(ctx, random, data) }) })
+	}
+	for i := range uint64(2) {
+		posts, talks := rand.New(rand.NewPCG(m.seed, 100+i)), rand.New(rand.NewPCG(m.seed, 200+i))
+		start("HTTP", func() error { return repeat(func() error { return m.web.post(ctx, posts, data) }) })
+		start("WebSocket", func() error { return repeat(func() error { return m.web.talk(ctx, talks, data) }) })
 	}
 	start("rebuilds", func() error { return repeat(func() error { return m.rebuild(ctx, min(length, 2*time.Second)) }) })
 	return group.Wait()

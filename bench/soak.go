@@ -58,14 +58,19 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	}
 }
 
-// newMix adds a plain listener to the group of a TLS server.
+// newMix adds a plain listener, and one for HTTP and WebSocket, to the group of a TLS server.
 func newMix(ctx context.Context, r *rig.Rig, cert []byte, conns int, seed uint64) (*mix, error) {
-	addr, err := served.Listen.Call(ctx, r.Server, served.Spec{Program: served.Echo, Addr: "127.0.0.1:0"})
-	if err != nil {
-		return nil, err
+	m := &mix{server: r, secure: r.Addr, trust: rig.Trusting(cert), conns: conns, seed: seed}
+	for program, bound := range map[served.Program]*netip.AddrPort{served.Echo: &m.plain, served.WebSocketDeflate: &m.web.addr} {
+		addr, err := served.Listen.Call(ctx, r.Server, served.Spec{Program: program, Addr: "127.0.0.1:0"})
+		if err == nil {
+			*bound, err = netip.ParseAddrPort(addr)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	plain, err := netip.ParseAddrPort(addr)
-	return &mix{server: r, plain: plain, secure: r.Addr, trust: rig.Trusting(cert), conns: conns, seed: seed}, err
+	return m, nil
 }
 
 // holdings is what a server must give back.

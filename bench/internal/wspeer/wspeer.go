@@ -10,12 +10,6 @@ import (
 	"github.com/gyre/gyre/internal/measure/served"
 )
 
-// The programs of a WebSocket server.
-const (
-	Plain   served.Program = "websocket"
-	Deflate served.Program = "websocket-deflate"
-)
-
 // Listen serves the two paths on net/http.
 func Listen(spec served.Spec, echo, room http.HandlerFunc) (served.Server, error) {
 	listener, err := net.Listen("tcp4", spec.Addr)

@@ -34,7 +34,7 @@ func relay(conn *websocket.Conn, send sender) {
 
 func listen(spec served.Spec) (served.Server, error) {
 	var options websocket.AcceptOptions
-	if spec.Program == wspeer.Deflate {
+	if spec.Program == served.WebSocketDeflate {
 		options.CompressionMode = websocket.CompressionNoContextTakeover
 	}
 	var room wspeer.Room[*websocket.Conn]

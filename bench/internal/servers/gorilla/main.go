@@ -29,7 +29,7 @@ func read(conn *websocket.Conn, handle func(kind int, data []byte) error) {
 }
 
 func listen(spec served.Spec) (served.Server, error) {
-	upgrader := websocket.Upgrader{EnableCompression: spec.Program == wspeer.Deflate}
+	upgrader := websocket.Upgrader{EnableCompression: spec.Program == served.WebSocketDeflate}
 	var room wspeer.Room[*websocket.Conn]
 	broadcast := func(kind int, data []byte) error {
 		prepared, err := websocket.NewPreparedMessage(kind, data)

@@ -34,7 +34,7 @@ func (r *room) OnMessage(_ *gws.Conn, message *gws.Message) {
 
 func listen(spec served.Spec) (served.Server, error) {
 	options := func() *gws.ServerOption {
-		return &gws.ServerOption{PermessageDeflate: gws.PermessageDeflate{Enabled: spec.Program == wspeer.Deflate}}
+		return &gws.ServerOption{PermessageDeflate: gws.PermessageDeflate{Enabled: spec.Program == served.WebSocketDeflate}}
 	}
 	everyone := new(room)
 	echoes, joins := gws.NewUpgrader(echo{}, options()), gws.NewUpgrader(everyone, options())

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 
 	"github.com/gyre/gyre/bench/internal/gyreserver"
+	"github.com/gyre/gyre/bench/internal/gyresockets"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/internal/measure/programs"
@@ -15,6 +16,9 @@ import (
 func main() { gyreserver.Main(initializer) }
 
 func initializer(spec served.Spec) (core.Initializer, error) {
+	if spec.Program == served.WebSocketDeflate { // for the soak, which has all its listeners in one group
+		return gyresockets.Initializer(spec)
+	}
 	if spec.Program != served.TLS {
 		return gyreserver.Plain(spec)
 	}

@@ -22,7 +22,7 @@ func listen(spec served.Spec) (served.Server, error) {
 	logging.SetLevel(logging.LevelError)
 	var room wspeer.Room[*websocket.Conn]
 	echoes, joins := websocket.NewUpgrader(), websocket.NewUpgrader()
-	echoes.EnableCompression(spec.Program == wspeer.Deflate)
+	echoes.EnableCompression(spec.Program == served.WebSocketDeflate)
 	// A failed write closes the connection, so its error needs no handling.
 	echoes.OnMessage(func(conn *websocket.Conn, kind websocket.MessageType, data []byte) { _ = conn.WriteMessage(kind, data) })
 	joins.OnMessage(func(_ *websocket.Conn, kind websocket.MessageType, data []byte) {
