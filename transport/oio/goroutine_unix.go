@@ -17,22 +17,24 @@ import (
 )
 
 // goroutineLoop blocks only to wait, and then reads without blocking, so it
-// needs no buffer while it sleeps.
+// needs no buffer while it sleeps. It wakes with a cold cache, so what a turn
+// touches is held by value, in one allocation.
 type goroutineLoop struct {
-	*readiness.Loop
-	poller runtimePoller
+	readiness.Loop
+	syscalls closingSyscalls
+	poller   runtimePoller
 }
 
 func newGoroutineLoop(base *core.Loop) (core.Driver, error) {
 	l := &goroutineLoop{}
-	driver, err := readiness.Transport{
+	l.syscalls.poller = &l.poller
+	err := readiness.Transport{
 		NewPoller: func() (readiness.Poller, error) { return &l.poller, nil },
-		Syscalls:  closingSyscalls{poller: &l.poller},
-	}.NewLoop(base)
+		Syscalls:  &l.syscalls,
+	}.Init(&l.Loop, base)
 	if err != nil {
 		return nil, err
 	}
-	l.Loop = driver.(*readiness.Loop)
 	return l, nil
 }
 
@@ -54,7 +56,7 @@ type closingSyscalls struct {
 	poller *runtimePoller
 }
 
-func (c closingSyscalls) Close(s *sock.Socket, reset bool) error {
+func (c *closingSyscalls) Close(s *sock.Socket, reset bool) error {
 	s.PrepareClose(reset)
 	return c.poller.withdraw(s.FD)
 }
@@ -62,16 +64,26 @@ func (c closingSyscalls) Close(s *sock.Socket, reset bool) error {
 // runtimePoller is a [readiness.Poller] on the poller behind package net. It
 // goes through os.File, whose interrupted waits allocate no error.
 type runtimePoller struct {
-	sleeper sleeper
-	files   map[int]*watchedFile
-	found   []readiness.Event
+	found     []readiness.Event
+	sleeper   sleeper
+	firstCall socketCall // most loops never need another
+	files     map[int]*watchedFile
 }
 
 type watchedFile struct {
 	file        *os.File
-	standsIn    bool // it is a duplicate, for a descriptor that others close
-	token       int32
-	read, write *call // made when first wanted
+	standsIn    bool        // it is a duplicate, for a descriptor that others close
+	read, write *socketCall // made when first wanted
+}
+
+// A socketCall waits until a socket is ready in one direction.
+type socketCall struct {
+	call
+	event  readiness.Event
+	fd     int
+	looked bool
+	raw    syscall.RawConn
+	ready  func(uintptr) bool
 }
 
 // enroll has fd watched through own, which it takes over even if it fails.
@@ -108,52 +120,56 @@ func (p *runtimePoller) Watch(fd int, token int32, _, to readiness.Interest) err
 			return err
 		}
 	}
-	w.token = token
-	p.want(w, &w.read, readiness.Readable, to)
-	p.want(w, &w.write, readiness.Writable, to)
+	p.want(w, &w.read, readiness.Event{Token: token, Ready: readiness.Readable}, to)
+	p.want(w, &w.write, readiness.Event{Token: token, Ready: readiness.Writable}, to)
 	if to == 0 && w.standsIn {
 		return p.withdraw(fd)
 	}
 	return nil
 }
 
-func (p *runtimePoller) want(w *watchedFile, c **call, direction, interest readiness.Interest) {
-	on := interest&direction != 0
+func (p *runtimePoller) want(w *watchedFile, c **socketCall, event readiness.Event, interest readiness.Interest) {
+	on := interest&event.Ready != 0
 	if *c == nil && on {
-		*c = p.newCall(w, direction)
+		*c = p.newCall(w.file, event)
 	}
 	if *c != nil {
-		p.sleeper.want(*c, on)
+		p.sleeper.want(&(*c).call, on)
 	}
 }
 
-func (p *runtimePoller) newCall(w *watchedFile, direction readiness.Interest) *call {
-	raw, _ := w.file.SyscallConn() // it fails only for a nil file
-	fd, await, setDeadline := -1, raw.Read, w.file.SetReadDeadline
-	if direction == readiness.Writable {
-		await, setDeadline = raw.Write, w.file.SetWriteDeadline
+func (p *runtimePoller) newCall(file *os.File, event readiness.Event) *socketCall {
+	c := &p.firstCall
+	if c.raw != nil {
+		c = &socketCall{}
 	}
-	_ = raw.Control(func(own uintptr) { fd = int(own) }) // the file is open
+	c.raw, _ = file.SyscallConn()                            // it fails only for a nil file
+	_ = c.raw.Control(func(own uintptr) { c.fd = int(own) }) // the file is open
+	c.event, c.setDeadline = event, file.SetReadDeadline
+	if event.Ready == readiness.Writable {
+		c.setDeadline = file.SetWriteDeadline
+	}
+	c.block, c.ready, c.report = c.await, c.isOver, func() { p.found = append(p.found, c.event) }
+	c.probe = func() bool { return isReady(c.fd, c.event.Ready) }
+	return c
+}
 
-	// Go's poller reports only changes, so a wait has to look first. Once woken
-	// it need not look again, since the read or write that follows will tell.
-	var looked bool
-	ready := func(uintptr) bool {
-		if looked {
-			return true
-		}
-		looked = true
-		return isReady(fd, direction)
+func (c *socketCall) await() bool {
+	c.looked = false
+	if c.event.Ready == readiness.Writable {
+		return c.raw.Write(c.ready) != os.ErrDeadlineExceeded
 	}
-	return &call{
-		block: func() bool {
-			looked = false
-			return await(ready) != os.ErrDeadlineExceeded
-		},
-		setDeadline: setDeadline,
-		probe:       func() bool { return isReady(fd, direction) },
-		report:      func() { p.found = append(p.found, readiness.Event{Token: w.token, Ready: direction}) },
+	return c.raw.Read(c.ready) != os.ErrDeadlineExceeded
+}
+
+// isOver looks before the wait, because Go's poller reports only changes. Once
+// woken it need not look again, since the read or write that follows will tell.
+func (c *socketCall) isOver(uintptr) bool {
+	if c.looked {
+		return true
 	}
+	c.looked = true
+	return isReady(c.fd, c.event.Ready)
 }
 
 func (p *runtimePoller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {

@@ -31,11 +31,13 @@ type call struct {
 // makes one call itself, and interrupts it with a deadline; only further calls
 // cost a goroutine and a hand-off. Only wake is called off the loop.
 type sleeper struct {
-	wanted  []*call
-	done    []*call
 	timer   *time.Timer
 	alarm   alarm
 	errands sync.WaitGroup
+	wanted  []*call
+	done    []*call
+	// These hold the two lists while they have one call, which saves cache misses.
+	firstWanted, firstDone [1]*call
 
 	mu       sync.Mutex
 	woken    bool
@@ -49,6 +51,8 @@ type sleeper struct {
 func (s *sleeper) want(c *call, on bool) {
 	switch {
 	case on == c.wanted:
+	case on && s.wanted == nil:
+		s.wanted, s.done = append(s.firstWanted[:0], c), s.firstDone[:0]
 	case on:
 		s.wanted = append(s.wanted, c)
 	default:
@@ -168,6 +172,9 @@ func (s *sleeper) collect() {
 		<-s.bell
 	}
 	s.own, s.idle, s.woken = nil, false, false
+	if len(s.returned) == 0 {
+		return
+	}
 	for _, c := range s.returned {
 		c.away = false
 	}

@@ -31,14 +31,24 @@ func (t Transport) Info() core.TransportInfo { return core.TransportInfo{Name: t
 
 // NewLoop implements [core.Transport].
 func (t Transport) NewLoop(base *core.Loop) (core.Driver, error) {
-	poller, err := t.NewPoller()
-	if err != nil {
+	l := &Loop{}
+	if err := t.Init(l, base); err != nil {
 		return nil, err
 	}
-	return &Loop{
+	return l, nil
+}
+
+// Init is NewLoop for a Loop that is part of a larger driver.
+func (t Transport) Init(l *Loop, base *core.Loop) error {
+	poller, err := t.NewPoller()
+	if err != nil {
+		return err
+	}
+	*l = Loop{
 		Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls,
-		events: make([]Event, minEvents), memory: readMemory{borrowed: base.Group().Transport().LoopPerChannel},
-	}, nil
+		events: l.firstEvents[:], ready: l.firstReady[:0], memory: readMemory{borrowed: base.Group().Transport().LoopPerChannel},
+	}
+	return nil
 }
 
 // Loop is the [core.Poller] of a [Transport].
@@ -52,6 +62,11 @@ type Loop struct {
 	events  []Event
 	ready   []readyWatch
 	memory  readMemory
+
+	// A loop with one channel needs no more than these. It wakes with a cold
+	// cache, where each separate allocation would be another miss.
+	firstEvents [minEvents]Event
+	firstReady  [1]readyWatch
 }
 
 // watch is a descriptor's entry in its loop.
