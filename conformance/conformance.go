@@ -143,5 +143,6 @@ func contract() []area {
 		{"Offload", offloadRules()},
 		{"TLS", tlsRules()},
 		{"NetConn", netConnRules()},
+		{"Join", joinRules()},
 	}
 }

@@ -38,6 +38,7 @@ type Group struct {
 	epoch         time.Time
 	output, input budget
 	drain         drain
+	pipes         pipePool
 	strayMessage  sync.Once // for the warning
 
 	loopGoroutines loopid.Set

@@ -63,6 +63,7 @@ func (g *Group) shutDown() {
 		loop.drain()
 	}
 	g.loopCount.Wait()
+	g.pipes.close()
 	close(g.loopsEnded)
 	g.helpers.Wait()
 	g.drain.stopGrace()

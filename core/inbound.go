@@ -108,6 +108,18 @@ func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
 	}
 }
 
+// flowsFreely reports whether new input would reach every handler at once.
+func (in *inbound) flowsFreely(ch *Channel) bool {
+	return ch.life.deliversFreely() && !in.paused(ch) && !in.flags.has(inputResumed) && !in.holdsInput()
+}
+
+// notePiped is receive for bytes that go to a joined channel through a pipe.
+func (in *inbound) notePiped(ch *Channel, n int) {
+	ch.loop.counters.bytesRead.Add(int64(n))
+	ch.service.expectBatchEnd()
+	in.batch = batchOpen
+}
+
 func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
 	in.batch = batchOpen
 	if lender := &ch.loop.lender; datagram != nil {

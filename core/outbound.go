@@ -171,6 +171,9 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 	} else if shared, ok := msg.(*Shared); ok {
 		lent = ch.loop.lender.lend(shared.data)
 		lent.shared, msg = shared, lent
+	} else if load, ok := msg.(*pipeLoad); ok {
+		load.encode(c)
+		return
 	}
 	returned := false // Asking recover every time would cost each message a call.
 	c.out |= outWriting

@@ -144,4 +144,9 @@ func (p parcel) refund(b *budget) {
 	b.charge(-p.memory())
 }
 
-func (p parcel) release() { p.buffer.Release() }
+func (p parcel) release() {
+	if load, ok := p.msg.(*pipeLoad); ok {
+		load.release()
+	}
+	p.buffer.Release()
+}

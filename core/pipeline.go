@@ -116,7 +116,7 @@ func (p *Pipeline) insertAtEnd(handlers []Handler, events eventSet, atHead bool)
 	if p.prepareChange(events); atHead {
 		p.insert(nil, handlers)
 	} else {
-		p.insert(p.last, handlers)
+		p.insert(p.lastOfUser(), handlers)
 	}
 }
 

@@ -27,6 +27,9 @@ func (streamForm) queueMessage(s *sender, ch *Channel, msg any) error {
 		return nil
 	case FileRegion:
 		return s.queueFile(ch, m)
+	case *pipeLoad:
+		s.queuePipe(ch, m)
+		return nil
 	}
 	return errNotEncoded(msg)
 }
@@ -95,13 +98,17 @@ func trySend(ch *Channel, p []byte) (int, error) {
 // sendDirectly sends past an empty queue, which saves a large write its copy.
 func (s *sender) sendDirectly(ch *Channel, p []byte) int {
 	n, err := trySend(ch, p)
+	s.sentDirectly(ch, n, err)
+	return n
+}
+
+func (s *sender) sentDirectly(ch *Channel, n int, err error) {
 	s.queue.Bypass(n)
 	ch.loop.counters.bytesWritten.Add(int64(n))
 	if err != nil {
 		ch.out.noteDropped(ch)
 		writeFailed(ch, err)
 	}
-	return n
 }
 
 // sendAheadOfBatch sends without the batcher. A gathered send would leave the

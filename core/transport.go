@@ -17,7 +17,7 @@ import (
 //
 // These interfaces never gain methods. They grow by optional ones:
 // [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
-// [FileSender], [DatagramSender], [AckReporter] and [UnreadReporter].
+// [FileSender], [Splicer], [DatagramSender], [AckReporter] and [UnreadReporter].
 type Transport interface {
 	// Info describes the transport.
 	Info() TransportInfo

@@ -148,6 +148,10 @@ type recorder struct {
 }
 
 func (r *recorder) OnRead(c *core.Context, msg any) {
+	if r.ch.JoinedTo() != nil { // The tail forwards them.
+		c.FireRead(msg)
+		return
+	}
 	if !r.atTail {
 		// Handlers may have been added behind it, so it moves to the end first.
 		r.atTail = true

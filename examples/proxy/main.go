@@ -1,6 +1,6 @@
 // Proxy forwards TCP connections to another address, and can terminate TLS. Each
-// pair of connections shares a loop, and passes backpressure, half-close and
-// resets on in both directions.
+// pair of connections shares a loop, and core.Join passes backpressure, half-close
+// and resets on in both directions.
 //
 // At shutdown it closes each pair once that has been quiet for two seconds. It
 // knows no protocol, so it cannot tell a slower answer from an idle connection.
@@ -82,7 +82,7 @@ func (p *proxy) accept(client *core.Channel) error {
 }
 
 func (p *proxy) connect(client *core.Channel, resume func()) {
-	initialize := func(backend *core.Channel) error { return join(client, backend) }
+	initialize := func(backend *core.Channel) error { return core.Join(client, backend) }
 	loop := client.Loop()
 	dialled := loop.Group().DialAsync(context.Background(), "tcp", p.to, initialize, core.OnLoop(loop))
 	dialled.OnComplete(func(_ *core.Channel, err error) {

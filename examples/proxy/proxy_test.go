@@ -27,6 +27,9 @@ import (
 
 func TestMain(m *testing.M) { servertest.Main(m) }
 
+// lull is how long a pair must be quiet for shutdown to close it.
+const lull = 2 * time.Second
+
 // stream is either end's connection.
 type stream interface {
 	net.Conn
@@ -155,10 +158,10 @@ func TestShutdownLetsATransferFinish(t *testing.T) {
 
 func TestShutdownWaitsForASlowReaderButNotForSilence(t *testing.T) {
 	loop := looptest.NewLoop(t)
-	up, down, told := &relay{}, &relay{}, 0
-	client := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(up, shutdownCounter{&told}) })
-	backend := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(down, shutdownCounter{&told}) })
-	up.to, down.to = backend.Channel, client.Channel
+	told := 0
+	client := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(shutdownCounter{&told}) })
+	backend := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(shutdownCounter{&told}) })
+	require.NoError(t, core.Join(client.Channel, backend.Channel))
 	client.LimitOutput(0)
 	backend.FeedString("start")
 	loop.Shutdown()
@@ -186,7 +189,7 @@ func TestShutdownClosesAQuietPairWithoutWaitingForOthers(t *testing.T) {
 	told := 0
 	backend := loop.NewChannel(nil)
 	client := loop.NewChannel(func(ch *core.Channel) error {
-		return errors.Join(join(ch, backend.Channel), ch.Pipeline().Add(shutdownCounter{&told}))
+		return errors.Join(core.Join(ch, backend.Channel), ch.Pipeline().Add(shutdownCounter{&told}))
 	})
 	loop.Shutdown()
 	loop.Await(func() bool { return told > 0 })

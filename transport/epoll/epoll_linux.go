@@ -17,7 +17,7 @@ import (
 
 // New returns the transport. Any goroutine may call it.
 func New() core.Transport {
-	return readiness.Transport{Name: "epoll", NewPoller: newPoller, Syscalls: readiness.System{}}
+	return readiness.Transport{Name: "epoll", NewPoller: newPoller, Syscalls: readiness.System{}, Splices: true}
 }
 
 const wakeToken = -1

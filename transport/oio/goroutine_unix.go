@@ -31,6 +31,7 @@ func newGoroutineLoop(base *core.Loop) (core.Driver, error) {
 	err := readiness.Transport{
 		NewPoller: func() (readiness.Poller, error) { return &l.poller, nil },
 		Syscalls:  &l.syscalls,
+		Splices:   true,
 	}.Init(&l.Loop, base)
 	if err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ import (
 //
 // Besides its socket, a loop takes one descriptor on Linux and two elsewhere.
 func NewThreaded(options ...Option) core.Transport {
-	loops := readiness.Transport{NewPoller: admitThreadPoller, Syscalls: threadedSyscalls{}}
+	loops := readiness.Transport{NewPoller: admitThreadPoller, Syscalls: threadedSyscalls{}, Splices: true}
 	t := newTransport("oio-threaded", loops.NewLoop, options)
 	t.info.LockOSThread = true
 	return t

@@ -63,6 +63,9 @@ func (e *endpoint) reportRoom() {
 func (e *endpoint) read() {
 	buffer := e.loop.memory.forStreams()
 	for reads := 0; reads < readsPerTurn && e.reading(); reads++ {
+		if e.splicing && e.readToPipe() {
+			break // A pipe takes a whole turn's share.
+		}
 		n, err := e.loop.syscalls.Read(&e.socket, buffer)
 		switch {
 		case n > 0:

@@ -24,6 +24,8 @@ type Transport struct {
 	Name      string
 	NewPoller func() (Poller, error)
 	Syscalls  Syscalls
+	// Splices lets joined channels go past Syscalls, through pipes, on Linux.
+	Splices bool
 }
 
 // Info implements [core.Transport].
@@ -45,7 +47,7 @@ func (t Transport) Init(l *Loop, base *core.Loop) error {
 		return err
 	}
 	*l = Loop{
-		Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls,
+		Loop: base, poller: poller, newPoller: t.NewPoller, syscalls: t.Syscalls, splices: t.Splices,
 		events: l.firstEvents[:], ready: l.firstReady[:0], memory: readMemory{borrowed: base.Group().Transport().LoopPerChannel},
 	}
 	return nil
@@ -57,6 +59,7 @@ type Loop struct {
 	poller    Poller
 	newPoller func() (Poller, error)
 	syscalls  Syscalls
+	splices   bool
 
 	watched tokens.Table[watcher]
 	events  []Event
@@ -75,6 +78,7 @@ type watch struct {
 	fd       int32
 	token    int32
 	interest Interest
+	splicing bool // It is an endpoint's, and takes no room here.
 	guard    sock.Guard
 }
 

@@ -1,0 +1,222 @@
+package core
+
+// This file owns joined channels: what passes between the two, and when the one
+// pauses or ends the other. splice.go has their way of not copying.
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// joinLull is how long joined channels must be quiet for shutdown to close them.
+	joinLull = 2 * time.Second
+	// lullChecks is how often they are looked at in that time.
+	lullChecks = 8
+)
+
+// Join makes two stream channels forward to each other, as a proxy does. They
+// may be on different loops or groups, though one loop is faster ([OnLoop]).
+//
+//   - What reaches the tail of one pipeline is written to the other channel.
+//     Handlers such as TLS work as usual, also those that are added later.
+//   - Each channel reads only while the other is writable.
+//   - EOF becomes the other's CloseWrite, and both close once both inputs have ended.
+//   - When one closes cleanly the other is closed. When one fails the other is
+//     aborted with its cause, so that a cut stream does not pass for a whole one.
+//   - At shutdown they go on until they have been quiet for two seconds.
+//
+// On Linux, epoll and OIO splice large transfers, so the bytes stay in the
+// kernel, as long as no handler of the one reads and none of the other encodes.
+//
+// Any goroutine may call Join. Input that came before it is not forwarded, so
+// join in a channel's initializer, or pause it until then. After an error the
+// channels are the caller's to close.
+func Join(a, b *Channel) error {
+	switch {
+	case a == nil || b == nil:
+		return errors.New("gyre: Join: a channel is nil")
+	case a == b:
+		return errors.New("gyre: Join: a channel cannot be joined to itself")
+	case a.config().datagrams || b.config().datagrams:
+		return fmt.Errorf("gyre: Join takes streams, not datagram channels: %w", errors.ErrUnsupported)
+	}
+	first, second := &joint{ch: a}, &joint{ch: b}
+	first.other, second.other = second, first
+	if err := first.claim(); err != nil {
+		return err
+	}
+	if err := second.claim(); err != nil {
+		first.unclaim()
+		return err
+	}
+	first.install()
+	second.install()
+	return nil
+}
+
+var joinedKey = NewKey[*atomic.Pointer[Channel]]("the channel that it is joined to")
+
+// JoinedTo returns the channel that [Join] has joined this one to, or nil.
+func (ch *Channel) JoinedTo() *Channel {
+	if other, ok := joinedKey.Get(ch); ok {
+		return other.Load()
+	}
+	return nil
+}
+
+// A joint is the handler at the tail of a joined channel. Its channel's loop
+// owns it, and the other joint only reads ch and calls resync.
+type joint struct {
+	ch      *Channel
+	other   *joint
+	context *Context // nil until it is in the pipeline
+	splice  splicing
+
+	forwarded               int64 // messages
+	inputEnded, outputEnded bool
+	lull                    *lullWatch // nil before shutdown
+}
+
+func (j *joint) claim() error {
+	if !j.ch.Active() {
+		return fmt.Errorf("gyre: Join: %w", closedError(j.ch.Err()))
+	}
+	if !joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).CompareAndSwap(nil, j.other.ch) {
+		return errors.New("gyre: Join: a channel is joined already")
+	}
+	return nil
+}
+
+func (j *joint) unclaim() { joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).Store(nil) }
+
+func (j *joint) install() {
+	// Adding fails only if the channel has closed meanwhile, which the callback sees too.
+	_ = j.ch.pipeline.Add(j)
+	j.ch.Closed().OnComplete(func(_ struct{}, cause error) { j.endOther(cause) })
+}
+
+func (j *joint) endOther(cause error) {
+	other := j.other.ch
+	if cause == nil {
+		other.Close()
+		return
+	}
+	other.Flush()
+	other.Abort(cause)
+}
+
+// joint returns the handler that joins the channel to another, or nil.
+func (p *Pipeline) joint() *joint {
+	if p.last == nil {
+		return nil
+	}
+	j, _ := p.last.handler.(*joint)
+	return j
+}
+
+// lastOfUser returns the context that Add appends to. A joint stays behind every
+// other handler, since it passes no input on.
+func (p *Pipeline) lastOfUser() *Context {
+	if p.joint() != nil {
+		return p.last.prev
+	}
+	return p.last
+}
+
+func (j *joint) OnAdded(c *Context) {
+	j.context, j.outputEnded = c, j.ch.life.sealed()
+	if j.ch.InputEnded() {
+		j.endInput()
+	}
+	j.other.resync() // It may have paused already, and missed the event that ends that.
+}
+
+func (j *joint) OnRead(_ *Context, msg any) {
+	if in, ok := msg.(*Buffer); ok {
+		j.splice.noteRead(j, in.Len())
+	}
+	j.forward(msg)
+}
+
+func (j *joint) forward(msg any) {
+	// A write is refused only if the other's output has ended. Reading then stops,
+	// and this channel ends with the other.
+	_ = j.other.ch.Write(msg)
+	j.forwarded++
+	if !j.other.ch.Writable() {
+		j.context.setPaused(true)
+	}
+}
+
+func (j *joint) OnWritability(_ *Context, writable bool) {
+	if writable {
+		j.other.resync()
+	}
+}
+
+// resync ends the joint's pause if the other channel has room. Any goroutine may call it.
+func (j *joint) resync() {
+	j.ch.onLoop(func() {
+		if j.context != nil && j.other.ch.Writable() {
+			j.context.setPaused(false)
+		}
+	})
+}
+
+func (j *joint) OnEOF(c *Context) {
+	j.endInput()
+	c.FireEOF()
+}
+
+func (j *joint) endInput() {
+	j.inputEnded = true
+	j.syncHold()
+	j.other.ch.CloseWrite()
+}
+
+func (j *joint) OnCloseWrite(c *Context) {
+	j.outputEnded = true
+	c.CloseWrite()
+	j.syncHold()
+}
+
+// syncHold keeps the peer's FIN and a shutdown from closing the channel while
+// either direction goes on.
+func (j *joint) syncHold() {
+	over := j.inputEnded && j.outputEnded
+	j.context.SetHeld(!over && (j.inputEnded || j.lull != nil))
+}
+
+// A lullWatch finds out when a channel has been quiet for joinLull.
+type lullWatch struct {
+	traffic     int64
+	quietChecks int
+}
+
+func (j *joint) OnShutdown(*Context) {
+	if j.lull == nil {
+		j.lull = &lullWatch{traffic: j.traffic()}
+		j.syncHold()
+		j.ch.after(joinLull/lullChecks, j.checkLull)
+	}
+}
+
+// traffic grows with whatever passes in either direction.
+func (j *joint) traffic() int64 {
+	delivered, _ := j.ch.sender.delivered(j.ch)
+	return delivered + j.forwarded
+}
+
+func (j *joint) checkLull() {
+	// Bytes that wait for a slow reader are still under way.
+	if traffic := j.traffic(); traffic != j.lull.traffic || j.ch.Backlog() > 0 || j.other.ch.Backlog() > 0 {
+		*j.lull = lullWatch{traffic: traffic}
+	} else if j.lull.quietChecks++; j.lull.quietChecks == lullChecks {
+		j.ch.Close()
+		return
+	}
+	j.ch.after(joinLull/lullChecks, j.checkLull)
+}

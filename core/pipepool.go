@@ -1,0 +1,61 @@
+package core
+
+// This file owns a group's pipes, which joined channels borrow for one read at a time.
+
+import (
+	"io"
+	"sync"
+)
+
+// maxPipes bounds a group's pipes, of two descriptors each. A loop needs one, and
+// more are in use only while they travel between loops.
+const maxPipes = 64
+
+type pipePool struct {
+	mu   sync.Mutex
+	idle []io.ReadCloser
+	open int
+}
+
+// get returns an empty pipe, or nil if there is none to be had.
+func (p *pipePool) get(maker Splicer) io.ReadCloser {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		pipe := p.idle[last]
+		p.idle = p.idle[:last]
+		return pipe
+	}
+	if p.open == maxPipes {
+		return nil
+	}
+	pipe, err := maker.NewPipe()
+	if err != nil {
+		return nil // Copying needs no descriptors, and works everywhere.
+	}
+	p.open++
+	return pipe
+}
+
+// put takes a pipe back. One that still holds bytes is closed, so that they
+// cannot reach another connection.
+func (p *pipePool) put(pipe io.ReadCloser, empty bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if empty {
+		p.idle = append(p.idle, pipe)
+		return
+	}
+	_ = pipe.Close()
+	p.open--
+}
+
+// close follows the end of the group's loops, when every pipe is back.
+func (p *pipePool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, pipe := range p.idle {
+		_ = pipe.Close()
+	}
+	p.idle, p.open = nil, 0
+}

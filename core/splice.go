@@ -1,0 +1,187 @@
+package core
+
+// This file owns splicing: when a joined channel reads into a pipe, and how the
+// bytes get from there to the other channel's socket.
+//
+// A pipe never waits for a peer. It travels as a message, and is spliced to the
+// socket if that can be done at once. Whatever is left is read out and queued like
+// any other bytes, so backlogs, futures and timeouts need know nothing of pipes.
+
+import (
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/gyre/gyre/internal/bytepool"
+)
+
+const (
+	// spliceFrom is the read from which a pipe costs less than two copies.
+	spliceFrom = 16 << 10
+	// maxSplice is the most that is read into a pipe, and is one turn's share of reading.
+	maxSplice = 256 << 10
+	// smallReadsToStop lets the short ends of large messages pass without a change of mode.
+	smallReadsToStop = 4
+	// spliceRest is how many large reads are copied after an attempt to splice was in vain.
+	spliceRest = 64
+)
+
+// Splicer is an [Endpoint] of a stream that can move bytes to another of its
+// transport through a pipe in the kernel. [Join] uses it.
+type Splicer interface {
+	// NewPipe makes an empty pipe, whose Read does not block. Any endpoint of the
+	// group may come to use it, one at a time, and any goroutine may close it.
+	NewPipe() (io.ReadCloser, error)
+	// SetSplicing starts or stops offering to read into pipes, if the link is a [PipeLink].
+	SetSplicing(on bool)
+	// TrySendPipe is [TrySender.TrySend] for the length bytes that a pipe holds.
+	TrySendPipe(pipe io.ReadCloser, length int) (n int, err error)
+}
+
+// PipeLink is the [Link] of a [Splicer]. A wrapped link is not one, so its
+// wrapper sees every byte.
+type PipeLink interface {
+	// EmptyPipe returns a pipe to read into and the most to read, or nil for an
+	// ordinary read. It runs no handler. ReceivedInPipe must follow a pipe.
+	EmptyPipe() (pipe io.ReadCloser, room int)
+	// ReceivedInPipe is [Link.Received] for that pipe. With zero bytes it runs no
+	// handler, and only takes the pipe back.
+	ReceivedInPipe(n int)
+}
+
+// splicing is a joint's choice between copying and splicing.
+type splicing struct {
+	credit int          // small reads until it stops, or zero while it copies
+	rest   atomic.Int32 // large reads until it tries again; the other loop sets it too
+	load   pipeLoad     // of the read in hand
+}
+
+// noteRead has splicing follow the size of the reads.
+func (s *splicing) noteRead(j *joint, size int) {
+	switch {
+	case size < spliceFrom:
+		if s.credit > 0 {
+			s.setCredit(j, s.credit-1)
+		}
+	case s.rest.Load() > 0:
+		s.rest.Add(-1)
+	case s.credit > 0 || j.ch.loop.group == j.other.ch.loop.group && j.alone():
+		s.setCredit(j, smallReadsToStop)
+	}
+}
+
+func (s *splicing) setCredit(j *joint, credit int) {
+	if splicer, ok := j.ch.endpoint.(Splicer); ok && (credit > 0) != (s.credit > 0) {
+		splicer.SetSplicing(credit > 0)
+	}
+	s.credit = credit
+}
+
+// alone reports whether no other handler reads.
+func (j *joint) alone() bool {
+	for c := j.context.prev; c != nil; c = c.prev {
+		if c.events&onRead != 0 || c.in.has(inStandIn) {
+			return false
+		}
+	}
+	return j.context.state == contextActive
+}
+
+// takesPipe reports whether input would go straight to the joint now.
+func (j *joint) takesPipe() bool { return j.ch.in.flowsFreely(j.ch) && j.alone() }
+
+// EmptyPipe implements [PipeLink].
+func (k *link) EmptyPipe() (io.ReadCloser, int) {
+	j := k.pipeline.joint()
+	if j == nil {
+		return nil, 0
+	}
+	s := &j.splice
+	if s.rest.Load() == 0 && j.takesPipe() {
+		if pipe := k.loop.group.pipes.get(k.endpoint.(Splicer)); pipe != nil {
+			s.load = pipeLoad{from: j, pipe: pipe}
+			return pipe, maxSplice
+		}
+		s.rest.Store(spliceRest)
+	}
+	s.setCredit(j, 0)
+	return nil, 0
+}
+
+// ReceivedInPipe implements [PipeLink].
+func (k *link) ReceivedInPipe(n int) {
+	ch, j := k.channel(), k.pipeline.joint()
+	load := &j.splice.load
+	load.length = n
+	defer load.release()
+	if n == 0 {
+		j.splice.noteRead(j, 0)
+		return
+	}
+	// Another goroutine may have added a handler before these bytes were sent.
+	if ch.mail.catchUp(ch); !j.takesPipe() {
+		load.readOut(ch, k.Received)
+		return
+	}
+	ch.in.notePiped(ch, n)
+	j.splice.noteRead(j, n)
+	j.forward(load)
+}
+
+// A pipeLoad is a message whose bytes are in a pipe. No handler sees one.
+type pipeLoad struct {
+	from   *joint
+	pipe   io.ReadCloser // nil once it has been handed on
+	length int
+}
+
+// Size implements [Sizer].
+func (l *pipeLoad) Size() int { return l.length }
+
+// Keep implements [Keeper]. It moves the pipe to the message that waits.
+func (l *pipeLoad) Keep() any {
+	kept := *l
+	l.pipe = nil
+	return &kept
+}
+
+// release gives the pipe back, unless Keep has moved it on.
+func (l *pipeLoad) release() {
+	if l.pipe != nil {
+		l.from.ch.loop.group.pipes.put(l.pipe, l.length == 0)
+		l.pipe = nil
+	}
+}
+
+// readOut empties the pipe, and lends use the bytes. A failure would leave a
+// hole in the stream, so it breaks ch off.
+func (l *pipeLoad) readOut(ch *Channel, use func(p []byte)) {
+	buffer := bytepool.Get(l.length)
+	defer buffer.Release()
+	p := buffer.Data[:l.length]
+	if _, err := io.ReadFull(l.pipe, p); err != nil {
+		ch.life.fire(ch, broke, fmt.Errorf("gyre: reading spliced bytes back: %w", err))
+		return
+	}
+	l.length = 0
+	use(p)
+}
+
+// encode gives the bytes to a handler's OnWrite, and has the source copy for a while.
+func (l *pipeLoad) encode(c *Context) {
+	l.from.splice.rest.Store(spliceRest)
+	l.readOut(c.ch, func(p []byte) { c.ch.out.encode(c, nil, [][]byte{p}) })
+}
+
+// queuePipe splices what the socket takes at once, and queues the rest.
+func (s *sender) queuePipe(ch *Channel, load *pipeLoad) {
+	s.offerNow(ch)
+	if splicer, ok := ch.endpoint.(Splicer); ok && s.queue.Empty() && ch.life.headOpen() {
+		n, err := splicer.TrySendPipe(load.pipe, load.length)
+		load.length -= n
+		s.sentDirectly(ch, n, err)
+	}
+	if load.length > 0 && ch.life.headOpen() {
+		load.readOut(ch, func(p []byte) { s.queueBytes(ch, [][]byte{p}, len(p)) })
+	}
+}
