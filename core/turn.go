@@ -29,7 +29,10 @@ type pace struct {
 // run is the life of a loop whose driver is a poller.
 func (l *Loop) run(p Poller) {
 	l.bind()
-	defer l.surviveGoexit(p)
+	// A retired loop may be running again by the time the deferred call looks, so
+	// that call must not ask the loop whether it has ended.
+	ended := false
+	defer l.surviveGoexit(p, &ended)
 	for {
 		ready := l.awaitIO(p)
 		start := l.elapsed()
@@ -44,6 +47,7 @@ func (l *Loop) run(p Poller) {
 		l.yield.AfterTurn(start, end)
 	}
 	l.wrapUp()
+	ended = true
 	l.release()
 }
 
@@ -219,11 +223,11 @@ func (l *Loop) rebuild() error {
 
 // surviveGoexit carries on in a new goroutine after runtime.Goexit, which a
 // test's FailNow calls, so that the group can still shut down.
-func (l *Loop) surviveGoexit(p Poller) {
+func (l *Loop) surviveGoexit(p Poller, ended *bool) {
 	if value := recover(); value != nil {
 		panic(value) // a fault in the transport: user code is guarded elsewhere
 	}
-	if !l.ending.wrapped {
+	if !*ended && !l.ending.wrapped {
 		l.log().Error("gyre: runtime.Goexit ended a loop's goroutine", "loop", l.id)
 		l.post(followUp(l.serveEveryChannel))
 		go l.run(p)
