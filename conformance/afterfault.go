@@ -37,9 +37,9 @@ func refusedWriteIsNoCleanEOF(x *trial) {
 		c.Close()
 	})), core.WithMaxBacklog(4*kib))
 	far.say("go")
+	near.closesWith(core.ErrBacklogFull)
 	_, err := far.rest()
 	require.Error(x, err, "the peer's read of a stream that was cut short")
-	near.closesWith(core.ErrBacklogFull)
 }
 
 func initializerRefusalIsSent(x *trial) {

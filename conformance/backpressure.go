@@ -32,10 +32,10 @@ func backpressureRules() []rule {
 			by("ReadLimit", readLimit), by("NoDeadlock", bothEndsFlood)),
 		must("A proxy that pauses its source while its sink is unwritable holds at most the high watermark and one batch of reads, sleeps meanwhile, and loses nothing.",
 			by("Proxy", proxyBackpressure)),
-		must("A write to a stream that already holds `WithMaxBacklog` fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
-			by("MaxBacklog", maxBacklog), by("NoCleanEOF", refusedWriteIsNoCleanEOF).except(overTLS)),
-		must("Past the group's `WithBacklogBudget`, the channel with the largest backlog is aborted with `ErrOverBudget`.",
-			by("Budget", backlogBudget).except(defaultBuffers)),
+		must("A write to a stream that already holds `WithMaxBacklog`, which the kernel will not take, fails with `ErrBacklogFull` and aborts it, so a stream never has a hole.",
+			by("MaxBacklog", maxBacklog), by("NoCleanEOF", refusedWriteIsNoCleanEOF).always(overTLS)),
+		must("Past the group's `WithBacklogBudget`, channels are aborted with `ErrOverBudget` until the rest fit. Those whose output has made no progress for longest go first.",
+			by("Budget", budgetTakesLongestStalled).except(defaultBuffers), by("BudgetSparesPrompt", budgetClosesStalled).except(defaultBuffers).long()),
 		must("Output that makes no progress for `WithStallTimeout` closes the channel with `ErrStalled`. An idle channel is not stalled.",
 			by("StallTimeout", stallTimeout)),
 	}
@@ -230,6 +230,7 @@ func maxBacklog(x *trial) {
 		if err = near.ch.Write(piece); err != nil {
 			break
 		}
+		x.on(near.ch.Loop(), func() {}) // a loop that lagged would be given the benefit of the doubt
 	}
 	require.ErrorIs(x, err, core.ErrBacklogFull)
 	require.ErrorIs(x, near.ch.Write("after the hole"), net.ErrClosed)
@@ -237,18 +238,6 @@ func maxBacklog(x *trial) {
 	got, err := far.rest()
 	require.Error(x, err, "expected a cut stream not to end as if it were whole")
 	x.sameBytes(payload(len(got)), got, "what the peer got before the cut")
-}
-
-func backlogBudget(x *trial) {
-	s := x.serve(x.group(core.WithLoops(2), core.WithBacklogBudget(5*mib)), nil)
-	largest, _ := s.connect()
-	smaller, far := s.connect()
-	largest.write(payload(4 * mib))
-	largest.await(unwritable)
-	smaller.write(payload(x.flood()))
-	largest.closesWith(core.ErrOverBudget)
-	far.expect(payload(x.flood()))
-	require.True(x, smaller.ch.Active(), "expected the smaller backlog to be spared")
 }
 
 func stallTimeout(x *trial) {

@@ -7,7 +7,8 @@
 // docs/contract.md, which a failure quotes. Every case runs under a watchdog,
 // with [core.WithScribbling] on, and must leave no goroutine or descriptor
 // behind. A case is skipped only for a [core.Capability] that the transport
-// declares it lacks, or for something that the machine lacks, such as IPv6.
+// declares it lacks, for an optional interface such as [core.AckReporter] that its
+// endpoints do without, or for something that the machine lacks, such as IPv6.
 //
 // # What a transport must offer the suite
 //
@@ -35,6 +36,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -128,12 +130,12 @@ func contract() []area {
 		{"Dial", dialRules()},
 		{"Stream", varied(streamRules())},
 		{"Write", varied(writeRules())},
-		{"Backpressure", varied(backpressureRules())},
+		{"Backpressure", varied(backpressureRules(), offerRules())},
 		{"Pause", varied(pauseRules())},
-		{"Close", varied(closeRules())},
+		{"Close", varied(closeRules(), closeAskedRules())},
 		{"HalfClose", varied(halfCloseRules())},
-		{"Pipeline", pipelineRules()},
-		{"Shutdown", varied(shutdownRules())},
+		{"Pipeline", slices.Concat(pipelineRules(), reentryRules(), changeRules())},
+		{"Shutdown", varied(shutdownRules(), drainRules())},
 		{"Socket", socketRules()},
 		{"File", fileRules()},
 		{"Datagram", datagramRules()},
@@ -144,5 +146,9 @@ func contract() []area {
 		{"TLS", tlsRules()},
 		{"NetConn", netConnRules()},
 		{"Join", joinRules()},
+		{"Progress", progressRules()},
+		{"Memory", memoryRules()},
+		{"ChannelSet", channelSetRules()},
+		{"Await", awaitRules()},
 	}
 }

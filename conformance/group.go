@@ -21,8 +21,9 @@ func groupRules() []rule {
 			by("BadOptions", badOptions)),
 		must("A listener may accept on one group and serve on another, and closes when either shuts down.",
 			by("ServeOn", serveOnAnotherGroup)),
-		must("A polling loop outlives its channels. With `LoopPerChannel` a loop retires once its channel, tasks and timers are gone, and no later channel inherits it.",
-			by("LoopLifetime", loopLifetime)),
+		must("A polling loop outlives its channels. With `LoopPerChannel` a loop gives up its goroutine once its channel, tasks and timers are gone, and no later channel inherits it. While its group runs it still takes tasks, timers and callbacks, in order, like any other.",
+			by("LoopLifetime", loopLifetime), by("WorkAfterRetirement", retiredLoopTakesWork), by("CallbackAfterRetirement", callbackAfterRetirement),
+			by("ContextAfterRetirement", contextAfterRetirement), by("OrderAcrossRetirement", orderAcrossRetirement)),
 		must("`MaxChannels` caps the listeners, dialled and accepted channels of a `LoopPerChannel` group with `ErrTooManyChannels`, and of no other.",
 			by("ChannelCap", channelCap)),
 		must("Stats count the open channels and the bytes moved, and keep the bytes after a close.",
@@ -157,13 +158,8 @@ func loopLifetime(x *trial) {
 	require.Equal(x, !x.info.LoopPerChannel, next.ch.Loop() == loop, "whether the next channel got the same loop")
 
 	timer.Cancel()
-	if !x.info.LoopPerChannel {
-		require.Equal(x, core.StateStarted, loop.State())
-		return
-	}
-	x.eventually(func() bool { return !slices.Contains(slices.Collect(g.Loops()), loop) }, "the loop to retire")
-	require.Equal(x, core.StateTerminated, loop.State())
-	require.ErrorIs(x, loop.Execute(func() {}), core.ErrShutdown)
+	x.awaitRetirement(loop)
+	require.Equal(x, core.StateStarted, loop.State())
 }
 
 // capped is a transport that allows a group two loops for channels.

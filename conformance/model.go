@@ -16,7 +16,7 @@ func modelRules() []rule {
 			by("OneLoopForLife", oneLoopForLife)),
 		must("A polling transport serves many channels on each loop. With `LoopPerChannel`, each channel has a loop of its own.",
 			by("ChannelsPerLoop", channelsPerLoop)),
-		must("A loop is one goroutine for its whole life, and `InEventLoop` is true only there.",
+		must("A loop is one goroutine for as long as it has a channel, and `InEventLoop` is true only there.",
 			by("OneGoroutine", oneGoroutine)),
 		must("Operations on a channel keep their happens-before order: one made on the loop never overtakes one queued before it.",
 			by("InlineAfterQueued", inlineAfterQueued)),

@@ -23,6 +23,8 @@ func netConnRules() []rule {
 			by("Bounded", netConnIsBounded)),
 		must("Package net/http serves and fetches HTTP/1.1 and HTTP/2 on it.",
 			by("HTTP1", servesHTTP(1)), by("HTTP2", servesHTTP(2))),
+		must("A channel that is wrapped after the peer's FIN reads EOF.",
+			by("WrapAfterFIN", wrapAfterFIN)),
 	}
 }
 

@@ -124,9 +124,14 @@ func (x *trial) test() *testing.T {
 }
 
 // skipOnThisMachine ends a case that the machine, not the transport, rules out.
-func (x *trial) skipOnThisMachine(reason string) {
+func (x *trial) skipOnThisMachine(reason string) { x.skip("this machine " + reason) }
+
+// skipOnThisTransport ends a case that needs an optional interface of the seam.
+func (x *trial) skipOnThisTransport(reason string) { x.skip(x.info.Name + " " + reason) }
+
+func (x *trial) skip(reason string) {
 	x.mu.Lock()
-	x.skipped = "this machine " + reason
+	x.skipped = reason
 	x.mu.Unlock()
 	runtime.Goexit()
 }

@@ -50,7 +50,8 @@ func (v variant) names() (names []string) {
 }
 
 // varied has the cases of some rules run in every variant that they do not exclude.
-func varied(rules []rule) []rule {
+func varied(lists ...[]rule) []rule {
+	rules := slices.Concat(lists...)
 	for _, r := range rules {
 		for i, c := range r.cases {
 			r.cases[i] = c.varied()

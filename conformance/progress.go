@@ -1,0 +1,267 @@
+package conformance
+
+// This file owns the cases about who is blamed when time runs out.
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+)
+
+func progressRules() []rule {
+	return []rule{
+		must("A dead peer is always found: `ReadTimeout` and read-idle events run on while the channel is over its read limit and the peer neither reads nor sends.",
+			by("DeadSubscriber", deadSubscriberTimesOut).always(defaultBuffers), by("DeadSubscriberIsIdle", deadSubscriberIsIdle).varied()),
+		must("A peer is not blamed for time in which the channel was not listening: while its loop was blocked, it was paused, or it was over its read limit with the peer still reading.",
+			by("BlockedLoop", blockedLoopBlamesNobody(8)).varied(), by("BlockedLoopOfMany", blockedLoopBlamesNobody(1000)).long(),
+			by("BlockedLoopAndOutput", blockedLoopStallsNobody).varied().long(),
+			by("Paused", pauseBlamesNobody).varied(), by("OverReadLimit", readLimitBlamesNobody).varied().long()),
+		must("Output progresses for as long as the peer takes bytes, also through TLS, from a file and out of the kernel's buffer. Write-idle events and the stall timeout wait for that to stop.",
+			by("SlowReaderIsNotIdle", slowReaderProgresses(bytesOut, idleWrites)).varied().long(),
+			by("SlowReaderIsNotStalled", slowReaderProgresses(bytesOut, stalls)).varied().long(),
+			by("SlowReaderOfFile", slowReaderProgresses(fileOut, idleWrites)).varied().except(behindCodec).long(),
+			by("StoppedReaderIsIdle", stoppedReaderIsIdle).varied(), by("StalledFile", stalledFile).varied().except(behindCodec)),
+	}
+}
+
+// add puts handlers at the tail of an open channel. A timeout that is added so
+// does not count the handshake.
+func (p *probe) add(handlers ...core.Handler) {
+	c := p.x.contextOf(p.ch, p)
+	p.x.on(c.Loop(), func() { assert.NoError(p.x, c.AddAfter(handlers...)) })
+}
+
+func deadSubscriberTimesOut(x *trial) {
+	near, _ := x.accept(x.group(), nil, core.WithCloseTimeout(x.scaled(glance)))
+	near.write(payload(x.flood()))
+	x.eventually(near.ch.OverReadLimit, "the channel to pass its read limit")
+	near.add(handler.ReadTimeout(x.scaled(glance)))
+	near.closesWith(handler.ErrReadTimeout)
+}
+
+func deadSubscriberIsIdle(x *trial) {
+	near, _ := x.accept(x.group(), nil)
+	near.write(payload(x.flood()))
+	x.eventually(near.ch.OverReadLimit, "the channel to pass its read limit")
+	app := x.newProbe()
+	near.add(handler.Idle(handler.ReadIdle, x.scaled(glance/3)), app)
+	app.awaitCount(userEvent, 2)
+}
+
+// blockedLoopBlamesNobody has every peer speak once while the loop is blocked for
+// longer than the timeout. The timeouts start in the task that blocks, and end
+// at the first read, so that the machine's speed cannot matter.
+func blockedLoopBlamesNobody(count int) func(x *trial) {
+	return func(x *trial) {
+		if x.info.LoopPerChannel {
+			count = min(count, 8) // no more than one shares a loop
+		}
+		s := x.serve(x.group(), nil)
+		timeout := x.scaled(glance / 3)
+		ends, peers := map[core.EventLoop][]*probe{}, []*peer{}
+		for range count {
+			near, far := s.connect()
+			ends[near.ch.Loop()], peers = append(ends[near.ch.Loop()], near), append(peers, far)
+		}
+		spoken, blocked := make(chan struct{}), make(chan struct{}, len(ends))
+		for loop, probes := range ends {
+			require.NoError(x, loop.Execute(func() {
+				for _, near := range probes {
+					x.timeFirstRead(near.ch.Pipeline().Context(near), timeout)
+				}
+				blocked <- struct{}{}
+				select {
+				case <-spoken:
+				case <-x.ctx.Done():
+				}
+			}))
+		}
+		for range ends {
+			receive(x, blocked, "a task to start")
+		}
+		for _, far := range peers {
+			far.say("x")
+		}
+		time.Sleep(2 * timeout)
+		close(spoken)
+		for _, far := range peers {
+			far.hear("x")
+		}
+	}
+}
+
+// timeFirstRead adds an echo behind c, and a read timeout and an idle time that
+// last until its first read.
+func (x *trial) timeFirstRead(c *core.Context, timeout time.Duration) {
+	timers := []core.Handler{handler.Idle(handler.ReadIdle, timeout), handler.ReadTimeout(timeout)}
+	assert.NoError(x, c.AddAfter(timers[0], timers[1],
+		eventHook(func(_ *core.Context, event any) {
+			x.Errorf("expected no %v about a peer whose input was waiting", event)
+		}),
+		&hooks{read: func(c *core.Context, in *core.Buffer) {
+			for _, timer := range timers {
+				c.Pipeline().Context(timer).Remove()
+			}
+			c.Write(in)
+		}}))
+}
+
+func pauseBlamesNobody(x *trial) {
+	near, far := x.accept(x.group(), nil)
+	resume := near.ch.Pause()
+	far.say("x")
+	near.add(handler.ReadTimeout(x.scaled(glance / 3)))
+	x.staysPending(near.ch.Closed().Done(), "expected no read timeout during a pause")
+	require.NoError(x, near.ch.Err())
+	resume()
+	near.hear("x")
+	far.expectEOF()
+	far.hangUp()
+	near.closesWith(handler.ErrReadTimeout)
+}
+
+// fairly repeats an attempt with twice the period for as long as it fails only
+// because the machine made the peer wait for a third of that.
+func (x *trial) fairly(attempt func(period time.Duration) (longestGap time.Duration, blame error)) {
+	for period := x.scaled(6 * glance); ; period *= 2 {
+		longestGap, blame := attempt(period)
+		if blame == nil || longestGap < period/3 || period > x.scaled(patience/4) {
+			require.NoError(x, blame, "expected no blame for a peer that never paused for over %v of the %v allowed", longestGap, period)
+			return
+		}
+	}
+}
+
+// sip is what a slow reader takes at a time: two open its TCP window, yet are
+// far too little to wake a writer whose kernel holds some MiB.
+const sip = 32 * kib
+
+// readSlowly takes sips for two periods, and returns the longest time between two.
+func (p *peer) readSlowly(period time.Duration, since time.Time) (longestGap time.Duration) {
+	piece := make([]byte, sip)
+	for range 24 {
+		time.Sleep(period / 12)
+		require.NoError(p.x, p.SetReadDeadline(p.x.deadline()))
+		_, err := io.ReadFull(p.Conn, piece)
+		if longestGap, since = max(longestGap, time.Since(since)), time.Now(); err != nil {
+			break
+		}
+	}
+	return longestGap
+}
+
+// needSightOfSips ends a case whose slow reader the transport could not see. One
+// that cannot see acknowledgements learns of a reader only when its socket has
+// room again, which with the kernel's own buffers takes a MiB or more.
+func (x *trial) needSightOfSips() {
+	if !x.in(defaultBuffers) {
+		return
+	}
+	near, _ := x.accept(x.group(), nil)
+	near.write(payload(x.flood()))
+	near.await(unwritable)
+	c, sighted := x.contextOf(near.ch, near), false
+	x.on(c.Loop(), func() {
+		_, sent := c.Progress()
+		sighted = c.Delivered() < sent
+	})
+	if near.ch.Abort(nil); !sighted {
+		x.skipOnThisTransport("cannot see acknowledgements")
+	}
+}
+
+func readLimitBlamesNobody(x *trial) {
+	x.needSightOfSips()
+	g := x.group()
+	x.fairly(func(period time.Duration) (time.Duration, error) {
+		near, far := x.accept(g, nil)
+		defer near.ch.Abort(nil)
+		near.write(payload(x.deluge()))
+		x.eventually(near.ch.OverReadLimit, "the channel to pass its read limit")
+		start := time.Now()
+		near.add(handler.ReadTimeout(period))
+		return far.readSlowly(period, start), near.ch.Err()
+	})
+}
+
+// blockedLoopStallsNobody has the peer read while the loop is blocked.
+func blockedLoopStallsNobody(x *trial) {
+	x.needSightOfSips()
+	g := x.group()
+	x.fairly(func(period time.Duration) (time.Duration, error) {
+		near, far := x.accept(g, nil, core.WithStallTimeout(period))
+		defer near.ch.Abort(nil)
+		start := time.Now()
+		near.write(payload(x.flood()))
+		near.await(unwritable)
+		release := x.block(near.ch.Loop())
+		gap := time.Since(start)
+		far.read(3 * sip)
+		time.Sleep(period + period/4)
+		start = time.Now()
+		release()
+		_, _ = io.CopyN(io.Discard, far, int64(x.flood()-4*sip)) // a failure shows in the channel's error
+		return max(gap, time.Since(start)), near.ch.Err()
+	})
+}
+
+func bytesOut(x *trial) any { return payload(x.flood() + mib) }
+
+func fileOut(x *trial) any {
+	return core.FileRegion{File: x.file(payload(x.flood() + mib)), Length: int64(x.flood() + mib)}
+}
+
+// A watcher accepts a channel whose output it times, and says what it has found.
+type watcher func(x *trial, g *core.Group, period time.Duration) (near *probe, far *peer, blame func() error)
+
+func idleWrites(x *trial, g *core.Group, period time.Duration) (*probe, *peer, func() error) {
+	var idle atomic.Bool
+	near, far := x.accept(g, nil)
+	near.add(handler.Idle(handler.WriteIdle, period), handler.Idle(handler.AllIdle, period), eventHook(func(*core.Context, any) { idle.Store(true) }))
+	return near, far, func() error {
+		if idle.Load() {
+			return errors.New("an idle event")
+		}
+		return nil
+	}
+}
+
+func stalls(x *trial, g *core.Group, period time.Duration) (*probe, *peer, func() error) {
+	near, far := x.accept(g, nil, core.WithStallTimeout(period))
+	return near, far, near.ch.Err
+}
+
+func slowReaderProgresses(output func(x *trial) any, watch watcher) func(x *trial) {
+	return func(x *trial) {
+		x.needSightOfSips()
+		g, msg := x.group(), output(x)
+		x.fairly(func(period time.Duration) (time.Duration, error) {
+			start := time.Now()
+			near, far, blame := watch(x, g, period)
+			defer near.ch.Abort(nil)
+			near.write(msg)
+			return far.readSlowly(period, start), blame()
+		})
+	}
+}
+
+func stoppedReaderIsIdle(x *trial) {
+	near, _ := x.accept(x.group(), nil)
+	near.write(payload(x.flood()))
+	app := x.newProbe()
+	near.add(handler.Idle(handler.WriteIdle, x.scaled(glance/3)), app)
+	app.awaitCount(userEvent, 2)
+}
+
+func stalledFile(x *trial) {
+	near, _ := x.accept(x.group(), nil, core.WithStallTimeout(x.scaled(glance)))
+	failure(x, near.ch.Send(fileOut(x)), core.ErrStalled, "the region")
+	near.closesWith(core.ErrStalled)
+}
