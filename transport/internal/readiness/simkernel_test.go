@@ -2,11 +2,15 @@
 
 package readiness_test
 
+// This file owns the simulation's kernel: its sockets, its pollers and their faults.
+
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -21,7 +25,10 @@ const firstFD = 1 << 24
 
 // kernel plays the poller and the syscalls, with faults, and notes each misuse.
 type kernel struct {
-	readiness.Syscalls // files and datagrams are not simulated
+	readiness.Syscalls // datagrams are not simulated
+
+	// betweenTurns runs on a loop each time that it waits.
+	betweenTurns func() error
 
 	mu         sync.Mutex
 	random     *rand.Rand
@@ -30,6 +37,15 @@ type kernel struct {
 	waiting    []*socket
 	pollers    map[*poller]bool
 	violations []string
+	output     sync.Cond // tells peers that the wire has grown, or never will
+	hurried    bool      // a shutdown has no time to wait for acknowledgements
+	over       bool      // the group has terminated
+}
+
+func newKernel(random *rand.Rand, faultRate float64, betweenTurns func() error) *kernel {
+	k := &kernel{betweenTurns: betweenTurns, random: random, faultRate: faultRate, sockets: map[int]*socket{}, pollers: map[*poller]bool{}}
+	k.output.L = &k.mu
+	return k
 }
 
 // socket is one connection as the kernel and the peer see it.
@@ -44,6 +60,7 @@ type socket struct {
 	unacked int
 	sentFIN bool
 	closed  bool
+	aborted bool
 }
 
 func (k *kernel) violate(format string, args ...any) {
@@ -55,6 +72,7 @@ func (k *kernel) change(alter func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	alter()
+	k.output.Broadcast()
 	for p := range k.pollers {
 		signal(p.changed)
 	}
@@ -148,11 +166,32 @@ func (k *kernel) Write(to *sock.Socket, p []byte) (int, error) {
 	s.wire = append(s.wire, p[:n]...)
 	s.room -= n
 	s.unacked += n
+	k.output.Broadcast()
 	return n, nil
 }
 
 func (k *kernel) WriteVector(to *sock.Socket, chunks [][]byte) (int, error) {
 	return k.Write(to, slices.Concat(chunks...))
+}
+
+func (k *kernel) SendFile(to *sock.Socket, file *os.File, offset int64, length int) (int, error) {
+	k.mu.Lock()
+	unsupported := k.strikes()
+	k.mu.Unlock()
+	if unsupported {
+		return 0, errors.ErrUnsupported
+	}
+	content := make([]byte, length)
+	if _, err := file.ReadAt(content, offset); err != nil {
+		return 0, err
+	}
+	return k.Write(to, content)
+}
+
+func (k *kernel) takenFrom(s *socket) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(s.wire)
 }
 
 func (k *kernel) Unread(of *sock.Socket) (int, error) {
@@ -178,7 +217,7 @@ func (k *kernel) Close(of *sock.Socket, reset bool) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.lookup("close", of)
-	if !reset && !s.wasReset && s.unacked > 0 && (!s.peerFIN || len(s.inbound) > 0) {
+	if !reset && !s.wasReset && !k.hurried && s.unacked > 0 && (!s.peerFIN || len(s.inbound) > 0) {
 		k.violate("connection %d: closed while input could still reset it, with %d bytes unacknowledged", s.id, s.unacked)
 	}
 	for p := range k.pollers {
@@ -186,7 +225,8 @@ func (k *kernel) Close(of *sock.Socket, reset bool) error {
 			k.violate("connection %d: closed while still watched", s.id)
 		}
 	}
-	s.closed = true
+	s.closed, s.aborted = true, reset
+	k.output.Broadcast()
 	delete(k.sockets, of.FD)
 	return nil
 }
@@ -220,6 +260,9 @@ func (p *poller) Watch(fd int, token int32, from, to readiness.Interest) error {
 }
 
 func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {
+	if err := p.k.betweenTurns(); err != nil {
+		p.k.change(func() { p.k.violate("between turns: %v", err) })
+	}
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
