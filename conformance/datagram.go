@@ -33,6 +33,9 @@ func datagramRules() []rule {
 			by("Close", datagramClose), by("CloseInsideRead", datagramCloseInsideRead)),
 		must("Unix datagram sockets and adopted UDP sockets behave the same.",
 			by("Unix", unixDatagrams).needing(core.CapUnixDatagrams), by("Adopt", adoptDatagrams)),
+		must("With `WithReplyAddrs`, where it is supported, a wildcard channel answers from the address that it was asked at. Without it a sender is a `*net.UDPAddr`.",
+			by("ReplyFromAsked", replyFromAskedIPv4), by("ReplyDualStack", replyFromAskedDualStack),
+			by("ReplyZone", replyFromAskedLinkLocal), by("PlainSender", sendersAreUDPAddrsByDefault)),
 	}
 	// The far ends are package net's.
 	return allNeeding(core.CapDatagrams|core.CapOSSockets, rules)

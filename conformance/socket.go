@@ -36,6 +36,17 @@ func socketRules() []rule {
 			by("Handover", handoverDuringBurst), by("SuccessorsFile", successorKeepsItsFile)),
 		must("No socket blocks its loop: not one that was set to linger, nor a listener whose copy was made blocking.",
 			by("Linger", lingeringSockets), by("MadeBlocking", listenerMadeBlocking)),
+		must("An adopted connection takes the socket options that are named for it or its group, and keeps the rest as they were.",
+			by("OptionsOfAdopted", adoptedSocketsTakeNamedOptions)),
+		must("`SyscallConn` reads and sets an open channel's options, from any goroutine. It never reaches a socket that reuses the channel's descriptor.",
+			by("SyscallConn", optionsOfOpenChannel), by("SyscallConnAndClose", controlOutlivesClose),
+			by("Credentials", peerCredentials), by("Multicast", joinMulticast).needing(core.CapDatagrams)),
+		must("A channel that answers and closes while its TCP peer is still sending does not reset it. It discards input until that stops, for at most 5 s.",
+			by("RefusedUpload", refusedUploadIsNotReset), by("EndlessUpload", refusedUploadIsCutOff)),
+		must("A connection limit also bounds the channels that it has refused, and a listener waits for loops that fall behind, so descriptors are bounded too.",
+			by("LimitBoundsDescriptors", limitBoundsDescriptors), by("AcceptingWaitsForLoops", acceptingWaitsForLoops)),
+		must("A dial or a listen that fails gives a `*net.OpError`, whichever of its deadline, its group's shutdown and the network is first.",
+			by("OpErrors", dialErrorsAreNetErrors).needing(core.CapDatagrams)),
 	}
 	return allNeeding(core.CapOSSockets, rules)
 }

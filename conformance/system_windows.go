@@ -38,3 +38,11 @@ func socketOptions(x *trial) { x.skipOnThisMachine("offers no way to find a chan
 func optionsOfWaitingConnections(x *trial) { socketOptions(x) }
 
 func lingeringSockets(x *trial) { socketOptions(x) }
+
+func adoptedSocketsTakeNamedOptions(x *trial) { socketOptions(x) }
+
+func optionsOfOpenChannel(x *trial) { socketOptions(x) }
+
+func controlOutlivesClose(x *trial) { socketOptions(x) }
+
+func joinMulticast(x *trial) { socketOptions(x) }

@@ -31,7 +31,11 @@ func writeRules() []rule {
 }
 
 func futureWaitsForKernel(x *trial) {
-	near, far := x.accept(x.group(), nil)
+	var options []core.ChannelOption
+	if x.has(core.CapOSSockets) {
+		options = append(options, core.WithSendBuffer(16*kib)) // so that not even one offer fits
+	}
+	near, far := x.accept(x.group(), nil, options...)
 	messages := [][]byte{payload(10), payload(x.flood()), nil, payload(3)}
 	order := make(chan int, len(messages))
 	var writes []*core.Future[struct{}]

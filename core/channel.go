@@ -46,13 +46,6 @@ func (ch *Channel) Loop() EventLoop { return ch.loop.self }
 // Pipeline returns the channel's handlers.
 func (ch *Channel) Pipeline() *Pipeline { return &ch.pipeline }
 
-// LocalAddr returns this end's address, also after the channel has closed.
-func (ch *Channel) LocalAddr() net.Addr { return ch.endpoint.LocalAddr() }
-
-// RemoteAddr returns the peer's address, also after the channel has closed. It
-// is nil for a channel of [Group.ListenPacket].
-func (ch *Channel) RemoteAddr() net.Addr { return ch.endpoint.RemoteAddr() }
-
 // Active reports whether the socket is still open.
 func (ch *Channel) Active() bool { return !ch.life.closed() }
 

@@ -42,9 +42,11 @@ type channelConfig struct {
 	halfClose           bool
 	accepted            bool
 	datagrams           bool
+	replyAddrs          bool
 	form                form
 	network             string
 	socket              SocketOptions
+	named               namedOptions
 	loop                *Loop
 	servingGroup        *Group
 	needs               Capability
@@ -118,7 +120,7 @@ func (ch *Channel) Configure(options ...ChannelOption) error {
 			return err
 		}
 		if config.needs != 0 || config.loop != old.loop || config.servingGroup != old.servingGroup ||
-			config.dialTimeout != old.dialTimeout || config.accepted != old.accepted {
+			config.dialTimeout != old.dialTimeout || config.accepted != old.accepted || config.replyAddrs != old.replyAddrs {
 			return errors.New("gyre: Configure changes a channel's limits, not its socket, its loop or how it was opened")
 		}
 		if ch.settings.CompareAndSwap(old, &config) {
@@ -241,19 +243,21 @@ func socketOption(apply func(*SocketOptions) error) ChannelOption {
 
 // WithNoDelay sets TCP_NODELAY, which is on by default.
 func WithNoDelay(on bool) ChannelOption {
-	return socketOption(func(s *SocketOptions) error {
-		s.NoDelay = on
+	return func(c *channelConfig) error {
+		c.needs |= CapOSSockets
+		c.socket.NoDelay, c.named.noDelay = on, true
 		return nil
-	})
+	}
 }
 
 // WithKeepAlive configures TCP keep-alive. By default it is on, with package
 // net's timing.
 func WithKeepAlive(config net.KeepAliveConfig) ChannelOption {
-	return socketOption(func(s *SocketOptions) error {
-		s.KeepAlive = config
+	return func(c *channelConfig) error {
+		c.needs |= CapOSSockets
+		c.socket.KeepAlive, c.named.keepAlive = config, true
 		return nil
-	})
+	}
 }
 
 // WithReceiveBuffer sets SO_RCVBUF. Zero, the default, leaves it to the kernel.

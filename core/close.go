@@ -10,8 +10,9 @@ import (
 
 // Close closes the channel without losing what was written: it passes through
 // the pipeline, sends the backlog and FIN, and discards input until the peer
-// has acknowledged the output or sent its own FIN. Later writes fail, and no
-// more input is delivered unless a [CloseHandler] defers the close.
+// sends its own FIN, or has acknowledged the output and stopped sending. A peer
+// that goes on sending has 5 s. Later writes fail, and no more input is delivered
+// unless a [CloseHandler] defers the close.
 //
 // Close does not wait; it returns the future of [Channel.Closed].
 func (ch *Channel) Close() *Future[struct{}] {

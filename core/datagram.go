@@ -49,7 +49,7 @@ type queuedDatagram struct {
 func (*queuedDatagram) Release() {}
 
 func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
-	switch peer := ch.RemoteAddr(); {
+	switch peer := ch.endpoint.RemoteAddr(); {
 	case peer == nil && to == nil:
 		return errNoReceiver
 	case peer != nil && to != nil && to.String() != peer.String():
@@ -67,6 +67,9 @@ func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
 func cloneAddr(addr net.Addr) net.Addr {
 	if udp, ok := addr.(*net.UDPAddr); ok && udp != nil {
 		return &net.UDPAddr{IP: slices.Clone(udp.IP), Port: udp.Port, Zone: udp.Zone}
+	}
+	if reply, ok := addr.(*ReplyAddr); ok && reply != nil {
+		return *reply
 	}
 	if unix, ok := addr.(*net.UnixAddr); ok && unix != nil {
 		return &net.UnixAddr{Name: unix.Name, Net: unix.Net}

@@ -12,6 +12,12 @@ func (p *Pipeline) nextInbound(origin *Context, event eventSet) *Context {
 		if c.events&event == 0 {
 			continue
 		}
+		if c.awaitsActive() {
+			if event == onEvent {
+				return c // User events reach a handler that is not active, as in an initializer.
+			}
+			continue
+		}
 		if c.state == contextAdded && p.stage != pipelineNew && c.calls == 0 {
 			c.activate() // An earlier handler has fired from its own OnActive.
 		}
@@ -134,7 +140,7 @@ func (p *Pipeline) fire(origin *Context, event eventSet, value any) {
 
 // redeliver is fire for an event that was postponed for c.
 func (p *Pipeline) redeliver(c *Context, event eventSet, value any) {
-	if c.state == contextAdded && p.stage != pipelineNew {
+	if c.state == contextAdded && p.stage != pipelineNew && !c.awaitsActive() {
 		c.activate()
 	}
 	if c.state == contextRemoved {

@@ -55,6 +55,7 @@ type Group struct {
 	loopCount  sync.WaitGroup
 	loopsEnded chan struct{}
 	helpers    sync.WaitGroup // goroutines that are not loops
+	arriving   sync.WaitGroup // accepted connections on their way to its loops
 	terminated *Future[struct{}]
 }
 

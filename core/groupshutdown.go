@@ -55,9 +55,10 @@ func (g *Group) advance(to groupStage) bool {
 func (g *Group) shutDown() {
 	g.closeListeners()
 	g.closeChannels()
+	g.arriving.Wait()
 	g.advance(groupSealed)
 	g.stopDials()
-	g.closeChannels() // These were dialled meanwhile.
+	g.closeChannels() // These were dialled, or reached their loops, meanwhile.
 	g.advance(groupEnding)
 	for _, loop := range g.livingLoops() {
 		loop.drain()

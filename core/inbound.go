@@ -62,6 +62,7 @@ const (
 	inputReading                    // what the endpoint was last told
 	inputResumed                    // OnResume is owed
 	inputAtTail                     // EOF has reached the tail, from the socket or a handler
+	inputSeen                       // the peer has sent something
 )
 
 // start lets the socket be read.
@@ -72,6 +73,9 @@ func (in *inbound) start(ch *Channel) {
 
 // socketEnded reports whether the kernel has nothing more to deliver.
 func (in *inbound) socketEnded() bool { return in.stage != inputOpen }
+
+// seen reports whether the peer has ever sent anything.
+func (in *inbound) seen() bool { return in.flags.has(inputSeen) }
 
 // finished reports whether EOF has passed every handler.
 func (in *inbound) finished() bool { return in.flags.has(inputAtTail) }
@@ -94,6 +98,7 @@ func (in *inbound) holdsInput() bool { return in.rare != nil && len(in.rare.held
 func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
 	l := ch.loop
 	l.counters.bytesRead.Add(int64(len(p)))
+	in.flags |= inputSeen
 	ch.mail.catchUp(ch)
 	switch {
 	case !ch.life.live():

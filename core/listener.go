@@ -28,6 +28,7 @@ type Listener struct {
 	config     *channelConfig
 	initialize Initializer
 	closed     *Future[struct{}]
+	arrivals   arrivals
 
 	// The rest belongs to the loop.
 	acceptor  Acceptor // nil before it is attached and after it is closed
@@ -41,13 +42,14 @@ type Listener struct {
 // Listen accepts connections on an address, spelled as package net takes it, on
 // "tcp", "tcp4", "tcp6" or "unix". ctx limits the call, not the listener.
 func (g *Group) Listen(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Listener, error) {
+	call := attempt{"listen", network, address}
 	config, err := g.listenerConfig(network, options)
 	if err != nil {
-		return nil, err
+		return nil, call.misconfigured(err)
 	}
 	socket, err := g.transport.Listen(ctx, network, address, config.socket)
 	if err != nil {
-		return nil, err
+		return nil, call.failed(err)
 	}
 	return g.serve(ctx, socket, initialize, config)
 }
@@ -89,7 +91,7 @@ func (g *Group) serve(ctx context.Context, socket net.Listener, initialize Initi
 	loop, err := g.occupyLoop(config.loop)
 	if err != nil {
 		_ = socket.Close()
-		return nil, err
+		return nil, &net.OpError{Op: "listen", Net: config.network, Addr: socket.Addr(), Err: err}
 	}
 	l := &Listener{
 		loop: loop, serving: config.servingGroup, addr: socket.Addr(), config: config,
@@ -144,6 +146,7 @@ func (l *Listener) finish(err error) {
 	if l.resting != nil {
 		l.resting.Cancel()
 	}
+	l.arrivals.stopWaiting(l)
 	l.loop.group.withdrawListener(l)
 	l.serving.withdrawListener(l)
 	l.closed.fail(err)
@@ -169,7 +172,7 @@ func (l *Listener) Pause() (resume func()) {
 }
 
 func (l *Listener) syncAccepting() {
-	if want := l.pauses == 0 && l.resting == nil; l.acceptor != nil && want != l.accepting {
+	if want := l.pauses == 0 && l.resting == nil && !l.arrivals.tooMany(); l.acceptor != nil && want != l.accepting {
 		l.accepting = want
 		l.acceptor.SetAccepting(want)
 	}
@@ -198,6 +201,8 @@ func (k *listenerLink) Accepted(socket io.Closer) {
 		o.run(loop)
 	} else {
 		travelling := o
+		travelling.listener = l
+		l.arrivals.add(l)
 		loop.post(&travelling)
 	}
 }

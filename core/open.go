@@ -5,9 +5,9 @@ package core
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
+	"strings"
 )
 
 // An Initializer sets up a new channel's pipeline. It runs on the channel's
@@ -21,14 +21,14 @@ func (g *Group) Dial(ctx context.Context, network, address string, initialize In
 	if g.onOwnLoop() {
 		return nil, ErrOnLoop
 	}
-	return awaitChannel(ctx, "dial "+network+" "+address, g.DialAsync(ctx, network, address, initialize, options...))
+	return awaitChannel(ctx, &attempt{"dial", network, address}, g.DialAsync(ctx, network, address, initialize, options...))
 }
 
 // DialAsync is Dial for handlers: it returns at once, and resolves and connects
 // off the loop. Add [OnLoop] to put the channel, and the future's callbacks, on
 // the caller's loop.
 func (g *Group) DialAsync(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
-	o := g.beginOpening(network, initialize, options)
+	o := g.beginOpening(attempt{"dial", network, address}, initialize, options)
 	if o.loop == nil {
 		return o.future
 	}
@@ -42,7 +42,7 @@ func (g *Group) DialAsync(ctx context.Context, network, address string, initiali
 		}
 		conn, err := g.transport.Dial(ctx, network, address, o.config.socket)
 		if err != nil && g.dials.Err() != nil {
-			err = fmt.Errorf("%w: %w", ErrShutdown, err)
+			err = o.attempt.cutShort(err)
 		}
 		o.proceed(conn, err)
 	})
@@ -62,30 +62,32 @@ func (g *Group) ListenPacket(ctx context.Context, network, address string, initi
 	if !ok {
 		return nil, TransportInfo{Name: g.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
 	}
-	o := g.beginOpening(network, initialize, options)
+	o := g.beginOpening(attempt{"listen", network, address}, initialize, options)
 	switch {
 	case o.loop == nil:
 	case !o.config.datagrams:
-		o.proceed(nil, &net.OpError{Op: "listen", Net: network, Err: net.UnknownNetworkError(network)})
+		o.proceed(nil, net.UnknownNetworkError(network))
 	default:
 		o.proceed(binder.ListenPacket(ctx, network, address, o.config.socket))
 	}
-	return awaitChannel(ctx, "listen "+network+" "+address, o.future)
+	return awaitChannel(ctx, o.attempt, o.future)
 }
 
 // AdoptAsync makes a channel of an existing TCP, UDP or Unix socket of package net.
-// It takes conn over, and closes it on failure. The socket keeps the socket
-// options that it has. AdoptAsync does not wait, so handlers may call it.
+// It takes conn over, and closes it on failure. The socket takes the socket
+// options that are named here or for the group, and keeps the rest as they are.
+// AdoptAsync does not wait, so handlers may call it.
 func (g *Group) AdoptAsync(conn net.Conn, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
 	if conn == nil {
 		future := &Future[*Channel]{loop: g.loops[0].pick()}
 		future.fail(errors.New("gyre: AdoptAsync: the connection is nil"))
 		return future
 	}
-	o := g.beginOpening(networkOf(conn.LocalAddr()), initialize, options)
+	o := g.beginOpening(attempt{op: "adopt", network: networkOf(conn.LocalAddr())}, initialize, options)
 	if o.loop == nil {
 		_ = conn.Close()
 	} else {
+		tuneAdopted(conn, o.config)
 		o.proceed(conn, nil)
 	}
 	return o.future
@@ -98,7 +100,7 @@ func networkOf(addr net.Addr) string {
 	return addr.Network()
 }
 
-func awaitChannel(ctx context.Context, operation string, future *Future[*Channel]) (*Channel, error) {
+func awaitChannel(ctx context.Context, call *attempt, future *Future[*Channel]) (*Channel, error) {
 	ch, err := future.Wait(ctx)
 	if err != nil && err == ctx.Err() {
 		// Nobody will be given the channel, should it open after all.
@@ -107,7 +109,7 @@ func awaitChannel(ctx context.Context, operation string, future *Future[*Channel
 				late.Abort(err)
 			}
 		})
-		return nil, fmt.Errorf("%s: %w", operation, err)
+		return nil, call.failed(err)
 	}
 	return ch, err
 }
@@ -119,12 +121,16 @@ type opening struct {
 	initialize Initializer
 	socket     io.Closer
 	future     *Future[*Channel] // nil for an accepted channel
+	attempt    *attempt          // likewise
+	listener   *Listener         // set for an accepted channel that changes loops
 }
 
-func (g *Group) beginOpening(network string, initialize Initializer, options []ChannelOption) *opening {
-	o := &opening{initialize: initialize, future: &Future[*Channel]{loop: g.loops[0].pick()}}
+func (g *Group) beginOpening(call attempt, initialize Initializer, options []ChannelOption) *opening {
+	o := &opening{attempt: &call, initialize: initialize, future: &Future[*Channel]{loop: g.loops[0].pick()}}
 	var err error
-	if o.config, err = g.channelConfig(network, false, options); err == nil {
+	if o.config, err = g.channelConfig(call.network, false, options); err != nil {
+		err = call.misconfigured(err)
+	} else {
 		if o.config.loop != nil {
 			o.future.loop = o.config.loop
 		}
@@ -132,6 +138,7 @@ func (g *Group) beginOpening(network string, initialize Initializer, options []C
 			err = errors.New("gyre: ServeOn applies only to a listener")
 		} else {
 			o.loop, err = g.occupyLoop(o.config.loop)
+			err = call.failed(err)
 		}
 	}
 	if err != nil {
@@ -145,7 +152,7 @@ func (g *Group) beginOpening(network string, initialize Initializer, options []C
 // proceed takes the socket to the loop, which is occupied and so cannot refuse.
 func (o *opening) proceed(socket io.Closer, err error) {
 	if err != nil {
-		o.future.fail(err)
+		o.future.fail(o.attempt.failed(err))
 		o.loop.tenancy.vacate(o.loop)
 		return
 	}
@@ -154,12 +161,15 @@ func (o *opening) proceed(socket io.Closer, err error) {
 }
 
 func (o *opening) run(l *Loop) {
+	if o.listener != nil {
+		defer o.listener.arrivals.done(o.listener)
+	}
 	ch := &Channel{loop: l}
 	ch.settings.Store(o.config)
 	ch.pipeline.attachTo(ch)
 	if err := ch.attach(o.socket); err != nil {
 		if o.future != nil {
-			o.future.fail(err)
+			o.future.fail(o.attempt.failed(err))
 		} else if !errors.Is(err, ErrShutdown) {
 			l.log().Debug("gyre: an accepted connection could not be attached", "error", err)
 		}
@@ -191,7 +201,10 @@ func (ch *Channel) attach(socket io.Closer) (err error) {
 	}
 	if _, ok := ch.endpoint.(DatagramSender); ch.config().datagrams && !ok {
 		err = TransportInfo{Name: l.group.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
-	} else if !l.roster.add(ch) {
+	} else if config := ch.config(); config.replyAddrs && strings.HasPrefix(config.network, "udp") {
+		err = reportReplyAddrs(ch.endpoint)
+	}
+	if err == nil && !l.roster.add(ch) {
 		err = ErrShutdown
 	}
 	if err != nil {

@@ -7,11 +7,12 @@ import "sync"
 
 // These flags are what the inbound part knows of one handler.
 const (
-	inPaused  bitSet = 1 << iota // by SetPaused
-	inHeld                       // by SetHeld
-	inFenced                     // a close waits in a gate between it and the socket
-	inOwed                       // events have been postponed for it
-	inStandIn                    // it keeps the place of a handler that has left
+	inPaused       bitSet = 1 << iota // by SetPaused
+	inHeld                            // by SetHeld
+	inFenced                          // a close waits in a gate between it and the socket
+	inOwed                            // events have been postponed for it
+	inDefersActive                    // by DeferActive
+	inStandIn                         // it keeps the place of a handler that has left
 )
 
 // Pause stops reading until resume is called, from any goroutine. Pauses are

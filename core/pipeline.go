@@ -226,7 +226,7 @@ func (p *Pipeline) welcome(linked []*Context) {
 func (p *Pipeline) activate() {
 	p.stage = pipelineActivating
 	for c := p.first; c != nil; {
-		if c.state == contextAdded && c.events != 0 {
+		if c.state == contextAdded && c.events != 0 && !c.awaitsActive() {
 			c.activate()
 			c = p.first
 		} else {
@@ -257,6 +257,7 @@ func (c *Context) surrender() {
 }
 
 func (c *Context) dismiss() {
+	c.stopDeferringActive()
 	c.notice(onRemoved)
 	c.ch.out.dropGate(c)
 	c.setPaused(false)

@@ -7,6 +7,7 @@ package core
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,15 @@ const (
 	// blindLinger is how long a closing channel whose transport cannot see
 	// acknowledgements waits for a silent peer.
 	blindLinger = 2 * time.Second
+
+	// Input to a closed TCP socket brings a reset, which makes some clients drop an
+	// answer that they have not read. So a closing channel looks for more input for
+	// uploadGrace. If some comes it waits for uploadQuiet of silence, within
+	// maxUploadLinger or that share of the close timeout.
+	uploadGrace       = 120 * time.Millisecond
+	uploadQuiet       = time.Second
+	maxUploadLinger   = 5 * time.Second
+	uploadLingerShare = 6
 )
 
 type progressWatch struct {
@@ -32,6 +42,7 @@ type progressWatch struct {
 	movedAt    time.Duration // when delivered last changed
 	heardInput bool
 	heardAt    time.Duration
+	startedAt  time.Duration
 }
 
 // patienceOf returns how long the output may now stall, or zero for no limit.
@@ -60,7 +71,7 @@ func (w *progressWatch) ensure() {
 	}
 	w.stop()
 	now := ch.loop.elapsed()
-	*w = progressWatch{ch: ch, patience: patience, lingering: lingering, movedAt: now, heardAt: now}
+	*w = progressWatch{ch: ch, patience: patience, lingering: lingering, movedAt: now, heardAt: now, startedAt: now}
 	delivered, known := ch.sender.delivered(ch)
 	w.delivered = delivered
 	if !ch.loop.group.drain.forced() || !w.satisfied(known, now) {
@@ -141,9 +152,26 @@ func (w *progressWatch) stop() {
 // whether it did.
 func (w *progressWatch) satisfied(known bool, now time.Duration) bool {
 	_, sent := w.ch.sender.positions()
-	done := known && w.delivered == sent || !known && now-w.heardAt >= min(blindLinger, w.patience)
+	done := known && w.delivered == sent && !w.awaitsUpload(now) || !known && now-w.heardAt >= min(blindLinger, w.patience)
 	if w.lingering && done {
 		w.ch.life.fire(w.ch, peerSatisfied, nil)
 	}
 	return w.lingering && done
+}
+
+// awaitsUpload reports whether a peer that has been answered may still be sending.
+func (w *progressWatch) awaitsUpload(now time.Duration) bool {
+	ch, group := w.ch, w.ch.loop.group
+	if !w.lingering || w.delivered == 0 || group.drain.forced() || !resetsOnLateInput(ch) ||
+		now-w.startedAt >= min(maxUploadLinger, w.patience/uploadLingerShare) {
+		return false
+	}
+	if w.heardAt > w.startedAt && now-w.heardAt < uploadQuiet {
+		return true
+	}
+	return ch.in.seen() && now-w.startedAt < uploadGrace || ch.in.unread(ch) > 0
+}
+
+func resetsOnLateInput(ch *Channel) bool {
+	return ch.loop.group.info.Lacks&CapOSSockets == 0 && strings.HasPrefix(ch.config().network, "tcp")
 }

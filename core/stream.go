@@ -136,11 +136,34 @@ func (s *sender) offerStream(ch *Channel) (offered, n int, err error) {
 		}
 	}
 	l.vector, offered = s.queue.Gather(l.vector[:0])
-	n, err = ch.endpoint.Send(l.vector)
+	chunks := l.vector
+	if l.ephemeral {
+		chunks, offered = s.endAtNextFuture(ch, chunks, offered)
+	}
+	n, err = ch.endpoint.Send(chunks)
 	if l.ephemeral || len(l.vector) > 1 {
 		clear(l.vector) // It would keep the buffers from the collector.
 	}
 	return offered, n, err
+}
+
+// endAtNextFuture shortens an offer to an endpoint whose writes block. It reports
+// only when all of an offer has gone, so a future would wait for later writes.
+func (s *sender) endAtNextFuture(ch *Channel, chunks [][]byte, size int) ([][]byte, int) {
+	if _, neverBlocks := ch.endpoint.(TrySender); neverBlocks || s.rare == nil {
+		return chunks, size
+	}
+	position, ok := s.rare.marks.After(s.queue.Sent())
+	if !ok || position-s.queue.Sent() >= int64(size) {
+		return chunks, size
+	}
+	size = int(position - s.queue.Sent())
+	last, left := 0, size
+	for ; len(chunks[last]) < left; last++ {
+		left -= len(chunks[last])
+	}
+	chunks[last] = chunks[last][:left]
+	return chunks[:last+1], size
 }
 
 // loadFile puts the file's next piece in memory, for a transport that cannot send files.

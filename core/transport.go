@@ -17,7 +17,8 @@ import (
 //
 // These interfaces never gain methods. They grow by optional ones:
 // [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
-// [FileSender], [Splicer], [DatagramSender], [AckReporter] and [UnreadReporter].
+// [FileSender], [Splicer], [DatagramSender], [AckReporter], [UnreadReporter],
+// [SocketController] and [ReplyAddrReporter].
 type Transport interface {
 	// Info describes the transport.
 	Info() TransportInfo
@@ -99,6 +100,8 @@ type Poller interface {
 	// Wait sleeps until there is I/O to report, Wake is called or the timeout
 	// passes, and returns how much there is to report, wakes apart. A zero
 	// timeout never sleeps and a negative one has no limit. Wait calls no link.
+	// If a signal ends it with nothing to report, it should return
+	// [syscall.EINTR], or many signals would pass for a poller that spins.
 	Wait(timeout time.Duration) (ready int, err error)
 	// Dispatch reports what Wait found, through the links. It follows every
 	// Wait that returned more than zero, and does a bounded amount of work.

@@ -4,6 +4,8 @@ package core
 // owns what the last turns say about how to wait.
 
 import (
+	"errors"
+	"syscall"
 	"time"
 
 	"github.com/gyre/gyre/internal/yield"
@@ -178,6 +180,8 @@ func (l *Loop) poll(p Poller, timeout time.Duration) int {
 	ready, err := p.Wait(timeout)
 	l.pace.ready = ready
 	switch {
+	case err != nil && errors.Is(err, syscall.EINTR):
+		l.pace.ready = 0 // A signal is neither a failure nor a spin.
 	case err != nil:
 		l.pace.ready = 0
 		l.pace.failures++

@@ -16,6 +16,16 @@ func (m *Marks[F]) Add(position int64, future F) {
 // Len returns how many futures wait.
 func (m *Marks[F]) Len() int { return len(m.waiting) }
 
+// After returns the first position past sent that a future waits for, if any.
+func (m *Marks[F]) After(sent int64) (position int64, ok bool) {
+	for _, waiting := range m.waiting {
+		if waiting.position > sent {
+			return waiting.position, true
+		}
+	}
+	return 0, false
+}
+
 // Reached removes and returns the oldest future, if sent has reached its position.
 func (m *Marks[F]) Reached(sent int64) (future F, ok bool) {
 	if len(m.waiting) == 0 || m.waiting[0].position > sent {

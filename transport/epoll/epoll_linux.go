@@ -70,7 +70,7 @@ func (p *poller) control(op, fd int, token int32, events uint32) error {
 func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {
 	n, err := p.wait(min(len(events), len(p.events)), timeout)
 	if err == unix.EINTR {
-		return 0, nil
+		return 0, err
 	} else if err != nil {
 		return 0, os.NewSyscallError("epoll_wait", err)
 	}

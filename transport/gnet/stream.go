@@ -26,8 +26,8 @@ type socketEndpoint interface {
 	core.TrySender
 	core.FileSender
 	core.AckReporter
-	Unread() (int, error)
-	Control(use func(fd uintptr)) error
+	core.UnreadReporter
+	core.SocketController
 }
 
 // stream is a socket that the adapter owns and lends to gnet. gnet closes its

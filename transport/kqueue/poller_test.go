@@ -63,6 +63,9 @@ func withEachWaker(t *testing.T, test func(t *testing.T, kernel kevent.Kernel)) 
 func (p testPoller) wait(timeout time.Duration) map[int32]readiness.Interest {
 	var events [8]readiness.Event
 	n, err := p.Wait(events[:], timeout)
+	if err == unix.EINTR {
+		return nil
+	}
 	assert.NoError(p.t, err)
 	ready := map[int32]readiness.Interest{}
 	for _, event := range events[:n] {

@@ -54,8 +54,8 @@ func (p *threadPoller) Watch(fd int, token int32, from, to readiness.Interest) e
 }
 
 func (p *threadPoller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {
-	if n, err := poll(p.fds, timeout); n == 0 || err == unix.EINTR {
-		return 0, nil
+	if n, err := poll(p.fds, timeout); n == 0 && err == nil || err == unix.EINTR {
+		return 0, err
 	} else if err != nil {
 		return 0, os.NewSyscallError("poll", err)
 	}

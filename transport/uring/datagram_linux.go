@@ -12,7 +12,10 @@ import (
 // datagrams only waits in the ring. recvmmsg and sendmmsg batch already, and
 // they leave a paused channel's datagrams in the kernel, whereas a multishot
 // receive would take each into a buffer fit for the largest.
-type datagrams struct{ endpoint }
+type datagrams struct {
+	endpoint
+	sock.DatagramPort
+}
 
 func (d *datagrams) inputRequest() sqe { return pollRequest(unix.POLLIN) }
 
@@ -22,12 +25,12 @@ func (d *datagrams) complete(c completion) {
 	case c.kind == kindOutput:
 		d.completeWait(c)
 	default:
-		d.socket.ReportDatagrams(d.link, sock.SystemDatagrams{}, d.loop.inbox, &d.guard, d.wantsInput)
+		d.Receive(d.loop.inbox, d.wantsInput)
 	}
 }
 
 func (d *datagrams) SendDatagrams(batch []core.Datagram) (int, error) {
-	sent, full, err := d.socket.SendDatagrams(sock.SystemDatagrams{}, batch)
+	sent, full, err := d.Transmit(batch)
 	if full {
 		d.awaitRoom()
 	}

@@ -29,7 +29,8 @@ func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 		if l.inbox == nil {
 			l.inbox = new(sock.Inbox)
 		}
-		d := &datagrams{common}
+		d := &datagrams{endpoint: common}
+		d.DatagramPort = sock.DatagramPort{Socket: &d.socket, Guard: &d.guard, Link: link, Calls: sock.SystemDatagrams{}}
 		l.add(&d.watch, d, taken.FD)
 		return d, nil
 	}

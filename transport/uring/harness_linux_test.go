@@ -125,6 +125,9 @@ func newHarness(t *testing.T, size sizes) *harness {
 
 func (h *harness) wait(timeout time.Duration) int {
 	ready, err := h.Wait(timeout)
+	if err == unix.EINTR {
+		return 0
+	}
 	require.NoError(h.t, err)
 	return ready
 }

@@ -43,6 +43,9 @@ type loop struct {
 // Wait implements [core.Poller].
 func (l *loop) Wait(timeout time.Duration) (int, error) {
 	err := l.advance(max(timeout, forever))
+	if err == nil && timeout != 0 && l.ring.interrupted && !l.woken && l.ready() == 0 {
+		err = unix.EINTR
+	}
 	l.woken = false
 	l.quiet = l.ready() <= 1
 	return l.ready(), err

@@ -29,10 +29,11 @@ var errMissingFeatures = errors.New("io_uring_setup: missing features")
 // ring is one io_uring instance: the memory shared with the kernel, and the
 // calls on it. It belongs to the thread that first enters it.
 type ring struct {
-	fd         int
-	enabled    bool
-	sleepFlags uintptr
-	mappings   [][]byte
+	fd          int
+	enabled     bool
+	interrupted bool // a signal ended the last enter
+	sleepFlags  uintptr
+	mappings    [][]byte
 
 	flags          *atomic.Uint32
 	sqHead, sqTail *atomic.Uint32
@@ -179,6 +180,7 @@ func (r *ring) enter(requests []sqe, timeout time.Duration) (taken int, _ error)
 		errno = r.sleep(count, timeout)
 	}
 	taken = int(r.sqHead.Load() - head)
+	r.interrupted = errno == unix.EINTR
 	switch errno {
 	case 0, unix.EINTR, unix.ETIME:
 		return taken, nil

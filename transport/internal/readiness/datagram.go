@@ -2,20 +2,26 @@
 
 package readiness
 
-import "github.com/gyre/gyre/core"
+import (
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport/internal/sock"
+)
 
-type datagramEndpoint struct{ *endpoint }
+type datagramEndpoint struct {
+	*endpoint
+	sock.DatagramPort
+}
 
-func (e datagramEndpoint) serve(ready Interest) {
+func (e *datagramEndpoint) serve(ready Interest) {
 	if ready&Writable != 0 {
 		e.reportRoom()
 	}
 	if ready&Readable != 0 {
-		e.socket.ReportDatagrams(e.link, e.loop.syscalls, e.loop.memory.forDatagrams(), &e.guard, e.reading)
+		e.Receive(e.loop.memory.forDatagrams(), e.reading)
 	}
 }
 
-func (e datagramEndpoint) SendDatagrams(batch []core.Datagram) (int, error) {
-	sent, full, err := e.socket.SendDatagrams(e.loop.syscalls, batch)
+func (e *datagramEndpoint) SendDatagrams(batch []core.Datagram) (int, error) {
+	sent, full, err := e.Transmit(batch)
 	return sent, e.awaitRoom(full, err)
 }

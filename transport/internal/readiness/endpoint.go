@@ -29,8 +29,9 @@ func (l *Loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	}
 	e := &endpoint{watch: watch{fd: int32(taken.FD)}, socket: *taken, link: link}
 	if link.Datagrams() {
-		l.add(datagramEndpoint{e})
-		return datagramEndpoint{e}, nil
+		d := &datagramEndpoint{e, sock.DatagramPort{Socket: &e.socket, Guard: &e.guard, Link: link, Calls: l.syscalls}}
+		l.add(d)
+		return d, nil
 	}
 	l.add(e)
 	return e, nil

@@ -35,8 +35,8 @@ type Poller interface {
 	// watched at all, and it has none by the time it is closed. The token is
 	// not negative, and stays the same for as long as there is an interest.
 	Watch(fd int, token int32, from, to Interest) error
-	// Wait fills events. Timeouts are those of [core.Poller]. It may return
-	// early with nothing, as it does for a signal or for Wake.
+	// Wait fills events. Timeouts and EINTR are those of [core.Poller]. It may
+	// return early with nothing, as it does for Wake.
 	Wait(events []Event, timeout time.Duration) (int, error)
 	// Wake ends the current Wait, or else the next.
 	Wake()

@@ -7,6 +7,8 @@ import (
 	"net"
 	"slices"
 	"syscall"
+
+	"github.com/gyre/gyre/core"
 )
 
 // inetRoom is where a caller has an IP socket address built, to keep it off the heap.
@@ -86,6 +88,11 @@ func (s *Socket) receiver(to net.Addr, room *inetRoom) (syscall.Sockaddr, error)
 	case *net.UnixAddr:
 		if to != nil && !isUDP {
 			return &syscall.SockaddrUnix{Name: to.Name}, nil
+		}
+	case core.ReplyAddr:
+		if peer := to.Peer.Addr(); peer.IsValid() && isUDP {
+			ip := peer.As16()
+			return inetAddress(&net.UDPAddr{IP: ip[:], Port: int(to.Peer.Port()), Zone: peer.Zone()}, len(local.IP) == net.IPv4len, room)
 		}
 	case *net.UDPAddr:
 		if to != nil && isUDP && to.Port>>16 == 0 {

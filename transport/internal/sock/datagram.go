@@ -56,34 +56,50 @@ func (SystemDatagrams) WriteDatagrams(s *Socket, batch []core.Datagram) (int, er
 	return s.WriteDatagrams(batch)
 }
 
-// ReportDatagrams gives a link one turn's share of the waiting datagrams. It
-// asks the kernel only while reading holds, and stops if a handler closes the
-// socket.
-func (s *Socket) ReportDatagrams(link core.Link, calls DatagramCalls, in *Inbox, guard *Guard, reading func() bool) {
+// A DatagramPort moves a socket's datagrams, whatever does the waiting.
+type DatagramPort struct {
+	Socket *Socket
+	Guard  *Guard
+	Link   core.Link
+	Calls  DatagramCalls
+
+	replyAddrs bool
+}
+
+// ReportReplyAddrs implements [core.ReplyAddrReporter].
+func (p *DatagramPort) ReportReplyAddrs() error {
+	p.replyAddrs = true
+	return p.Socket.askForLocalAddrs()
+}
+
+// Receive gives the link one turn's share of the waiting datagrams. It asks the
+// kernel only while reading holds, and stops if a handler closes the socket.
+func (p *DatagramPort) Receive(in *Inbox, reading func() bool) {
+	in.replyAddrs = p.replyAddrs
 	for count := 0; count < datagramsPerTurn && reading(); {
-		arrivals, more, err := calls.ReadDatagrams(s, in)
+		arrivals, more, err := p.Calls.ReadDatagrams(p.Socket, in)
 		for _, arrival := range arrivals {
-			if !guard.Closed() {
-				arrival.report(link)
+			if !p.Guard.Closed() {
+				arrival.report(p.Link)
 			}
 		}
 		if err != nil && !Transient(err) {
-			link.ReadFailed(os.NewSyscallError("read", err))
+			p.Link.ReadFailed(os.NewSyscallError("read", err))
 		}
 		if count += len(arrivals); !more {
 			break
 		}
 	}
-	link.BatchEnded()
+	p.Link.BatchEnded()
 }
 
-// SendDatagrams sends a batch until one fails, or until the socket is full and
+// Transmit sends a batch until one fails, or until the socket is full and
 // the caller must wait for it to be writable.
-func (s *Socket) SendDatagrams(calls DatagramCalls, batch []core.Datagram) (sent int, full bool, err error) {
+func (p *DatagramPort) Transmit(batch []core.Datagram) (sent int, full bool, err error) {
 	for n := 0; sent < len(batch) && err == nil; sent += n {
-		n, err = calls.WriteDatagrams(s, batch[sent:])
+		n, err = p.Calls.WriteDatagrams(p.Socket, batch[sent:])
 	}
-	if err == syscall.EINTR || err == syscall.EAGAIN && s.canAwaitRoom() {
+	if err == syscall.EINTR || err == syscall.EAGAIN && p.Socket.canAwaitRoom() {
 		return sent, true, nil
 	}
 	return sent, false, os.NewSyscallError("write", err)

@@ -3,6 +3,7 @@
 package sock
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/gyre/gyre/core"
@@ -10,8 +11,9 @@ import (
 
 // Inbox is the memory that datagrams are received into.
 type Inbox struct {
-	data    [MaxDatagram]byte
-	arrival [1]Arrival
+	replyAddrs bool // never set here
+	data       [MaxDatagram]byte
+	arrival    [1]Arrival
 }
 
 // ReadDatagrams returns waiting datagrams, which last until the inbox is used
@@ -25,9 +27,14 @@ func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
 	return in.arrival[:], true, nil
 }
 
+func (*Socket) askForLocalAddrs() error { return errors.ErrUnsupported }
+
 // WriteDatagrams sends the first of a batch, and perhaps more. An error is
 // that of the first.
 func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
+	if reply, ok := batch[0].Addr.(core.ReplyAddr); ok && reply.Local.IsValid() {
+		return 0, errors.ErrUnsupported
+	}
 	to, err := s.receiver(batch[0].Addr, new(inetRoom))
 	if err == nil {
 		err = syscall.Sendto(s.FD, batch[0].Data, 0, to)

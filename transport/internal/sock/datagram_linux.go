@@ -25,6 +25,7 @@ type messageBatch struct {
 	messages [datagramsPerCall]mmsghdr
 	vectors  [datagramsPerCall]unix.Iovec
 	names    [datagramsPerCall]unix.RawSockaddrAny
+	controls [datagramsPerCall]controlRoom
 }
 
 func (b *messageBatch) set(i int, data []byte, nameLength uint32) {
@@ -44,8 +45,9 @@ func (b *messageBatch) call(number uintptr, fd, count int) (int, error) {
 
 // Inbox is the memory that datagrams are received into.
 type Inbox struct {
-	batch    messageBatch
-	arrivals [datagramsPerCall]Arrival
+	replyAddrs bool // of the socket that is being read
+	batch      messageBatch
+	arrivals   [datagramsPerCall]Arrival
 	// The padding keeps the datagrams from all starting in one set of the CPU's cache.
 	data [datagramsPerCall][MaxDatagram + 192]byte
 }
@@ -55,16 +57,21 @@ type Inbox struct {
 func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
 	for i := range in.data {
 		in.batch.set(i, in.data[i][:MaxDatagram], unix.SizeofSockaddrAny)
+		if control := &in.batch.controls[i]; in.replyAddrs {
+			control.attach(&in.batch.messages[i].header, len(control.bytes))
+		}
 	}
 	n, err := in.batch.call(unix.SYS_RECVMMSG, s.FD, datagramsPerCall)
 	network, room := s.Local.Network(), inetRoom{}
 	for i := range n {
 		message := &in.batch.messages[i]
-		in.arrivals[i] = Arrival{
-			Data:      in.data[i][:message.length],
-			From:      netAddr(network, decodeName(&in.batch.names[i], message.header.Namelen, &room)),
-			Truncated: message.header.Flags&unix.MSG_TRUNC != 0,
+		arrival := Arrival{Data: in.data[i][:message.length], Truncated: message.header.Flags&unix.MSG_TRUNC != 0}
+		if from := decodeName(&in.batch.names[i], message.header.Namelen, &room); in.replyAddrs {
+			arrival.From = replyAddr(from, in.batch.controls[i].bytes[:message.header.Controllen])
+		} else {
+			arrival.From = netAddr(network, from)
 		}
+		in.arrivals[i] = arrival
 	}
 	return in.arrivals[:n], n == datagramsPerCall, err
 }
@@ -91,6 +98,9 @@ func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
 			break
 		}
 		out.set(count, datagram.Data, length)
+		if reply, ok := datagram.Addr.(core.ReplyAddr); ok && reply.Local.IsValid() {
+			out.controls[count].sendFrom(&out.messages[count].header, reply.Local)
+		}
 		count++
 	}
 	return out.call(unix.SYS_SENDMMSG, s.FD, count)

@@ -84,8 +84,10 @@ func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, err
 		limit = &p.timeout
 	}
 	n, err := p.queue.kernel.Kevent(p.queue.fd, nil, p.events[:min(len(events), len(p.events))], limit)
-	if err == unix.EINTR || err == unix.ETIMEDOUT {
+	if err == unix.ETIMEDOUT {
 		return 0, nil
+	} else if err == unix.EINTR {
+		return 0, err
 	} else if err != nil {
 		return 0, os.NewSyscallError("kevent", err)
 	}
