@@ -1,0 +1,83 @@
+// This file finds where a header ends. go-proxyproto reads from a blocking
+// reader, so it is given only whole headers.
+
+package proxyprotocol
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/pires/go-proxyproto"
+)
+
+const (
+	// maxLine is the longest header of version 1.
+	maxLine = 107
+	// fixedPart is the start of a header of version 2, which ends with the length
+	// of the rest.
+	fixedPart = 16
+)
+
+// headerLength returns the length of the header that p starts with, or zero if
+// more must arrive first.
+func headerLength(p []byte) (int, error) {
+	switch {
+	case agrees(p, proxyproto.SIGV1):
+		end := bytes.IndexByte(p[:min(len(p), maxLine)], '\n') + 1
+		if end == 0 && len(p) >= maxLine {
+			return 0, proxyproto.ErrVersion1HeaderTooLong
+		}
+		return end, nil
+	case !agrees(p, proxyproto.SIGV2):
+		return 0, errors.New("the connection does not start with one: is the proxy set to send it?")
+	case len(p) < fixedPart:
+		return 0, nil
+	}
+	rest := binary.BigEndian.Uint16(p[fixedPart-2:])
+	if limit := proxyproto.MaxV2HeaderSize; rest > limit {
+		return 0, fmt.Errorf("it announces %d bytes, and proxyproto.MaxV2HeaderSize is %d", rest, limit)
+	}
+	if length := fixedPart + int(rest); length <= len(p) {
+		return length, nil
+	}
+	return 0, nil
+}
+
+// agrees reports whether p starts with the signature, as far as it goes.
+func agrees(p, signature []byte) bool {
+	return bytes.HasPrefix(signature, p[:min(len(p), len(signature))])
+}
+
+// parseHeader reads one whole header, and keeps nothing of raw.
+func parseHeader(raw []byte) (*proxyproto.Header, error) {
+	header, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(raw), len(raw)))
+	if err != nil {
+		return nil, err
+	}
+	fields, err := header.TLVs()
+	if err != nil {
+		return nil, err
+	}
+	for _, field := range fields {
+		if field.Type == proxyproto.PP2_TYPE_CRC32C && !checksumHolds(raw, field.Value) {
+			return nil, errors.New("its checksum is wrong")
+		}
+	}
+	return header, nil
+}
+
+// checksumHolds checks a sum that was taken with its own field's value zeroed.
+func checksumHolds(raw, sum []byte) bool {
+	if len(sum) != crc32.Size {
+		return false
+	}
+	field := func(value []byte) []byte {
+		return append([]byte{byte(proxyproto.PP2_TYPE_CRC32C), 0, crc32.Size}, value...)
+	}
+	zeroed := bytes.Replace(raw, field(sum), field(make([]byte, crc32.Size)), 1)
+	return crc32.Checksum(zeroed, crc32.MakeTable(crc32.Castagnoli)) == binary.BigEndian.Uint32(sum)
+}

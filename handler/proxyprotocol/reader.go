@@ -1,0 +1,130 @@
+// This file owns the handler: it checks the peer, collects the header, and then
+// lets the rest of the pipeline start.
+
+package proxyprotocol
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/gyre/gyre/codec"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
+)
+
+type headerReader struct {
+	receiver *Receiver
+	owner    handlerkit.Owner
+	held     codec.Store // the start of the header, and later what came behind it
+	timeout  *core.Timeout
+	// These are nil unless the header is awaited.
+	activate, stopReading func()
+	sawEOF                bool
+}
+
+func (h *headerReader) OnAdded(c *core.Context) { h.owner.Claim(c, "a PROXY handler") }
+
+func (h *headerReader) OnActive(c *core.Context) {
+	peer := c.Channel().RemoteAddr()
+	trusted := h.receiver.trusts(peer)
+	if !trusted && h.receiver.directClients {
+		c.Remove()
+		return
+	}
+	h.activate = c.DeferActive()
+	if !trusted {
+		c.Fail(fmt.Errorf("%w: %v", ErrUntrusted, peer))
+		return
+	}
+	// A later handler may have paused the channel until it is active.
+	h.stopReading = c.KeepReading()
+	h.timeout = c.NewTimeout(func() {
+		c.Fail(fmt.Errorf("proxyprotocol: no whole header from %v within %v: %w", peer, h.receiver.timeout, os.ErrDeadlineExceeded))
+	})
+	h.timeout.Reset(h.receiver.timeout)
+}
+
+func (h *headerReader) OnRead(c *core.Context, msg any) {
+	in, ok := msg.(*core.Buffer)
+	if !ok {
+		h.refuse(c, fmt.Errorf("the handler must come first, but was given a %T", msg))
+		return
+	}
+	ch := c.Channel()
+	h.held.Append(ch, in.Bytes())
+	if h.activate == nil {
+		return
+	}
+	length, err := headerLength(h.held.Bytes())
+	if length > 0 {
+		err = adopt(ch, h.held.Bytes()[:length])
+	}
+	if err != nil {
+		h.refuse(c, err)
+	} else if length > 0 {
+		h.held.Discard(ch, length)
+		h.stopWaiting()
+		activate := h.activate
+		h.activate = nil
+		activate()
+		h.OnResume(c)
+	}
+}
+
+// adopt gives a channel its header, and the addresses in it.
+func adopt(ch *core.Channel, raw []byte) error {
+	header, err := parseHeader(raw)
+	if err != nil {
+		return err
+	}
+	receivedKey.Set(ch, received{header: header, proxy: ch.RemoteAddr()})
+	if client, asked, ok := header.TCPAddrs(); ok && !header.Command.IsLocal() {
+		ch.SetAddrs(asked, client)
+	}
+	return nil
+}
+
+func (h *headerReader) refuse(c *core.Context, cause error) {
+	c.Fail(fmt.Errorf("%w from %v: %w", ErrBadHeader, c.Channel().RemoteAddr(), cause))
+}
+
+func (h *headerReader) stopWaiting() {
+	if h.stopReading != nil {
+		h.stopReading()
+		h.stopReading = nil
+		h.timeout.Stop()
+	}
+}
+
+// OnResume passes on what came behind the header, which a pause may have delayed.
+func (h *headerReader) OnResume(c *core.Context) {
+	if h.activate == nil && (h.held.Len() == 0 || !c.Channel().Paused()) {
+		c.Remove()
+	}
+}
+
+func (h *headerReader) OnEOF(c *core.Context) {
+	switch {
+	case h.activate == nil:
+		h.sawEOF = true
+	case h.held.Len() > 0:
+		h.refuse(c, io.ErrUnexpectedEOF)
+	default:
+		c.Close() // a health check that only connects
+	}
+}
+
+func (h *headerReader) OnRemoved(c *core.Context) {
+	if !h.owner.Owns(c) {
+		return
+	}
+	defer h.held.Reset(c.Channel())
+	h.stopWaiting()
+	if h.held.Len() > 0 {
+		c.FireBytes(h.held.Bytes())
+	}
+	if h.sawEOF {
+		c.FireEOF()
+	}
+}

@@ -1,0 +1,118 @@
+// This file owns the handler that paces input.
+
+package shape
+
+import (
+	"errors"
+
+	"golang.org/x/time/rate"
+
+	"github.com/gyre/gyre/codec"
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
+)
+
+// Reads returns a handler for one channel that passes input on no faster than
+// limiter allows. It pauses the channel while it waits, and holds at most one
+// read. Read timeouts do not count that time against the peer.
+//
+// A handshake that reads in spite of pauses, as TLS does, gets its bytes at once,
+// and they are paid for afterwards.
+func Reads(limiter *rate.Limiter) core.Handler {
+	if limiter == nil {
+		return errors.New("shape: Reads: the limiter is nil")
+	}
+	return &reader{allowance: allowance{limiter: limiter}}
+}
+
+type reader struct {
+	owner     handlerkit.Owner
+	allowance allowance
+	held      codec.Store
+	holdsEOF  bool
+	passing   bool // a later handler is being called with held or lent bytes
+	removed   bool
+}
+
+func (r *reader) OnAdded(c *core.Context) {
+	if r.owner.Claim(c, "a shape.Reads handler") {
+		r.allowance.wake = func() { c.SetPaused(false) } // OnResume follows
+	}
+}
+
+func (r *reader) OnRead(c *core.Context, msg any) {
+	switch m := msg.(type) {
+	case *core.Buffer:
+		if ch := c.Channel(); ch.Paused() || r.held.Len() > 0 {
+			// Input keeps coming during a handshake, so holding it would have no bound.
+			r.held.Append(ch, m.Bytes())
+			r.passHeld(c, true)
+		} else {
+			r.held.Append(ch, r.pass(c, m.Bytes(), false))
+		}
+	case *core.Datagram:
+		r.allowance.debt += len(m.Data)
+		c.FireRead(msg)
+	default:
+		c.FireRead(msg)
+	}
+	r.finish(c)
+}
+
+func (r *reader) OnResume(c *core.Context) {
+	if !r.passing {
+		r.passHeld(c, false)
+		r.finish(c)
+	}
+}
+
+func (r *reader) OnEOF(c *core.Context) {
+	r.holdsEOF = true
+	r.finish(c)
+}
+
+func (r *reader) OnRemoved(c *core.Context) {
+	if r.owner.Owns(c) {
+		r.removed = true
+		r.allowance.giveUp(c)
+		r.OnResume(c)
+	}
+}
+
+func (r *reader) passHeld(c *core.Context, urgent bool) {
+	rest := r.pass(c, r.held.Bytes(), urgent)
+	r.held.Discard(c.Channel(), r.held.Len()-len(rest))
+}
+
+// pass gives later handlers what they may have of p now, and returns the rest.
+func (r *reader) pass(c *core.Context, p []byte, urgent bool) (rest []byte) {
+	r.passing = true
+	defer func() { r.passing = false }()
+	for len(p) > 0 {
+		n := len(p)
+		switch {
+		case urgent || r.removed:
+			r.allowance.debt += n
+		case c.Channel().Paused():
+			return p
+		default:
+			if n = r.allowance.take(c, n); n == 0 {
+				return p
+			}
+		}
+		c.FireBytes(p[:n])
+		p = p[n:]
+	}
+	return nil
+}
+
+// finish ends each event: it pauses for a wait, or passes on the end of input.
+func (r *reader) finish(c *core.Context) {
+	if !r.removed && (!r.allowance.settle(c) || r.allowance.timer != nil) {
+		c.SetPaused(true)
+	}
+	if r.holdsEOF && r.held.Len() == 0 {
+		r.holdsEOF = false
+		c.FireEOF()
+	}
+}

@@ -1,0 +1,150 @@
+// This file owns the handler that paces output.
+
+package shape
+
+import (
+	"bytes"
+	"errors"
+	"math"
+
+	"golang.org/x/time/rate"
+
+	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/handlerkit"
+)
+
+// Writes returns a handler for one channel that lets output pass no faster than
+// limiter allows, file regions included. Writes wait in order, count towards the
+// watermarks and the backlog's limits, and keep their futures. A close waits
+// behind them.
+func Writes(limiter *rate.Limiter) core.Handler {
+	if limiter == nil {
+		return errors.New("shape: Writes: the limiter is nil")
+	}
+	return &writer{allowance: allowance{limiter: limiter}}
+}
+
+// A writer keeps the rest of at most one message. Later ones wait in core, behind
+// its pause of writes, and so does that message's future.
+type writer struct {
+	owner     handlerkit.Owner
+	allowance allowance
+	bytes     []byte
+	uncount   func(bytes int) // takes some of those off the backlog
+	file      core.FileRegion
+	resume    func() // set while writes are paused
+}
+
+func (w *writer) OnAdded(c *core.Context) {
+	if w.owner.Claim(c, "a shape.Writes handler") {
+		w.allowance.wake = func() { w.proceed(c) }
+	}
+}
+
+func (w *writer) OnWrite(c *core.Context, msg any) error {
+	switch m := msg.(type) {
+	case *core.Buffer:
+		w.writeBytes(c, m)
+	case core.FileRegion:
+		if err := m.Validate(); err != nil || m.Length == 0 {
+			return err
+		}
+		w.file, w.resume = m, c.PauseWrites()
+		w.proceed(c)
+	case *core.Datagram:
+		w.writeWhole(c, msg, len(m.Data))
+	default:
+		c.Write(msg)
+	}
+	return nil
+}
+
+func (w *writer) writeWhole(c *core.Context, msg any, size int) {
+	w.allowance.debt += size
+	c.Write(msg)
+	if !w.allowance.settle(c) {
+		w.resume = c.PauseWrites()
+	}
+}
+
+func (w *writer) writeBytes(c *core.Context, out *core.Buffer) {
+	if out.Len() == 0 || carriesDatagrams(c.Channel()) {
+		w.writeWhole(c, out, out.Len())
+		return
+	}
+	n := w.allowance.take(c, out.Len())
+	if n == out.Len() {
+		c.Write(out) // the same buffer, so shared bytes stay shared
+		return
+	}
+	if shared := out.Shared(); shared != nil {
+		w.bytes = shared.Bytes()[n:]
+		w.uncount = c.CountShared(shared, len(w.bytes))
+	} else {
+		w.bytes, w.uncount = bytes.Clone(out.Bytes()[n:]), func(n int) { c.CountQueued(-n) }
+		c.CountQueued(len(w.bytes))
+	}
+	if n > 0 {
+		c.WriteBytes(out.Bytes()[:n])
+	}
+	w.resume = c.PauseWrites()
+	w.proceed(c)
+}
+
+func carriesDatagrams(ch *core.Channel) bool {
+	local := ch.LocalAddr()
+	return local != nil && (local.Network() == "udp" || local.Network() == "unixgram")
+}
+
+// proceed sends the next piece, or resumes writes. It has one piece on its way at
+// a time, so a peer that does not read uses up none of a shared limit.
+func (w *writer) proceed(c *core.Context) {
+	if w.resume == nil || !w.allowance.settle(c) {
+		return
+	}
+	left := w.left()
+	if left == 0 {
+		resume := w.resume
+		w.resume = nil
+		resume()
+		return
+	}
+	if n := w.allowance.take(c, left); n > 0 {
+		c.Send(w.cut(n)).OnComplete(func(_ struct{}, err error) {
+			if err != nil {
+				c.Channel().Abort(err) // the stream would have a hole
+			} else {
+				w.proceed(c)
+			}
+		})
+	}
+}
+
+func (w *writer) left() int { return len(w.bytes) + int(min(w.file.Length, math.MaxInt32)) }
+
+// cut takes the next n bytes off the kept message.
+func (w *writer) cut(n int) any {
+	if w.file.Length > 0 {
+		piece := core.FileRegion{File: w.file.File, Offset: w.file.Offset, Length: int64(n)}
+		w.file.Offset, w.file.Length = w.file.Offset+int64(n), w.file.Length-int64(n)
+		return piece
+	}
+	piece := w.bytes[:n]
+	w.uncount(n)
+	if w.bytes = w.bytes[n:]; len(w.bytes) == 0 {
+		w.bytes, w.uncount = nil, nil
+	}
+	return piece
+}
+
+// OnRemoved lifts the limit, so what was kept goes at once.
+func (w *writer) OnRemoved(c *core.Context) {
+	if !w.owner.Owns(c) {
+		return
+	}
+	w.allowance.giveUp(c)
+	w.resume = nil
+	for w.left() > 0 {
+		c.Write(w.cut(w.left()))
+	}
+}
