@@ -51,9 +51,12 @@ func (s *Store) Discard(ch *core.Channel, n int) {
 // Reset empties the store.
 func (s *Store) Reset(ch *core.Channel) { s.Discard(ch, s.Len()) }
 
-// count tells the channel how the store's memory has changed.
+// count tells the channel if the store's memory has changed. Letting go of the old
+// buffer tells the budget of progress. A trickle cannot keep that up, since the
+// buffer grows only when the content has grown by a share of itself.
 func (s *Store) count(ch *core.Channel, before int) {
-	if change := s.queue.Cap() - before; change != 0 {
-		ch.CountInput(change)
+	if now := s.queue.Cap(); now != before {
+		ch.CountInput(-before)
+		ch.CountInput(now)
 	}
 }

@@ -37,6 +37,7 @@ type Group struct {
 
 	epoch         time.Time
 	output, input budget
+	inputWaiters  inputWaiters
 	drain         drain
 	pipes         pipePool
 	strayMessage  sync.Once // for the warning

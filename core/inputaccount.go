@@ -54,8 +54,9 @@ func (a *inputAccount) change(ch *Channel, bytes int64) {
 	}
 	if !ch.Active() {
 		a.channelEnded(ch) // The account may have been made too late to be closed.
-	} else if bytes > 0 && budget.exceeded() {
+	} else if bytes > 0 && budget.total() > budget.limit {
 		budget.enforce()
+		ch.loop.group.inputWaiters.holdBack(budget, ch)
 	}
 }
 
@@ -78,7 +79,11 @@ func inputStanding(ch *Channel) (instant, int64) {
 
 func evictForInput(ch *Channel, holds int64) {
 	cause := ch.opError("read", fmt.Errorf("%w: this channel holds %d bytes", ErrOverInputBudget, holds))
-	ch.Closed().OnComplete(func(struct{}, error) { ch.loop.group.input.evicted(holds) })
+	ch.Closed().OnComplete(func(struct{}, error) {
+		g := ch.loop.group
+		g.input.evicted(holds)
+		g.inputWaiters.release(&g.input)
+	})
 	ch.Pause() // It takes in nothing more while the task waits.
 	ch.loop.post(followUp(func() {
 		ch.out.noteEnder(ch, nil)

@@ -98,18 +98,27 @@ func (t *Timeout) judge() {
 	ch := t.link.ch
 	switch {
 	case !ch.Active() || t.input && !ch.life.live():
-	case t.input && (!ch.in.listening() && !t.ignoresPauses || ch.meter.throttled() && t.peerShowsLife()):
+	case t.input && !t.ignoresPauses && !ch.in.listening():
 		t.Reset(t.period)
+	case t.input && ch.meter.throttled() && t.excuseLivePeer():
 	default:
 		defer ch.containPanic()
 		t.expired()
 	}
 }
 
-// peerShowsLife looks at a peer that the read limit keeps us from hearing.
-func (t *Timeout) peerShowsLife() bool {
-	ch, before := t.link.ch, t.unread
+// excuseLivePeer looks at a peer that the read limit keeps us from hearing. If it
+// has sent or read within the period, the period starts again from then.
+func (t *Timeout) excuseLivePeer() bool {
+	ch, before, period := t.link.ch, t.unread, t.period
 	t.unread = int32(ch.in.unread(ch))
 	stalled, waits := ch.sender.stalledFor(ch)
-	return t.unread != before && t.unread > 0 || !waits || stalled < t.period
+	if t.unread != before && t.unread > 0 || !waits {
+		stalled = 0
+	}
+	if stalled < period {
+		t.Reset(period - stalled)
+		t.period = period
+	}
+	return stalled < period
 }
