@@ -21,7 +21,9 @@
 //     and bytes that it skipped stay skipped. The next handlers get them as they
 //     would a later read: after the running callback has returned, and not during
 //     a pause. So the result is the same whether its successor comes by
-//     [core.Context.Replace] or is added just before or after it is removed.
+//     [core.Context.Replace] is added behind it before it is removed, or is
+//     added afterwards. A handler that is added on the socket's side of a decoder
+//     that is still there misses what that decoder holds.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels
 // can share an encoder, and a [core.Shared] is framed once for all of them. A message that an encoder refuses fails alone if it has

@@ -1,3 +1,5 @@
+// This file owns the errors that decoders and encoders give.
+
 package codec
 
 import (

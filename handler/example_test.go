@@ -117,6 +117,22 @@ func ExampleReadTimeout() {
 	// Output: gyre: read timed out: nothing arrived for 5ms
 }
 
+type farewell struct{}
+
+func (farewell) OnError(c *core.Context, err error) { c.Write("bye: " + err.Error() + "\n") }
+
+// OnError hears of a timeout in time to tell the peer.
+func ExampleReadTimeout_lastWords() {
+	conn, stop := serve(func(ch *core.Channel) error {
+		return ch.Pipeline().Add(handler.ReadTimeout(5*time.Millisecond), farewell{})
+	})
+	defer stop()
+	words, err := io.ReadAll(conn)
+	check(err)
+	fmt.Print(string(words))
+	// Output: bye: gyre: read timed out: nothing arrived for 5ms
+}
+
 func ExampleConnectionLimit() {
 	limit := handler.NewConnectionLimit(10_000)
 	conn, stop := serve(func(ch *core.Channel) error {

@@ -7,3 +7,6 @@ func HoldsBuffer(h core.Handler) bool {
 	s := h.(*session)
 	return s.held.Cap()+s.pending.Cap()+s.wire.out.Cap() > 0 || s.wire.in != nil
 }
+
+// InTurn reports whether a TLS handler's handshake is on its goroutine.
+func InTurn(h core.Handler) bool { return h.(*session).handshake.inTurn }

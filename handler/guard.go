@@ -1,3 +1,5 @@
+// This file owns the way to run work off the loop, and to come back to it.
+
 package handler
 
 import (

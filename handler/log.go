@@ -1,3 +1,5 @@
+// This file owns the handler that logs events, and the escaping of what peers send.
+
 package handler
 
 import (

@@ -1,3 +1,5 @@
+// This file owns the checking and applying of this package's options.
+
 package handler
 
 import (

@@ -1,3 +1,5 @@
+// This file owns the bound on how many TLS handshakes run at once.
+
 package handler
 
 import (
