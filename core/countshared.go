@@ -15,6 +15,7 @@ func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int
 		return func(int) {}
 	}
 	hold := shared.hold(&ch.loop.group.output)
+	ch.out.more().countedShared += int64(left)
 	ch.meter.add(ch, int64(left))
 	ch.service.notify(ch)
 	return func(bytes int) {
@@ -22,6 +23,7 @@ func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int
 		if bytes = min(bytes, left); bytes <= 0 {
 			return
 		}
+		ch.out.rare.countedShared -= int64(bytes)
 		ch.meter.subtract(int64(bytes))
 		if left -= bytes; left == 0 {
 			hold.Release()

@@ -130,6 +130,8 @@ func (o *outbound) dropGate(c *Context) {
 func (o *outbound) replay(c *Context, s signal) {
 	ch := c.ch
 	switch {
+	case s.late && s.event() == 0 && !ch.life.takesNewWrites(): // No handler has deferred the close.
+		o.refuseLate(ch, s)
 	case s.kind == signalWrite:
 		o.replayWrite(c, s)
 	case s.kind != signalMark && !ch.life.live():
@@ -138,16 +140,19 @@ func (o *outbound) replay(c *Context, s signal) {
 	}
 }
 
-func (o *outbound) replayWrite(c *Context, s signal) {
-	ch, droppedBefore := c.ch, o.rare.dropped
-	if s.late && !ch.life.takesNewWrites() { // No handler has deferred the close.
+// refuseLate drops a write, or fails a mark, that waited behind a close.
+func (o *outbound) refuseLate(ch *Channel, s signal) {
+	if s.kind == signalWrite {
 		ch.meter.subtractParcel(ch, s.parcel)
 		s.parcel.release()
-		if s.future != nil {
-			s.future.fail(ch.life.refusal(ch))
-		}
-		return
 	}
+	if s.future != nil {
+		s.future.fail(ch.life.refusal(ch))
+	}
+}
+
+func (o *outbound) replayWrite(c *Context, s signal) {
+	ch, droppedBefore := c.ch, o.rare.dropped
 	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
 	if o.rare.dropped && !droppedBefore && s.accepted && s.future == nil {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.

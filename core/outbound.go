@@ -14,10 +14,11 @@ import (
 type outbound struct{ rare *rareOutbound }
 
 type rareOutbound struct {
-	flight   *Future[struct{}] // of the message that is passing through the encoders
-	gates    map[*Context]*gate
-	deferred map[*Future[struct{}]]*deferral
-	counted  int64 // what handlers have declared with CountQueued
+	flight        *Future[struct{}] // of the message that is passing through the encoders
+	gates         map[*Context]*gate
+	deferred      map[*Future[struct{}]]*deferral
+	counted       int64 // what handlers have declared with CountQueued
+	countedShared int64 // and with CountShared
 
 	// dropped is set once the head has refused bytes, so that no future succeeds
 	// for a stream that lacks them.
@@ -85,6 +86,9 @@ func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	// What an outbound handler writes is part of a message that has been admitted.
 	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
 	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
+		if how == wayReplayed { // Its future may follow alone, if a handler had buffered it.
+			o.more().dropped = true
+		}
 		return ch.life.refusal(ch)
 	} else if how == wayDirect && !continues {
 		if now, err := o.admit(ch, origin, msg, parts, future); !now {

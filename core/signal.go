@@ -16,7 +16,7 @@ const (
 type signal struct {
 	kind     signalKind
 	accepted bool // for a write: its writer could not know of a close
-	late     bool // for a write: a close waits ahead of it
+	late     bool // a close waits ahead of it
 	parcel   parcel
 	future   *Future[struct{}]
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
 // A moment is a kind of handler call, in which the script can have something done.
@@ -46,16 +47,17 @@ type conn struct {
 	gated    atomic.Bool // writes may be waiting at a gate, where a failure drops them
 
 	// The rest belongs to the loop.
-	context    *core.Context
-	extras     []extra
-	traps      [moments][]func()
-	received   []byte
-	events     []string
-	inside     bool // one of this handler's inbound calls is on the stack
-	pauses     int
-	closeAsked bool
-	unwritable bool
-	sawEOF     bool
+	context     *core.Context
+	extras      []extra
+	traps       [moments][]func()
+	received    []byte
+	events      []string
+	inside      bool // one of this handler's inbound calls is on the stack
+	pauses      int
+	closeAsked  bool
+	unwritable  bool
+	sawEOF      bool
+	established bool // its own TLS handshake has succeeded
 
 	faultsMu sync.Mutex
 	faults   []string
@@ -103,6 +105,8 @@ func (c *conn) OnActive(ctx *core.Context) {
 	c.check(len(c.events) == 0, "active came twice")
 	c.context, c.events = ctx, append(c.events, "active")
 }
+
+func (c *conn) OnEvent(_ *core.Context, event any) { _, c.established = event.(handler.TLSEstablished) }
 
 func (c *conn) OnShutdown(*core.Context)     { c.hear("shutdown", inShutdown) }
 func (c *conn) OnReadComplete(*core.Context) { c.hear("read-complete", inReadComplete) }

@@ -317,9 +317,10 @@ func (s *simulation) judge(c *conn) error {
 	c.check(c.socket.closed, "the descriptor was left open")
 	c.check(bytes.HasPrefix(c.sent, c.received), "the input is damaged")
 	c.check(!c.sawEOF || len(c.received) == len(c.sent), "EOF overtook input")
-	c.check(cause == nil || c.harmed() || s.tight, "it closed with an error")
+	// A write that waits at a gate when a deferred close goes on is lost, which is an error.
+	c.check(cause == nil || c.harmed() || s.tight || c.gated.Load() && c.deferred.Load(), "it closed with an error")
 	c.check(panicked == nil || panicked.Value == errSimulated, "a handler panicked")
-	c.check(cause != nil || clean || c.harmed() || !c.handshaken.Load() && s.secure != nil, "it closed cleanly, but not for the peer")
+	c.check(cause != nil || clean || c.harmed() || s.secure != nil && !c.established, "it closed cleanly, but not for the peer")
 	if len(c.faults) > 0 {
 		return fmt.Errorf("%q; events: %q; cause: %v", c.faults, c.events, cause)
 	}
