@@ -16,8 +16,8 @@ import (
 
 func channelSetRules() []rule {
 	return varied([]rule{
-		must("A `ChannelSet` holds each channel once, from any loop or group, until it is removed or closes. `Close` closes every member after what was broadcast.",
-			by("Membership", setMembership), by("Close", setClose).always(overTLS)),
+		must("A `ChannelSet` holds each channel once, from any loop or group, until it is removed or closes. A member that is closed, by the set's `Close` or otherwise, first gets what was broadcast.",
+			by("Membership", setMembership), by("Close", setClose).always(overTLS), by("FailAfterBroadcast", failAfterBroadcast)),
 		must("A broadcast reaches every member that its filter passes, on that member's loop and through its encoders. Each sender's broadcasts and writes keep their order.",
 			by("Filter", broadcastFilter), by("Order", broadcastOrder).always(overTLS), by("Typed", broadcastTyped), by("FromRead", broadcastFromRead)),
 		must("A broadcast's bytes are queued once, however many members lag, and an encoder can frame them once.",
@@ -110,6 +110,22 @@ func setClose(x *trial) {
 		r.members[i].closesCleanly()
 	}
 	require.Zero(x, r.Len())
+}
+
+// failAfterBroadcast fails in an encoder's read, which keeps the broadcast waiting.
+func failAfterBroadcast(x *trial) {
+	set := core.NewChannelSet(core.CloseSlow)
+	near, far := x.accept(x.group(), with(&struct {
+		gatekeeper
+		hooks
+	}{hooks: hooks{read: func(c *core.Context, _ *core.Buffer) {
+		assert.NoError(x, set.Broadcast("goodbye", nil))
+		c.Fail(errTest)
+	}}}))
+	set.Add(near.ch)
+	far.say("x")
+	far.hear("goodbye")
+	far.expectEOF()
 }
 
 func broadcastFilter(x *trial) {

@@ -21,7 +21,7 @@ func reentryRules() []rule {
 			by("EncodeErrorComesLater", encodeErrorComesLater), by("OnErrorWriteFails", onErrorWriteFails).varied(),
 			by("FlushInFlush", flushInFlush), by("CallbackChain", callbackChain)),
 		must("A write or close that is made on the channel from inside an encoder waits behind that message and those already queued. What a handler has buffered is sent before it leaves, before a close from further on, and before a protocol's last message.",
-			by("EncoderWaitsItsTurn", encoderWaitsItsTurn).varied(), by("WriteInFlush", writeInFlush), by("RemovedInsideWrite", removedInsideWrite),
+			by("EncoderWaitsItsTurn", encoderWaitsItsTurn).varied(), by("WriteInFlush", writeInFlush), by("CloseInLastFlush", closeInLastFlush), by("RemovedInsideWrite", removedInsideWrite),
 			by("CloseFlushesBehind", closeFlushesBehind).varied(), by("EndWrites", endWritesPassesAccepted).varied()),
 	}
 }
@@ -125,6 +125,27 @@ func writeInFlush(x *trial) {
 	far.hear("first")
 	far.expect(payload(flood))
 	success(x, future, "the write from inside a flush")
+}
+
+// flushWatcher calls a function at each flush.
+type flushWatcher func(c *core.Context)
+
+func (w flushWatcher) OnFlush(c *core.Context) { w(c) }
+
+// closeInLastFlush has a second close be queued while the first waits for the
+// pipeline to empty.
+func closeInLastFlush(x *trial) {
+	asked := false
+	near, far := x.accept(x.group(), with(flushWatcher(func(c *core.Context) {
+		if c.Closing() && !asked {
+			asked = true
+			c.Close()
+		}
+	}), &hooks{read: func(c *core.Context, _ *core.Buffer) { panic(errTest) }}))
+	far.say("x")
+	far.expectEOF()
+	far.hangUp()
+	near.closesWith(errTest)
 }
 
 func removedInsideWrite(x *trial) {

@@ -85,6 +85,17 @@ func (q *broadcasts) sent() uint64 { return q.posted.Load() }
 func (q *broadcasts) pending() bool  { return q.waiting.Load() > 0 }
 func (q *broadcasts) runnable() bool { return q.pending() && !q.running }
 
+var lastBroadcastKey = NewKey[uint64]("the last broadcast before the channel was sealed")
+
+// keepOwed has a channel that is being sealed wait for the deliveries that are on
+// their way. An operation in its mailbox does that, as it runs only after them.
+func (q *broadcasts) keepOwed(ch *Channel) {
+	if q.pending() {
+		lastBroadcastKey.setOnce(ch, q.sent())
+		ch.mail.queueCall(ch, func() {})
+	}
+}
+
 // owes reports whether runThrough would run anything.
 func (q *broadcasts) owes(number uint64) bool { return q.started < number && !q.running }
 
@@ -127,8 +138,8 @@ func (d *delivery) passesFilter(ch *Channel) bool {
 }
 
 func (d *delivery) deliverTo(ch *Channel) {
-	// A close that was asked for after the broadcast is still in the mailbox.
-	if !ch.life.takesNewWrites() {
+	// A member that has begun to close still gets what was broadcast before that.
+	if last, _ := lastBroadcastKey.Get(ch); !ch.life.takesNewWrites() && d.number > last {
 		return
 	}
 	if d.slow != WaitForSlow && ch.meter.lags(ch) {

@@ -103,7 +103,9 @@ func (l *lifecycle) ending() bool {
 // seal makes Channel's own writes fail. When it returns, every write that was
 // accepted is in the mailbox or further on.
 func (l *lifecycle) seal(ch *Channel) {
-	l.word.Or(lifeSealed)
+	if l.word.Or(lifeSealed)&(lifeSealed|lifeClosed|lifeDoomed) == 0 {
+		ch.loop.broadcasts.keepOwed(ch)
+	}
 	ch.mail.wakeWriter()
 }
 

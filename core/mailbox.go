@@ -150,6 +150,10 @@ func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 func (op *operation) run(*Loop) {
 	for !op.done && op.ch.mail.runFirst(op.ch, false) {
 	}
+	// A close that has reached the head waits for the mailbox to be empty.
+	if ch := op.ch; !ch.life.takesNewWrites() && ch.Active() {
+		ch.service.notify(ch)
+	}
 	*op = operation{}
 	operations.Put(op)
 }

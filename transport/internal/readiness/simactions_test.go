@@ -57,7 +57,7 @@ func told(err error) (*core.Future[struct{}], verdict) {
 
 // presumed is the verdict on a write that has no result.
 func (c *conn) presumed(future *core.Future[struct{}]) (*core.Future[struct{}], verdict) {
-	if c.ending.Load() {
+	if c.ending.Load() || c.channel.Load().Err() != nil {
 		return future, untold
 	}
 	return future, accepted
