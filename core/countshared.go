@@ -15,7 +15,7 @@ func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int
 		return func(int) {}
 	}
 	hold := shared.hold(&ch.loop.group.output)
-	ch.out.more().countedShared += int64(left)
+	ch.out.countShared(int64(left))
 	ch.meter.add(ch, int64(left))
 	ch.service.notify(ch)
 	return func(bytes int) {
@@ -23,7 +23,7 @@ func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int
 		if bytes = min(bytes, left); bytes <= 0 {
 			return
 		}
-		ch.out.rare.countedShared -= int64(bytes)
+		ch.out.countShared(-int64(bytes))
 		ch.meter.subtract(int64(bytes))
 		if left -= bytes; left == 0 {
 			hold.Release()
@@ -33,3 +33,5 @@ func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int
 		}
 	}
 }
+
+func (o *outbound) countShared(bytes int64) { o.more().countedShared += bytes }

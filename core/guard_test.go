@@ -166,13 +166,221 @@ func TestHandlersThatFireAtEachOtherWithoutEndLoseOnlyTheirChannel(t *testing.T)
 }
 
 func TestAFastReaderIsNeverCalledSlow(t *testing.T) {
-	j := &journal{}
-	ch := looptest.NewLoop(t, core.WithBacklogBudget(100<<10)).NewChannel(with(j), core.WithMaxBacklog(128<<10))
+	ch, c := midBatch(t)
 	for range 1000 {
-		j.c.Write(strings.Repeat("x", 1000))
+		c.Write(strings.Repeat("x", 1000))
 		require.True(t, ch.Writable())
 	}
-	assert.Len(t, ch.Output(), 1000*1000)
+	assert.Len(t, ch.Output(), 1+1000*1000)
+}
+
+func TestAnUnwritableChannelStillOffersItsBacklogBeforeItIsAborted(t *testing.T) {
+	ch := looptest.NewLoop(t).NewChannel(nil, core.WithWatermarks(1, 1), core.WithMaxBacklog(100))
+	elsewhere(func() { assert.NoError(t, ch.Write("0123456789")) })
+	for range 99 {
+		require.NoError(t, ch.Write("0123456789"))
+	}
+	assert.Len(t, ch.Output(), 1000)
+}
+
+func TestATaskThatWritesToVeryManyChannelsSendsAsItGoes(t *testing.T) {
+	loop := looptest.NewLoop(t, core.WithBacklogBudget(100<<10))
+	var channels []*looptest.Channel
+	for range 100 {
+		channels = append(channels, loop.NewChannel(nil))
+	}
+	for written, ch := range channels {
+		require.NoError(t, ch.Write(make([]byte, 4<<10)))
+		require.LessOrEqual(t, int64(written)<<12-loop.Stats().BytesWritten, int64(100<<10))
+	}
+}
+
+// batching writes what it is given only when it is flushed, in brackets.
+type batching struct {
+	journal
+	pending string
+}
+
+func (b *batching) OnWrite(_ *core.Context, msg any) error {
+	b.pending += msg.(*core.Buffer).String()
+	return nil
+}
+
+func (b *batching) OnFlush(c *core.Context) {
+	if b.pending != "" {
+		c.Write("[" + b.pending + "]")
+		b.pending = ""
+	}
+}
+
+func TestReplayedWritesEnterTheGatesOwnerWithTheirFutures(t *testing.T) {
+	owner := &batching{}
+	ch := looptest.NewChannel(t, owner)
+	resume := owner.c.PauseWrites()
+	require.NoError(t, errors.Join(ch.Write("a"), ch.Write("b")))
+	sent := ch.Send("c")
+	ch.LimitOutput(0)
+	resume()
+	ch.LimitOutput(4)
+	require.ErrorIs(t, outcome(sent), core.ErrOnLoop)
+	ch.LimitOutput(-1)
+	assert.Equal(t, "[abc]", string(ch.Output()))
+	assert.NoError(t, outcome(sent))
+}
+
+func TestReplayedWritesPassAnOwnerThatHasLeft(t *testing.T) {
+	owner := &batching{}
+	ch := looptest.NewChannel(t, owner)
+	owner.c.PauseWrites()
+	require.NoError(t, ch.Write("a"))
+	owner.c.Remove()
+	assert.Equal(t, "a", string(ch.Output()))
+}
+
+func TestAGatesOwnerFinishesItsMessageAfterAFailure(t *testing.T) {
+	owner := &journal{}
+	ch, c := midBatch(t, owner)
+	resume := owner.c.PauseWrites()
+	c.Fail(nil)
+	ch.Loop().Run()
+	owner.c.Write("b")
+	resume()
+	assert.Equal(t, "ab", string(ch.Output()))
+	assert.True(t, ch.OutputEnded())
+}
+
+type flushFunc func(*core.Context)
+
+func (f flushFunc) OnFlush(c *core.Context) { f(c) }
+
+func TestAWriteFromInsideAFlushFollowsIt(t *testing.T) {
+	done := false
+	ch, _ := midBatch(t, flushFunc(func(c *core.Context) {
+		if written, _ := c.Progress(); written > 0 && !done {
+			done = true
+			c.Write("<")
+			assert.NoError(t, c.Channel().Write("inner"))
+			c.Write(">")
+		}
+	}))
+	assert.Equal(t, "a<>inner", string(ch.Output()))
+}
+
+func TestAnAnswerToAnEncodersEventWaitsForThatEncoder(t *testing.T) {
+	ch, c := midBatch(t, encoder(func(c *core.Context, msg any) error {
+		if c.Write("["); msg.(*core.Buffer).String() == "b" {
+			c.FireRead(1)
+		}
+		c.Write(msg)
+		c.Write("]")
+		return nil
+	}), core.OnMessage(func(c *core.Context, _ int) { c.Write("answer") }))
+	c.Write("b")
+	assert.Equal(t, "[a][b][answer]", string(ch.Output()))
+}
+
+func TestNoEncoderRunsForAChannelThatHasClosed(t *testing.T) {
+	encoded := 0
+	ch := looptest.NewChannel(t, core.OnWrite(func(*core.Context, int) error { encoded++; return nil }))
+	elsewhere(func() { assert.NoError(t, ch.Write(1)) })
+	ch.Abort(nil)
+	ch.Loop().Run()
+	assert.Zero(t, encoded)
+}
+
+func TestALaterPanicDoesNotFailAnEarlierWrite(t *testing.T) {
+	ch, c := midBatch(t, core.OnMessage(func(*core.Context, *core.Buffer) { panic("later") }))
+	ch.LimitOutput(0)
+	sent := c.Send("b")
+	ch.FeedString("x")
+	ch.LimitOutput(-1)
+	assert.NoError(t, outcome(sent))
+}
+
+// replier runs a function in OnRead, and could be entered by a write or an error.
+type replier func(*core.Context)
+
+func (r replier) OnRead(c *core.Context, _ any)    { r(c) }
+func (replier) OnError(c *core.Context, err error) { c.FireError(err) }
+
+func TestAWriteBehindAQueuedCloseFails(t *testing.T) {
+	var late *core.Future[struct{}]
+	ch, _ := midBatch(t, replier(func(c *core.Context) {
+		elsewhere(func() { c.Channel().Close() })
+		late = c.Send("late")
+		elsewhere(c.Channel().Flush)
+	}))
+	ch.FeedString("x")
+	assert.Equal(t, "a", string(ch.Output()))
+	assert.ErrorIs(t, outcome(late), net.ErrClosed)
+}
+
+func TestWritesWaitForTheVerdictOnOneThatFailed(t *testing.T) {
+	ch, _ := midBatch(t, replier(func(c *core.Context) {
+		c.Write(1)
+		c.Write("behind")
+	}))
+	ch.FeedString("x")
+	assert.Equal(t, "a", string(ch.Output()))
+	assert.ErrorContains(t, ch.Err(), "no handler encodes")
+}
+
+type closeFunc func(*core.Context)
+
+func (f closeFunc) OnClose(c *core.Context) { f(c) }
+
+func TestNothingFollowsAHandlersLastWord(t *testing.T) {
+	var late *core.Future[struct{}]
+	ch, c := midBatch(t, closeFunc(func(c *core.Context) {
+		c.Write("bye")
+		c.Close()
+		c.Write("late")
+		late = c.Send("")
+	}))
+	c.Close()
+	assert.Equal(t, "abye", string(ch.Output()))
+	assert.ErrorIs(t, outcome(late), net.ErrClosed)
+}
+
+func TestAWriteAcceptedWhileACloseTravelsIsSent(t *testing.T) {
+	ch, c := midBatch(t, closeFunc(func(c *core.Context) {
+		elsewhere(func() { assert.NoError(t, c.Channel().Write("b")) })
+		c.Close()
+	}))
+	c.Close()
+	assert.Equal(t, "ab", string(ch.Output()))
+}
+
+func TestChannelWritesFailWhileItsCloseIsDeferred(t *testing.T) {
+	ch, _ := midBatch(t, closeFunc(func(*core.Context) {}))
+	ch.Close()
+	assert.ErrorIs(t, ch.Write("late"), net.ErrClosed)
+	ch.Abort(nil)
+}
+
+// closer closes its channel at the last moment before it would be queued.
+type closer struct{ ch *core.Channel }
+
+func (m closer) Keep() any {
+	m.ch.Close()
+	return m
+}
+
+func TestAWriteThatLosesTheRaceWithACloseIsRefused(t *testing.T) {
+	ch, _ := midBatch(t)
+	elsewhere(func() { assert.ErrorIs(t, ch.Write(closer{ch.Channel}), net.ErrClosed) })
+}
+
+func TestAChannelThatIsToBeAbortedDoesNotCloseCleanlyFirst(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	j := &journal{}
+	ch := loop.NewChannel(with(j), core.WithMaxBacklog(10), core.WithHalfClose(true))
+	ch.FeedEOF()
+	j.c.CountQueued(10)
+	require.ErrorIs(t, ch.Write("x"), core.ErrBacklogFull)
+	j.c.Close()
+	loop.Run()
+	assert.Contains(t, j.events, "error")
 }
 
 func TestConfigureChangesLimitsAndNothingElse(t *testing.T) {

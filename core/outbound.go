@@ -65,7 +65,7 @@ const (
 // enter is the one way in for every write. The message is msg, or if that is nil
 // the bytes of parts. It starts behind origin, or at the tail if that is nil.
 func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
-	if how != wayCleared && (how != wayDirect || future != nil || o.rare != nil && o.rare.flight != nil || origin == nil && ch.pipeline.midMessage() ||
+	if how != wayCleared && (how != wayDirect || future != nil || origin == nil && ch.pipeline.midMessage() ||
 		!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch) || !ch.service.expectsWrites()) {
 		return o.clear(ch, origin, msg, parts, future, how)
 	}
