@@ -102,33 +102,66 @@ func (q *broadcasts) owes(number uint64) bool { return q.started < number && !q.
 // runThrough runs the deliveries up to a number, and reports whether there were any.
 func (q *broadcasts) runThrough(number uint64) (ran bool) {
 	for ; q.owes(number); ran = true {
-		q.runFirst()
+		q.deliver(1, false)
 	}
 	return ran
 }
 
-func (q *broadcasts) runFirst() {
+// take moves the first delivery to run, and up to most in all that are for the
+// same members. One with a filter never goes ahead of its own task, since the
+// filter may depend on the tasks before that.
+func (q *broadcasts) take(run []*delivery, most int) []*delivery {
 	q.mu.Lock()
-	d := q.first
-	if q.first, d.next = d.next, nil; q.first == nil {
+	defer q.mu.Unlock()
+	for d := q.first; d != nil && len(run) < most && (len(run) == 0 || d.filter == nil && d.follows(run[0])); d = q.first {
+		q.first, d.next, q.started = d.next, nil, d.number
+		run = append(run, d)
+	}
+	if q.first == nil {
 		q.last = nil
 	}
-	q.waiting.Add(-1)
-	q.mu.Unlock()
-	q.started, q.running = d.number, true
-	defer func() { q.running = false }()
-	d.deliver()
+	q.waiting.Add(-int32(len(run)))
+	return run
 }
 
-func (d *delivery) run(l *Loop) { l.broadcasts.runThrough(d.number) }
+func (d *delivery) follows(other *delivery) bool {
+	return len(d.members) == len(other.members) && &d.members[0] == &other.members[0]
+}
 
-func (d *delivery) deliver() {
-	defer d.loopDone()
-	defer d.parcel.refund(&d.members[0].loop.group.output)
-	for _, ch := range d.members {
-		if ch.life.headOpen() && (d.filter == nil || d.passesFilter(ch)) {
-			d.deliverTo(ch)
+// maxRun is how many broadcasts one pass over the members delivers.
+const maxRun = 32
+
+// deliver makes one pass over the members of the first deliveries. With serve it
+// also sends what each member was given, while that is still in the CPU's cache,
+// unless further broadcasts wait that could share the send.
+func (q *broadcasts) deliver(most int, serve bool) {
+	var room [maxRun]*delivery
+	run := q.take(room[:0], most)
+	q.running, serve = true, serve && !q.pending()
+	defer func() {
+		q.running = false
+		for _, d := range run {
+			d.parcel.refund(&d.members[0].loop.group.output)
+			d.loopDone()
 		}
+	}()
+	for _, ch := range run[0].members {
+		attending := serve && ch.service.attend(ch)
+		for _, d := range run {
+			if ch.life.headOpen() && (d.filter == nil || d.passesFilter(ch)) {
+				d.deliverTo(ch)
+			}
+		}
+		if attending {
+			ch.service.sendAttended(ch)
+		}
+	}
+}
+
+// run is the delivery's own task, during which no handler is running.
+func (d *delivery) run(l *Loop) {
+	for q := &l.broadcasts; q.owes(d.number); {
+		q.deliver(maxRun, true)
 	}
 }
 

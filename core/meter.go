@@ -166,11 +166,16 @@ func (m *meter) post(ch *Channel) {
 
 // settle follows a send, and tells the handlers what has changed.
 func (m *meter) settle(ch *Channel) {
-	if m.unposted != 0 || m.charged.Load()|m.since.Load() != 0 || !ch.sender.idle() {
-		m.post(ch)
-	}
+	m.postChanges(ch)
 	if m.has(meterUnwritable|meterThrottled) && ch.life.live() && !ch.life.doomed() {
 		m.announce(ch)
+	}
+}
+
+// postChanges is post, unless it would change nothing.
+func (m *meter) postChanges(ch *Channel) {
+	if m.unposted != 0 || m.charged.Load()|m.since.Load() != 0 || !ch.sender.idle() {
+		m.post(ch)
 	}
 }
 

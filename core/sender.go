@@ -57,6 +57,11 @@ type form interface {
 // idle reports whether the kernel has taken everything.
 func (s *sender) idle() bool { return s.queue.Empty() }
 
+// settled reports whether everything has been sent, and no future or watch needs to know.
+func (s *sender) settled() bool {
+	return s.queue.Empty() && (s.rare == nil || s.rare.marks.Len() == 0 && s.rare.watch == nil)
+}
+
 // blocked reports whether the endpoint owes a Sent.
 func (s *sender) blocked() bool { return s.queue.Pinned() }
 

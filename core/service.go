@@ -48,6 +48,37 @@ func (s *service) endBatch(ch *Channel) {
 	}
 }
 
+// attend takes on a channel that is at rest, and reports whether it did.
+// sendAttended must follow.
+func (s *service) attend(ch *Channel) bool {
+	if s.listed || s.attended || !atRest(ch) {
+		return false
+	}
+	s.attended = true
+	return true
+}
+
+// atRest reports whether serving the channel's output would have nothing to do.
+func atRest(ch *Channel) bool {
+	return ch.sender.settled() && ch.life.takesNewWrites() && !ch.meter.unwritable() && !ch.meter.throttled()
+}
+
+// sendAttended gives the kernel what has been written. Whatever more that leads
+// to is left to the due list, so that no handler hears of it yet.
+func (s *service) sendAttended(ch *Channel) {
+	if s.writes && ch.life.takesNewWrites() {
+		if ch.pipeline.takes(onFlush) {
+			ch.out.flushHandlers(ch, nil)
+		}
+		ch.sender.transmit(ch, sendsPerTurn)
+		ch.meter.postChanges(ch)
+		s.writes = !atRest(ch)
+	}
+	if s.attended = false; s.writes || s.notices {
+		s.list(ch)
+	}
+}
+
 func (s *service) serveListed(ch *Channel) {
 	s.listed = false
 	s.serve(ch)
@@ -63,7 +94,10 @@ func (s *service) restart(ch *Channel) {
 // and takes closing on. No handler is running when it is called.
 func (s *service) serve(ch *Channel) {
 	s.attended = true
-	ch.mail.catchUp(ch)
+	// Broadcasts alone can wait for their task, which gathers those of the whole turn.
+	if s.notices || !ch.mail.empty() || !ch.life.takesNewWrites() {
+		ch.mail.catchUp(ch)
+	}
 	if s.notices {
 		s.notices = false
 		ch.in.deliverWaiting(ch)
