@@ -15,8 +15,6 @@ import (
 
 // closing is what has happened on the way to the end. Each flag is set once.
 type closing struct {
-	status *Status // what the application asked to send, or nil
-
 	shutdown   bool
 	closeAsked bool // OnClose is being deferred
 	finAsked   bool // OnCloseWrite is being deferred
@@ -67,10 +65,11 @@ func (h *frameCodec) OnFlush(c *core.Context) {
 }
 
 func (h *frameCodec) farewell() Status {
+	own, chosen := ownStatusKey.Get(h.context.Channel())
 	peer := PeerStatus(h.context.Channel())
 	switch {
-	case h.closing.status != nil:
-		return *h.closing.status
+	case chosen:
+		return own
 	case peer.Code != AbnormalClosure:
 		return Status{Code: peer.Code}
 	case h.closing.shutdown || h.closing.inputEnded:

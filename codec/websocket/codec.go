@@ -46,12 +46,13 @@ func codecFor(client bool, extensions string, options []Option) core.Handler {
 type frameCodec struct {
 	config      *config
 	context     *core.Context
-	reader      *reader // nil unless input is being handled or held
-	writer      *writer // nil unless a message is partly sent
-	compression compression
+	reader      *reader      // nil unless input is being handled or held
+	writer      *writer      // nil unless a message is partly sent
+	compression *compression // nil unless it was agreed
 	pulse       pulse
 	allowance   allowance
 	closing     closing
+	heard       bool // input has arrived since the last heartbeat
 }
 
 func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {

@@ -14,49 +14,36 @@ const (
 	leastAlone, leastWithHistory = 128, 32
 	// sliceSize is the most that is compressed at once, in about a millisecond.
 	sliceSize = 128 << 10
+	// maxSharedAtOnce takes its place for a message that may be a broadcast, which
+	// pays only once. A member that is still at its slices counts as slow at the next.
+	maxSharedAtOnce = 1 << 20
 )
 
 // compression is what a connection has agreed to.
 type compression struct {
-	histories  *histories // nil unless a direction has context takeover
-	windowBits uint8      // for sending, or zero without an agreement
+	sent, received *history // nil without context takeover
+	windowBits     uint8    // for sending
 }
 
-type histories struct{ sent, received *history }
+// withoutHistory is the usual agreement, which connections share.
+var withoutHistory = &compression{windowBits: maxWindowBits}
 
-func newCompression(sending, receiving directionTerms) compression {
-	z := compression{windowBits: sending.window()}
-	if !sending.noTakeover || !receiving.noTakeover {
-		z.histories = &histories{newHistory(sending), newHistory(receiving)}
+func newCompression(sending, receiving directionTerms) *compression {
+	if sending.noTakeover && receiving.noTakeover && sending.window() == maxWindowBits {
+		return withoutHistory
 	}
-	return z
+	return &compression{sent: newHistory(sending), received: newHistory(receiving), windowBits: sending.window()}
 }
 
-func (z compression) agreed() bool { return z.windowBits != 0 }
-
-func (z compression) sent() *history {
-	if z.histories == nil {
-		return nil
-	}
-	return z.histories.sent
-}
-
-func (z compression) received() *history {
-	if z.histories == nil {
-		return nil
-	}
-	return z.histories.received
-}
-
-func (z compression) suits(size int) bool {
-	return z.agreed() && (size >= leastAlone || size >= leastWithHistory && z.sent() != nil)
+func (z *compression) suits(size int) bool {
+	return z != nil && (size >= leastAlone || size >= leastWithHistory && z.sent != nil)
 }
 
 // shares reports whether to send the form of m that all channels share, which
 // refers to no history. The first channel to send a message may be the only
 // one, so that one uses its history.
-func (z compression) shares(m *Message) bool {
-	return m.shared != nil && (z.sent() == nil || m.written.Swap(true))
+func (z *compression) shares(m *Message) bool {
+	return m.shared != nil && (z.sent == nil || m.written.Swap(true))
 }
 
 // writeCompressed reports false, and sends nothing, if compressing gains nothing.
@@ -64,7 +51,7 @@ func (h *frameCodec) writeCompressed(m *Message) bool {
 	first := finalBit | compressedBit | m.opcode
 	var frame []byte
 	switch {
-	case len(m.payload) > sliceSize:
+	case len(m.payload) > maxSharedAtOnce || len(m.payload) > sliceSize && m.shared == nil:
 		h.startSlicing(first, m.shared, m.payload)
 		return true
 	case h.compression.shares(m):
@@ -76,12 +63,12 @@ func (h *frameCodec) writeCompressed(m *Message) bool {
 	default:
 		d := borrowDeflater(h.compression.windowBits)
 		defer d.release()
-		if frame = d.frame(first, m.payload, h.compression.sent().window()); len(frame) >= len(m.payload) {
+		if frame = d.frame(first, m.payload, h.compression.sent.window()); len(frame) >= len(m.payload) {
 			return false
 		}
 		h.writeFramed(frame)
 	}
-	h.compression.sent().remember(m.payload)
+	h.compression.sent.remember(m.payload)
 	return true
 }
 
@@ -93,8 +80,8 @@ func (h *frameCodec) writeCompressedPiece(first byte, data []byte) {
 		h.startSlicing(first, nil, data)
 		return
 	}
-	h.writeDeflated(first, data, h.compression.sent().window())
-	h.compression.sent().remember(data)
+	h.writeDeflated(first, data, h.compression.sent.window())
+	h.compression.sent.remember(data)
 }
 
 func (h *frameCodec) writeDeflated(first byte, data, window []byte) {
@@ -173,7 +160,7 @@ func (h *frameCodec) writeSlice() {
 	} else {
 		h.writeDeflated(first, data, nil)
 	}
-	h.compression.sent().remember(data)
+	h.compression.sent.remember(data)
 	if s.done++; len(s.rest) > 0 {
 		h.scheduleSlice()
 		return

@@ -4,7 +4,6 @@ package websocket
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/gyre/gyre/core"
 )
@@ -14,11 +13,13 @@ const heartbeatPayload = "\x00hb"
 
 // A pulse is a wait for the peer to answer a ping, or in the end a Close frame.
 type pulse struct {
-	timeout   *core.Timeout
-	askedAt   int64 // the position of the question in the output
+	timeout  *core.Timeout
+	question *question // nil unless an answer is awaited
+}
+
+type question struct {
+	position  int64 // in the output
 	delivered int64 // at the last look
-	heard     bool  // input has arrived since the last look
-	asked     bool
 }
 
 func (p *pulse) stop() {
@@ -29,18 +30,19 @@ func (p *pulse) stop() {
 
 // ask notes that what is written next awaits an answer.
 func (p *pulse) ask(c *core.Context) {
-	p.askedAt, _ = c.Progress()
-	p.asked, p.delivered = true, c.Delivered()
+	written, _ := c.Progress()
+	p.question = &question{position: written, delivered: c.Delivered()}
 }
 
 // peerIsReading reports whether the peer has taken output since the last look,
 // in a way that its kernel would not do alone for long: it had yet to reach the
 // question, or it makes room for a backlog.
 func (p *pulse) peerIsReading(c *core.Context) bool {
-	before := p.delivered
-	p.delivered = c.Delivered()
+	q := p.question
+	before := q.delivered
+	q.delivered = c.Delivered()
 	written, sent := c.Progress()
-	return p.delivered > before && (before < p.askedAt || sent < written)
+	return q.delivered > before && (before < q.position || sent < written)
 }
 
 func (h *frameCodec) startHeartbeat() {
@@ -54,9 +56,9 @@ func (h *frameCodec) startHeartbeat() {
 func (h *frameCodec) beat() {
 	p := &h.pulse
 	switch {
-	case p.heard:
-		p.heard, p.asked = false, false
-	case !p.asked:
+	case h.heard:
+		h.heard, p.question = false, nil
+	case p.question == nil:
 		p.ask(h.context)
 		h.writeControl(opPing, []byte(heartbeatPayload))
 	case !p.peerIsReading(h.context):
@@ -73,30 +75,34 @@ const (
 	meagreFragment = 16
 	// meagrePerSecond limits pings, pongs and meagre fragments together.
 	meagrePerSecond = 5000
-	// meagreSavings is how much of that allowance a peer can save up, since
+	// meagreSavings is how many seconds of that allowance a peer can save up, since
 	// frames that were sent at a fair rate arrive together after a pause.
-	meagreSavings = 10 * time.Second
+	meagreSavings = 10
 )
 
 // An allowance counts the frames that carry next to nothing. It reads the clock
 // once for each second's worth of them.
 type allowance struct {
-	spentUntil int64 // in nanoseconds of Unix time, or zero before the first frame
+	spentUntil uint32 // in milliseconds of Unix time, which may wrap around
 	left       int16
+	begun      bool
 }
 
 func (a *allowance) spend(c *core.Context) error {
 	if a.left--; a.left >= 0 {
 		return nil
 	}
-	now := c.Loop().Now().UnixNano()
+	const second = 1000
+	now := uint32(c.Loop().Now().UnixMilli())
+	saved := int32(now - a.spentUntil)
 	switch {
-	case a.spentUntil == 0 || a.spentUntil > now+int64(time.Second): // or the clock was set back
-		a.spentUntil = now
-	case a.spentUntil > now:
+	case !a.begun:
+		saved = 0
+	case saved < -second: // the clock has wrapped around, or was set back
+		saved = meagreSavings * second
+	case saved < 0:
 		return fmt.Errorf("%w: more than %d pings, pongs and fragments under %d bytes in a second", ErrFlood, meagrePerSecond, meagreFragment)
 	}
-	a.spentUntil = max(a.spentUntil, now-int64(meagreSavings)) + int64(time.Second)
-	a.left = meagrePerSecond - 1
+	*a = allowance{spentUntil: now - uint32(min(saved, meagreSavings*second)) + second, left: meagrePerSecond - 1, begun: true}
 	return nil
 }

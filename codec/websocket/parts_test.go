@@ -3,12 +3,17 @@ package websocket
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 	"testing"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+func TestAnIdleCodecIsSmall(t *testing.T) {
+	assert.LessOrEqual(t, reflect.TypeFor[frameCodec]().Size(), uintptr(80))
+}
 
 func TestMaskKeepsItsPlaceAcrossParts(t *testing.T) {
 	want := bytes.Repeat([]byte{1, 2, 3, 4}, 2500)

@@ -53,7 +53,7 @@ var readers = sync.Pool{New: func() any { return new(reader) }}
 
 func (h *frameCodec) OnRead(c *core.Context, msg any) {
 	if in, ok := msg.(*core.Buffer); ok {
-		h.pulse.heard = true
+		h.heard = true
 		h.read(in.Bytes())
 	} else {
 		c.FireRead(msg)
@@ -190,7 +190,7 @@ func (h *frameCodec) checkHeader(head header) error {
 		fault = "a client must mask its frames, and a server must not"
 	case int(head.size) != shortest || head.length > math.MaxInt64:
 		fault = "a length that is not in its shortest form, or has its top bit set"
-	case head.first&compressedBit != 0 && (!h.compression.agreed() || control || opcode == opContinuation):
+	case head.first&compressedBit != 0 && (h.compression == nil || control || opcode == opContinuation):
 		fault = "the compression bit is set where it has no meaning"
 	case control && (!head.final() || head.length > maxControl):
 		fault = "a control frame that is fragmented or longer than 125 bytes"
@@ -268,7 +268,7 @@ func (h *frameCodec) readPayload(p []byte) error {
 	}
 	if r.packed.Append(ch, p); last {
 		r.packed.Append(ch, []byte(inflateTail))
-		r.inflater = borrowInflater(h.compression.received())
+		r.inflater = borrowInflater(h.compression.received)
 		ch.CountInput(inflaterSize)
 	}
 	return nil
@@ -326,7 +326,7 @@ func (h *frameCodec) inflate() error {
 		_, _ = c.Channel().Schedule(0, func() { c.SetPaused(false) }) // fails only once the channel has closed
 		return nil
 	}
-	history := h.compression.received()
+	history := h.compression.received
 	offset, held := r.inflater.offset, cap(history.window())
 	out, done, err := r.inflater.step(r.packed.Bytes())
 	if grown := cap(history.window()) - held; grown > 0 {

@@ -153,7 +153,11 @@ func Close(ch *core.Channel, code Code, reason string) error {
 	return err
 }
 
-var peerStatusKey = core.NewKey[Status]("websocket.PeerStatus")
+// An open connection needs neither status, so they are attributes.
+var (
+	ownStatusKey  = core.NewKey[Status]("websocket.Close")
+	peerStatusKey = core.NewKey[Status]("websocket.PeerStatus")
+)
 
 // PeerStatus returns what the peer's Close frame said. Its code is
 // [AbnormalClosure] if none has come, so ask in OnEOF, in OnInactive or later.

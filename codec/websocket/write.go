@@ -53,8 +53,8 @@ func (h *frameCodec) OnWrite(c *core.Context, msg any) error {
 		}
 		h.writeControl(opPing, []byte(m))
 	case closeWith:
-		if h.closing.status == nil {
-			h.closing.status = (*Status)(&m)
+		if _, chosen := ownStatusKey.Get(c.Channel()); !chosen {
+			ownStatusKey.Set(c.Channel(), Status(m))
 		}
 	default: // passed on, a file region would be bytes outside any frame
 		return fmt.Errorf("websocket: cannot send a %T: write a *Message, a *Piece, a Ping or bytes", msg)
@@ -136,7 +136,7 @@ func (h *frameCodec) writePiece(p *Piece) error {
 	if p.Last {
 		first |= finalBit
 	}
-	if h.compression.agreed() {
+	if h.compression != nil {
 		h.writeCompressedPiece(first, p.Data)
 	} else if len(p.Data) > 0 || first != opContinuation {
 		h.writeFrame(first, p.Data)

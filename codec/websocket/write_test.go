@@ -105,16 +105,16 @@ func (r *recorder) OnWrite(c *core.Context, msg any) error {
 
 func TestABroadcastIsFramedAndCompressedOnce(t *testing.T) {
 	const small = alone + "; server_max_window_bits=9"
-	for name, size := range map[string]int{"one frame": 2000, "three slices": 300_000} {
+	for name, size := range map[string]int{"one frame": 2000, "slices": 1<<20 + 1} {
 		t.Run(name, func(t *testing.T) {
 			loop, room, seen := looptest.NewLoop(t), core.NewChannelSet(core.WaitForSlow), &recorder{map[*core.Shared]int{}}
 			speak := core.OnMessage(func(c *core.Context, m *websocket.Message) { c.FireError(room.Broadcast(m, nil)) })
 			var members []end
 			for _, extensions := range []string{"", "", alone, alone, small, small} {
-				members = append(members, server.openOn(t, loop, seen, server.codec(extensions), speak))
+				members = append(members, server.openOn(t, loop, seen, server.codec(extensions, websocket.WithMaxMessage(2<<20)), speak))
 				room.Add(members[len(members)-1].Channel.Channel)
 			}
-			content := prose(size)
+			content := strings.Repeat(prose(500), size/500+1)
 			members[0].feed(frame{fin | text, content})
 			require.NoError(t, room.Broadcast([]byte(content), nil))
 			for i, member := range members {
