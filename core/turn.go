@@ -125,10 +125,14 @@ func (l *Loop) awaitIO(p Poller) int {
 		return l.busyWait(p)
 	}
 	// Under load more has usually arrived, and a poll is cheaper than a sleep.
-	if l.pace.ready > 1 && l.poll(p, 0) > 0 {
+	if l.pace.ready > 1 && !l.yield.ExpectsAnswers() && l.poll(p, 0) > 0 {
 		return l.pace.ready
 	}
 	limit := l.yield.BeforeSleep(l.pace.ranTasks)
+	if l.pace.ready > 0 && !l.tasks.Empty() { // Goroutines have answered the last I/O, which was only just found.
+		l.pace.ready = 0
+		return 0
+	}
 	timeout := l.fallAsleep()
 	if limit != yield.NoLimit && (timeout == forever || timeout > limit) {
 		timeout = limit

@@ -25,6 +25,8 @@ const (
 	// makes them rarely. They are not free: the scheduler gives one switch in 61 to its
 	// global queue, where the goroutines that compute are waiting.
 	maxUnanswered = 4
+	// maxTrust is how many yields in a row may bring no task before the loop stops expecting any.
+	maxTrust = 4
 	// rareInterval is short enough that the runtime sees no reason to preempt the loop.
 	rareInterval = 5 * time.Millisecond
 
@@ -59,6 +61,7 @@ type Policy struct {
 	slept     time.Duration // the part of held that it spent asleep
 	slice     time.Duration // how much it may hold, or 0 if no goroutine seems to compute
 
+	trust      int           // maxTrust, less the yields to all since one brought a task
 	unanswered int           // local yields in a row that brought no task
 	urgent     uint64        // the process's count at the last local yield
 	inLine     bool          // whether it is still waiting for its turn, and runs by invitation
@@ -116,7 +119,7 @@ func (p *Policy) BeforeSleep(ranTasks bool) (limit time.Duration) {
 	}
 	p.yieldToAll()
 	// For fairness the scheduler sometimes hands the processor straight back.
-	if ranTasks && p.slice == 0 && !p.loop.HasTasks() {
+	if (ranTasks || p.trust > 0) && p.slice == 0 && !p.loop.HasTasks() {
 		p.yieldToAll()
 	}
 	if p.inLine { // the processor is only borrowed
@@ -139,6 +142,10 @@ func (p *Policy) BeforeHostSleep(ranTasks bool) (keepPolling bool) {
 	p.BeforeSleep(ranTasks)
 	return p.slice != 0
 }
+
+// ExpectsAnswers reports whether yields have lately brought the loop tasks. It should then
+// yield after each batch of I/O, so that goroutines answer while the batch is still in the cache.
+func (p *Policy) ExpectsAnswers() bool { return p != nil && p.trust > 0 && p.slice == 0 }
 
 // WhileSpinning comes between the polls of a loop that never sleeps.
 func (p *Policy) WhileSpinning() {
@@ -188,7 +195,13 @@ func (p *Policy) yieldToAll() {
 		p.waitedFrom, p.loopTime = p.mark, loopTime.Load()
 	}
 	if p.slice == 0 {
+		idle := !p.loop.HasTasks()
 		p.scheduler.yieldToAll()
+		if idle && p.loop.HasTasks() {
+			p.trust = maxTrust
+		} else if idle {
+			p.trust = max(p.trust-1, 0)
+		}
 	} else {
 		p.inLine = !p.scheduler.waitInLine()
 	}

@@ -262,3 +262,35 @@ func TestAnInvitationOvertakesTheLine(t *testing.T) {
 	}
 	assert.Less(t, others.Load(), int64(waits/10))
 }
+
+// answerer is a loop whose goroutines answer during each yield to all, except when told to miss one.
+type answerer struct {
+	model
+	misses int
+}
+
+func (a *answerer) yieldToAll() {
+	a.toAll++
+	a.answers = a.misses == 0
+	a.misses = max(a.misses-1, 0)
+}
+
+func TestALoopYieldsAgainForAnAnswerThatItExpects(t *testing.T) {
+	a := &answerer{}
+	a.Policy = &Policy{loop: a, scheduler: a}
+	sleep := func(misses int) (yields int) {
+		a.toAll, a.answers, a.misses = 0, false, misses
+		a.BeforeSleep(false)
+		return a.toAll
+	}
+	assert.Equal(t, 1, sleep(1), "it has had no answer yet")
+	assert.False(t, a.ExpectsAnswers())
+	assert.Equal(t, 1, sleep(0))
+	assert.True(t, a.ExpectsAnswers())
+	assert.Equal(t, 2, sleep(1), "the scheduler may have handed the processor straight back")
+	for range maxTrust {
+		sleep(2)
+	}
+	assert.False(t, a.ExpectsAnswers())
+	assert.Equal(t, 1, sleep(2))
+}

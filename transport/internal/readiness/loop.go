@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// MaxEvents is the most that one Wait is asked for.
-	MaxEvents = 256
+	// MaxEvents is the most that one Wait is asked for. More would save few calls,
+	// and a batch that goroutines answer would be out of the cache by then.
+	MaxEvents = 64
 	minEvents = 4
 )
 
