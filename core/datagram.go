@@ -44,6 +44,20 @@ func (datagramForm) sent(s *sender, ch *Channel, n int, err error) { s.datagrams
 type queuedDatagram struct {
 	addr   net.Addr
 	future *Future[struct{}]
+	// A UDP address is copied to these, so that a datagram takes one allocation.
+	udp net.UDPAddr
+	ip  [net.IPv6len]byte
+}
+
+func newQueuedDatagram(to net.Addr, future *Future[struct{}]) *queuedDatagram {
+	d := &queuedDatagram{future: future}
+	if udp, ok := to.(*net.UDPAddr); ok && udp != nil {
+		d.udp = net.UDPAddr{IP: append(d.ip[:0], udp.IP...), Port: udp.Port, Zone: udp.Zone}
+		d.addr = &d.udp
+	} else {
+		d.addr = cloneAddr(to)
+	}
+	return d
 }
 
 func (*queuedDatagram) Release() {}
@@ -58,7 +72,7 @@ func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
 		to = nil // Some kernels refuse even the peer's own address.
 	}
 	size := sizeOf(parts)
-	s.queue.AppendDatagram(&ch.loop.queues, &queuedDatagram{cloneAddr(to), ch.out.flight()}, parts, size)
+	s.queue.AppendDatagram(&ch.loop.queues, newQueuedDatagram(to, ch.out.flight()), parts, size)
 	ch.meter.add(ch, datagramSize(size))
 	return nil
 }

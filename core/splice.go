@@ -17,7 +17,7 @@ import (
 
 const (
 	// spliceFrom is the read from which a pipe costs less than two copies.
-	spliceFrom = 16 << 10
+	spliceFrom = 32 << 10
 	// maxSplice is the most that is read into a pipe, and is one turn's share of reading.
 	maxSplice = 256 << 10
 	// smallReadsToStop lets the short ends of large messages pass without a change of mode.

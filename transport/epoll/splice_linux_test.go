@@ -123,17 +123,17 @@ func TestJoinSplicesOnlyLargeTrafficThatNoHandlerReads(t *testing.T) {
 		for _, loops := range []int{1, 2} {
 			p := joinOn(t, network, loops)
 			assert.Greater(t, p.copiedShare(t, 512), 0.95, "small, on %s with %d loops", network, loops)
-			assert.Less(t, p.copiedShare(t, 32<<10), 0.1, "large, on %s with %d loops", network, loops)
+			assert.Less(t, p.copiedShare(t, 48<<10), 0.1, "large, on %s with %d loops", network, loops)
 			assert.Greater(t, p.copiedShare(t, 512), 0.8, "small again, on %s with %d loops", network, loops)
 			require.NoError(t, p.source.Pipeline().Add(relay{}))
-			assert.Greater(t, p.copiedShare(t, 32<<10), 0.95, "with a handler, on %s with %d loops", network, loops)
+			assert.Greater(t, p.copiedShare(t, 48<<10), 0.95, "with a handler, on %s with %d loops", network, loops)
 		}
 	}
 }
 
 func TestJoinAllocatesNothingOnOneLoop(t *testing.T) {
 	p := joinOn(t, "tcp", 1)
-	for _, size := range []int{512, 32 << 10} {
+	for _, size := range []int{512, 48 << 10} {
 		assert.Zero(t, testing.AllocsPerRun(100, p.carrier(t, size)), "%d bytes", size)
 	}
 }
@@ -141,7 +141,7 @@ func TestJoinAllocatesNothingOnOneLoop(t *testing.T) {
 // A splice stops at the urgent mark for good, where a read steps over it.
 func TestJoinGoesOnPastUrgentData(t *testing.T) {
 	p := joinOn(t, "tcp", 1)
-	require.Less(t, p.copiedShare(t, 32<<10), 0.1)
+	require.Less(t, p.copiedShare(t, 48<<10), 0.1)
 	from := p.from.(*net.TCPConn)
 	raw, err := from.SyscallConn()
 	require.NoError(t, err)
