@@ -22,9 +22,11 @@ var (
 
 func datagramSize(bytes int) int64 { return int64(max(bytes, minMessageSize)) }
 
-type datagramForm struct{}
+func datagramForm() form {
+	return form{(*sender).queueDatagramMessage, (*sender).offerDatagrams, (*sender).datagramsSent}
+}
 
-func (datagramForm) queueMessage(s *sender, ch *Channel, msg any) error {
+func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {
 	switch m := msg.(type) {
 	case *Datagram:
 		return s.queueDatagram(ch, [][]byte{m.Data}, m.Addr)
@@ -33,12 +35,6 @@ func (datagramForm) queueMessage(s *sender, ch *Channel, msg any) error {
 	}
 	return errNotEncoded(msg)
 }
-
-func (datagramForm) offer(s *sender, ch *Channel) (offered, n int, err error) {
-	return s.offerDatagrams(ch)
-}
-
-func (datagramForm) sent(s *sender, ch *Channel, n int, err error) { s.datagramsSent(ch, n, err) }
 
 // queuedDatagram is where a datagram goes, and who hears if it cannot.
 type queuedDatagram struct {

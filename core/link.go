@@ -29,7 +29,10 @@ func (k *link) ReceivedDatagram(p []byte, from net.Addr) {
 // BatchEnded implements [Link].
 func (k *link) BatchEnded() {
 	k.loop.sweep.noteReport()
-	k.service.endBatch(k.channel())
+	if ch := k.channel(); ch.service.inBatch() {
+		ch.in.endBatch(ch)
+		ch.service.serve(ch)
+	}
 }
 
 // ReadFailed implements [Link].

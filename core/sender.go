@@ -44,14 +44,16 @@ func (s *sender) more() *rareSender {
 	return s.rare
 }
 
-// A form is how one kind of socket queues and sends.
-type form interface {
+// A form is how one kind of socket queues and sends. It holds functions rather
+// than being an interface, whose methods would each add a frame. A send leaves the
+// CPU's caches and return stack cold, so every frame above it has a price.
+type form struct {
 	// queueMessage queues a message that is not plain bytes.
-	queueMessage(s *sender, ch *Channel, msg any) error
+	queueMessage func(s *sender, ch *Channel, msg any) error
 	// offer gives the front of the queue to the endpoint.
-	offer(s *sender, ch *Channel) (offered, n int, err error)
+	offer func(s *sender, ch *Channel) (offered, n int, err error)
 	// sent takes n positions off the queue, and then deals with err.
-	sent(s *sender, ch *Channel, n int, err error)
+	sent func(s *sender, ch *Channel, n int, err error)
 }
 
 // idle reports whether the kernel has taken everything.
@@ -113,7 +115,7 @@ func (s *sender) transmit(ch *Channel, sends int) {
 			ch.service.noteWrites(ch)
 			return
 		}
-		form := ch.config().form
+		form := &ch.config().form
 		offered, n, err := form.offer(s, ch)
 		form.sent(s, ch, n, err)
 		s.queue.Pin(n < offered && err == nil)

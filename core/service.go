@@ -41,12 +41,8 @@ func (s *service) expectBatchEnd() { s.attended = true }
 // forgetBatch is for a closed endpoint, which need not end its batch.
 func (s *service) forgetBatch() { s.attended = false }
 
-func (s *service) endBatch(ch *Channel) {
-	if s.attended {
-		ch.in.endBatch(ch)
-		s.serve(ch)
-	}
-}
+// inBatch reports whether the end of a batch is expected.
+func (s *service) inBatch() bool { return s.attended }
 
 // attend takes on a channel that is at rest, and reports whether it did.
 // sendAttended must follow.
@@ -105,7 +101,12 @@ func (s *service) serve(ch *Channel) {
 		ch.in.syncReading(ch)
 	}
 	if ch.Active() {
-		s.send(ch)
+		if ch.pipeline.takes(onFlush) && (s.writes || ch.life.state().output == outputSealed) {
+			ch.out.flushHandlers(ch, nil)
+		}
+		s.writes = false
+		ch.sender.transmit(ch, sendsPerTurn)
+		s.afterSending(ch)
 	}
 	if ch.life.closed() && ch.life.state().stage == stageClosed {
 		ch.life.finish(ch)
@@ -116,12 +117,7 @@ func (s *service) serve(ch *Channel) {
 	}
 }
 
-func (s *service) send(ch *Channel) {
-	if ch.pipeline.takes(onFlush) && (s.writes || ch.life.state().output == outputSealed) {
-		ch.out.flushHandlers(ch, nil)
-	}
-	s.writes = false
-	ch.sender.transmit(ch, sendsPerTurn)
+func (s *service) afterSending(ch *Channel) {
 	ch.meter.settle(ch)
 	ch.sender.completeMarks(ch)
 	if !ch.life.takesNewWrites() {

@@ -18,9 +18,11 @@ const (
 	minSharedSize = 128
 )
 
-type streamForm struct{}
+func streamForm() form {
+	return form{(*sender).queueStreamMessage, (*sender).offerStream, (*sender).streamSent}
+}
 
-func (streamForm) queueMessage(s *sender, ch *Channel, msg any) error {
+func (s *sender) queueStreamMessage(ch *Channel, msg any) error {
 	switch m := msg.(type) {
 	case *Shared:
 		s.queueShared(ch, m)
@@ -37,10 +39,6 @@ func (streamForm) queueMessage(s *sender, ch *Channel, msg any) error {
 func errNotEncoded(msg any) error {
 	return fmt.Errorf("gyre: no handler encodes a message of type %T", msg)
 }
-
-func (streamForm) offer(s *sender, ch *Channel) (offered, n int, err error) { return s.offerStream(ch) }
-
-func (streamForm) sent(s *sender, ch *Channel, n int, err error) { s.streamSent(ch, n, err) }
 
 // queuedFile is the part of a region that is still to be read.
 type queuedFile struct{ FileRegion }

@@ -46,22 +46,19 @@ func (e *endpoint) SetReading(on bool) {
 	}
 }
 
-func (e *endpoint) serve(ready Interest) {
-	if ready&Writable != 0 {
-		e.reportRoom()
-	}
-	if ready&Readable != 0 {
-		e.read()
-	}
-}
-
 func (e *endpoint) reportRoom() {
 	_ = e.set(Writable, false)
 	e.link.Sent(0, nil)
 }
 
-// read stops at a short read rather than spend a call on finding EAGAIN.
-func (e *endpoint) read() {
+// serve stops at a short read rather than spend a call on finding EAGAIN.
+func (e *endpoint) serve(ready Interest) {
+	if ready&Writable != 0 {
+		e.reportRoom()
+	}
+	if ready&Readable == 0 {
+		return
+	}
 	buffer := e.loop.memory.forStreams()
 	for reads := 0; reads < readsPerTurn && e.reading(); reads++ {
 		if e.splicing && e.readToPipe() {
