@@ -3,6 +3,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -30,5 +32,31 @@ func TestSmoke(t *testing.T) {
 		var out strings.Builder
 		require.NoError(t, run(t.Context(), append(strings.Fields(c.args), "-bin", bin), &out), "%s\n%s", c.args, &out)
 		assert.Regexp(t, c.want, out.String())
+	}
+}
+
+// TestRowsBesideGoroutines builds several more servers, so it is left to CI.
+func TestRowsBesideGoroutines(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("set " + testenv.LongVariable + " to run it")
+	}
+	bin := t.TempDir()
+	for _, c := range []struct{ args, want string }{
+		{"-rows busy -servers gyre,net -rounds 1 -turn 50ms", `Busy goroutines' work × net`},
+		{"-rows netconn,netconn-http,offload -rounds 1 -turn 5ms", `(?s)(\| gyre +\| [1-9][\d,]* .*){3}`},
+		{"-rows tail-gc -servers gyre,net -rounds 1 -turn 20ms", `\| net +\| [\d.]+ µs`},
+		{"faults -rows short-frames -servers gyre,net", `\| holds [\d.]+ MiB \| \*\*holds`},
+	} {
+		var out strings.Builder
+		require.NoError(t, run(t.Context(), append(strings.Fields(c.args), "-bin", bin), &out), "%s\n%s", c.args, &out)
+		assert.Regexp(t, c.want, out.String())
+	}
+}
+
+func TestAPrebuiltRunSaysWhichBinaryIsMissing(t *testing.T) {
+	for _, args := range []string{"-servers gyre -prebuilt", "-servers gyre@old"} {
+		err := run(t.Context(), append(strings.Fields(args), "-rows", "echo", "-bin", t.TempDir()), io.Discard)
+		assert.ErrorIs(t, err, os.ErrNotExist, args)
+		assert.ErrorContains(t, err, "gyre-epoll", args)
 	}
 }

@@ -60,7 +60,7 @@ func faultsCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	flags.Func("servers", "`names` of the servers (default all): "+strings.Join(known, ", "), choice.Into(&servers, known))
 
 	return func(ctx context.Context, s *session) error {
-		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. For ‡ its input budget is 64 MiB, where the default is 1 GiB; the others have no such setting. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
+		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. For ‡ it is sized as docs/production.md says, with an input budget of 64 MiB (the default is 1 GiB) and a GOMEMLIMIT of 96 MiB; the others have no such budget. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
 		table := [][]string{append([]string{"Fault"}, servers...)}
 		var failed []string
 		for _, name := range chosen {

@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
-	"time"
 
 	"github.com/gyre/gyre/internal/measure/load"
 	"github.com/gyre/gyre/internal/measure/served"
@@ -24,8 +23,7 @@ func init() {
 // stopShortOfFrames asks whether peers that never finish can make a server hold all that they send.
 func stopShortOfFrames(ctx context.Context, p *patient) (outcome, error) {
 	const peers = 300
-	// What is counted may be two thirds of what is held, and the collector lets the heap double.
-	const bound = 3 * served.InputBudget
+	const bound = served.MemoryLimit + 32<<20 // as docs/production.md sizes a process
 	frame := make([]byte, served.MaxFrame)
 	binary.BigEndian.PutUint32(frame, served.MaxFrame-served.FrameHeader)
 	var conns []*net.TCPConn
@@ -42,9 +40,14 @@ func stopShortOfFrames(ctx context.Context, p *patient) (outcome, error) {
 		conns = append(conns, conn)
 		_, _ = sendUntilStuck(conn, frame[:len(frame)-1]) // the server may well drop this peer
 	}
-	time.Sleep(settle)
+	// The kernel takes such a frame at once, so the server may have much of its reading still to do.
+	for range 100 {
+		if cores, err := coresUsed(ctx, p.Rig, settle); err != nil || cores < 0.01 {
+			break
+		}
+	}
 	resident, err := p.Server.Resident()
-	if err != nil {
+	if err != nil || !p.alive() {
 		return outcome{false, "the process dies"}, nil
 	}
 
@@ -57,7 +60,7 @@ func stopShortOfFrames(ctx context.Context, p *patient) (outcome, error) {
 		_, err = receive(prompt, frame[:served.FrameHeader], 0, false)
 	}
 	if err != nil {
-		return outcome{false, fmt.Sprintf("holds %s, and fails a prompt peer", mebibytes(resident))}, nil
+		return outcome{false, fmt.Sprintf("holds %s, and fails a prompt peer: %v", mebibytes(resident), err)}, nil
 	}
 	return outcome{resident < bound, "holds " + mebibytes(resident)}, nil
 }

@@ -16,6 +16,8 @@ const (
 	MaxFrame = 1 << 20
 	// InputBudget is how much input a Frames server may hold, if it can be told.
 	InputBudget = 64 << 20
+	// MemoryLimit is the GOMEMLIMIT that goes with that budget.
+	MemoryLimit = InputBudget * 3 / 2
 )
 
 // FrameSize returns how many bytes the frame at the start of p has, at most [MaxFrame].

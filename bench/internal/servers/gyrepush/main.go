@@ -3,6 +3,7 @@ package main
 
 import (
 	"encoding/binary"
+	"runtime/debug"
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
@@ -19,6 +20,7 @@ func listen(spec served.Spec) (served.Server, error) {
 		return served.Server{}, err
 	}
 	if spec.Program == served.Frames {
+		debug.SetMemoryLimit(served.MemoryLimit)
 		return programs.Listen(group, spec, frames)
 	}
 	members := core.NewChannelSet(core.CloseSlow)
