@@ -186,9 +186,10 @@ func (h *handshake) succeed() {
 	if s.held.Len() > 0 || s.heardFIN {
 		defer c.Channel().Pause()()
 	}
+	// The gate opens in a task, which must come before any that the future's waiters post.
+	h.resumeWrites()
 	h.complete(state, nil)
 	h.end(nil)
-	h.resumeWrites()
 	c.FireEvent(TLSEstablished{State: state})
 }
 
