@@ -3,15 +3,15 @@
 package codec
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/bytepool"
 )
 
-// maxLengthSize is the most bytes that any format takes to state a length.
-const maxLengthSize = binary.MaxVarintLen64
+// maxJoined is the largest frame that is copied in behind its length. That spares
+// a second buffer if another encoder follows.
+const maxJoined = 128
 
 // A lengthFormat is a framing that adds at most a length to a message. It is a
 // comparable value, so that it can be the key of [core.Shared.Encoded].
@@ -33,9 +33,13 @@ func (e *lengthEncoder) OnWrite(c *core.Context, msg any) error {
 	if shared := buffer.Shared(); shared != nil {
 		return writeFramedOnce(c, shared, e.format, e.join)
 	}
-	room := bytepool.Get(maxLengthSize)
+	room := bytepool.Get(maxJoined)
 	before, length, after, err := e.format.frame(room.Data, buffer.Bytes())
-	if err == nil {
+	switch {
+	case err != nil:
+	case len(before) == 0 && len(length)+len(after) <= maxJoined:
+		c.WriteBytes(append(length, after...))
+	default:
 		c.WriteBytes(before, length, after)
 	}
 	room.Release()
