@@ -5,6 +5,8 @@ package main
 
 import (
 	"context"
+	"net/http"
+	"strconv"
 
 	"github.com/lesismal/nbio/nbhttp"
 
@@ -15,7 +17,12 @@ import (
 func main() { served.Main(listen) }
 
 func listen(spec served.Spec) (served.Server, error) {
-	config := nbhttp.Config{Network: "tcp4", Addrs: []string{spec.Addr}, NPoller: spec.Loops, Handler: hello.Handler()}
+	page, length := hello.Handler(), []string{strconv.Itoa(len(hello.Body))}
+	sized := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Length"] = length // without which nbio answers in chunks
+		page.ServeHTTP(w, r)
+	})
+	config := nbhttp.Config{Network: "tcp4", Addrs: []string{spec.Addr}, NPoller: spec.Loops, Handler: sized}
 	switch spec.Program {
 	case served.HTTP: // its quickest way, in which handlers must not block
 		config.ServerExecutor = func(work func()) { work() }
