@@ -126,7 +126,7 @@ type sinkWriter struct{ sink }
 func (w sinkWriter) Write(p []byte) (int, error) { return writeWaiting(w.sink, p) }
 
 func (c *call) offer(p []byte) (room *core.Future[struct{}], err error) {
-	c.mu.Lock()
+	c.lockToSend()
 	if err = c.refusal(); err == nil {
 		err = c.put(c.scratch, p)
 		room = c.whenWritable()
@@ -139,7 +139,7 @@ func (c *call) offer(p []byte) (room *core.Future[struct{}], err error) {
 }
 
 func (c *call) complete(trailer *Header) error {
-	c.mu.Lock()
+	c.lockToSend()
 	err := c.refusal()
 	if err == nil {
 		err = c.end(trailer)

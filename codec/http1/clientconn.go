@@ -272,6 +272,7 @@ func (s *clientConn) expired() {
 	was := s.awaiting
 	s.awaiting = awaitingNothing
 	switch written, sent := s.c.Progress(); {
+	case was == awaitingNothing || s.closed:
 	case was == awaitingRequest:
 		s.close()
 	case was == awaitingBody:

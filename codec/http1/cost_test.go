@@ -2,6 +2,7 @@ package http1_test
 
 import (
 	"fmt"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -146,4 +147,36 @@ func TestTenThousandClientsTrickleTheirHeads(t *testing.T) {
 	for _, ch := range channels[clients/2:] {
 		require.Regexp(t, "^HTTP/1.1 408 ", string(ch.Output()))
 	}
+}
+
+func TestAllHeldInputCountsAgainstTheBudget(t *testing.T) {
+	some := strings.Repeat("a", 10_000)
+	for name, c := range map[string]struct {
+		input   string
+		handler http1.Handler
+	}{
+		"a partial head":     {"GET /" + some, tellPath},
+		"pipelined requests": {get + getOf("/"+some), new(postponed).serve},
+		"an untaken body":    {post(sized(10_000)) + some, new(postponed).serve},
+		"a gathered body":    {post(sized(20_000)) + some, gatherAndEcho},
+	} {
+		s := newSession(t, c.handler)
+		s.FeedString(c.input)
+		assert.GreaterOrEqual(t, s.Loop().Group().Stats().InputHeld, int64(len(some)), name)
+	}
+	for _, handler := range []http1.Handler{tellPath, echo, gatherAndEcho} {
+		s := newSession(t, handler)
+		s.FeedString("PO", post(sized(20_000))[2:]+some, some)
+		assert.Len(t, s.answers(), 1)
+		assert.Zero(t, s.Loop().Group().Stats().InputHeld)
+	}
+}
+
+func TestThePackageDoesNotLinkNetHTTP(t *testing.T) {
+	imports, err := exec.Command("go", "list", "-deps", ".").Output()
+	if err != nil {
+		t.Skip("the go command cannot list this package here:", err)
+	}
+	assert.Contains(t, strings.Fields(string(imports)), "net/url")
+	assert.NotContains(t, strings.Fields(string(imports)), "net/http")
 }

@@ -16,7 +16,7 @@ type terms struct {
 	connect  bool
 	upgrade  bool
 	http10   bool
-	close    bool
+	close    bool // the connection ends after this exchange
 }
 
 func (t terms) maySwitch() bool { return t.upgrade || t.connect }
@@ -94,8 +94,8 @@ func appendFields(b []byte, h *Header) (_ []byte, seen fieldSummary, err error) 
 			seen.keepAlive = seen.keepAlive || listHas(h.value(f), "keep-alive")
 			seen.upgradeListed = seen.upgradeListed || listHas(h.value(f), "upgrade")
 		}
-		b = append(append(b, h.name(f)...), ": "...)
-		b = append(append(b, h.value(f)...), "\r\n"...)
+		// What lies between a name and its value is a colon and blanks.
+		b = append(append(b, h.text[f.name:f.valueEnd]...), "\r\n"...)
 	}
 	return b, seen, nil
 }

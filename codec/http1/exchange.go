@@ -6,13 +6,15 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/gyre/gyre/core"
 )
 
 // maxDiscard is how much of a body that nobody wants is read to keep its connection.
 const maxDiscard = 256 << 10
+
+// maxKept is the most memory that an exchange keeps for its next request.
+const maxKept = 32 << 10
 
 // An exchange is shared by the loop and whoever answers. One that is answered
 // before its handler returns is reused; any other is left to the collector.
@@ -23,13 +25,14 @@ type exchange struct {
 	text    []byte // the memory of the request's head
 	body    *Body  // nil if the request has none
 
-	// generation tells the writers of this request from those of earlier ones.
-	generation atomic.Uint32
 	// These belong to whoever answers.
 	header, trailer Header
 
 	// The sender's mu guards these too.
 	sender
+	// generation tells the writers of this request from those of earlier ones. It changes
+	// when an answer ends inside its handler, after which they look at nothing else.
+	generation   uint32
 	plain        []byte // the memory in which RespondText makes bytes of its text
 	relayStatus  int
 	terms        terms
@@ -42,11 +45,21 @@ type exchange struct {
 	refusable    bool  // nothing of the answer has been sent, so a status can be
 
 	// These belong to the loop.
-	date       []byte // the Date field while the handler runs, and otherwise nil
+	inHandler  bool
+	date       []byte // the Date field, which serves all the requests of one read
 	answered   bool
 	disturbed  bool // the connection has to look at cause, handOver and terms
 	progress   int  // bytes of body since the timeout was last reset
 	lastOutput int64
+
+	// memory is enough for a usual request and its answer, so that an exchange that
+	// cannot be reused costs one allocation.
+	memory struct {
+		text, scratch [256]byte
+		fields        [8]field
+		answerText    [96]byte
+		answerFields  [4]field
+	}
 }
 
 // handOver is a request to give the connection to other handlers.
@@ -59,6 +72,9 @@ type handOver struct {
 var exchanges = sync.Pool{New: func() any {
 	x := &exchange{}
 	x.request.x = x
+	m := &x.memory
+	x.text, x.scratch, x.request.header.fields = m.text[:0], m.scratch[:0], m.fields[:0]
+	x.header = Header{text: m.answerText[:0], fields: m.answerFields[:0]}
 	return x
 }}
 
@@ -67,8 +83,10 @@ func (x *exchange) begin(conn *serverConn) {
 	r := &x.request
 	x.text = append(x.text[:0], r.header.text...)
 	r.header.text, r.expired = x.text, false
-	x.conn, x.c, x.loop = conn, conn.c, conn.c.Loop()
-	x.terms, x.continueOwed = r.terms(), r.continues
+	if x.conn != conn {
+		x.conn, x.c, x.loop = conn, conn.c, conn.c.Loop()
+	}
+	x.terms, x.continueOwed = r.terms, r.continues
 	x.terms.close = x.terms.close || conn.draining
 	if r.hasBody() {
 		x.body = newBody(conn.c.Channel(), x, r.length)
@@ -77,20 +95,16 @@ func (x *exchange) begin(conn *serverConn) {
 
 // reset makes an exchange that was answered at once ready for another request.
 func (x *exchange) reset() {
-	x.mu.Lock()
-	x.generation.Add(1)
 	x.stage, x.ctx, x.cancel, x.over = headUnsent, nil, nil, nil
-	x.mu.Unlock()
 	x.header.reset()
 	x.trailer.reset()
-	x.request.header.text = nil
 	x.request.expired, x.answered, x.disturbed = true, false, false
 }
 
 // release puts an unused exchange back, unless a large message has made it grow.
 func (x *exchange) release() {
-	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= 2*maxJoined {
-		x.conn, x.c, x.loop, x.request.header.text = nil, nil, nil, nil
+	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= maxKept {
+		x.conn, x.c, x.loop, x.date, x.request.header.text = nil, nil, nil, nil, nil
 		exchanges.Put(x)
 	}
 }
@@ -120,29 +134,33 @@ func (x *exchange) endContext(cause error) {
 func (x *exchange) notify() {
 	answered := x.stage == messageSent
 	disturbed := x.cause != nil || x.handOver != nil || x.terms.close
-	if x.loop.InEventLoop() && x.conn.in.busy {
-		x.answered, x.disturbed = answered, disturbed
+	if x.onLoop && x.conn.in.busy {
+		if x.answered, x.disturbed = answered, disturbed; answered && x.inHandler {
+			x.generation++
+		}
 		return
 	}
 	x.notifyLater(answered, disturbed)
 }
 
 func (x *exchange) notifyLater(answered, disturbed bool) {
-	conn, generation := x.conn, x.generation.Load()
+	conn := x.conn
 	later(x.loop, func() {
-		if conn.current == x && x.generation.Load() == generation {
+		if conn.current == x {
 			x.answered, x.disturbed = x.answered || answered, x.disturbed || disturbed
 			conn.advance()
 		}
 	})
 }
 
-// dateLine asks the clock only for answers that come after their handler's call.
 func (x *exchange) dateLine() []byte {
-	if x.loop.InEventLoop() && x.date != nil {
-		return x.date
+	if !x.onLoop || !x.inHandler {
+		return dateLine(x.loop.Now())
 	}
-	return dateLine(x.loop.Now())
+	if x.date == nil {
+		x.date = dateLine(x.loop.Now())
+	}
+	return x.date
 }
 
 // start returns the final head, in the scratch memory. It needs mu.
@@ -202,12 +220,12 @@ func (x *exchange) unlock(err error) error {
 }
 
 func (x *exchange) abort(cause error) {
-	x.mu.Lock()
+	x.lockToSend()
 	_ = x.unlock(cause)
 }
 
 func (x *exchange) bodyWanted() {
-	x.mu.Lock()
+	x.lockToSend()
 	defer x.mu.Unlock()
 	if x.continueOwed {
 		x.sendContinue()
@@ -216,7 +234,7 @@ func (x *exchange) bodyWanted() {
 }
 
 func (x *exchange) bodyChanged() {
-	x.mu.Lock()
+	x.lockToSend()
 	defer x.mu.Unlock()
 	x.notify()
 }

@@ -22,13 +22,10 @@ type head struct {
 	status int
 	reason part
 
-	length    int64
-	declared  bool // there is a Content-Length
-	chunked   bool
-	http10    bool
-	close     bool // the connection ends after this exchange
-	upgrade   bool
-	connect   bool
+	length   int64
+	declared bool // there is a Content-Length
+	chunked  bool
+	terms
 	continues bool // the client waits for a 100 before it sends the body
 }
 
@@ -69,17 +66,10 @@ func (h *head) methodName() string {
 	}
 }
 
-// terms returns what the answer to this request must respect.
-func (h *head) terms() terms {
-	return terms{
-		headOnly: string(h.bytes(h.method)) == "HEAD",
-		connect:  h.connect, upgrade: h.upgrade, http10: h.http10, close: h.close,
-	}
-}
-
 // interpretRequest checks a request whose lines are well formed.
 func (h *head) interpretRequest() *ProtocolError {
-	h.connect = string(h.bytes(h.method)) == "CONNECT"
+	method := h.bytes(h.method)
+	h.connect, h.headOnly = string(method) == "CONNECT", string(method) == "HEAD"
 	hosts, err := h.interpretFields(true)
 	switch host := h.bytes(h.host); {
 	case err != nil:
@@ -136,6 +126,9 @@ func (h *head) interpretFields(request bool) (hosts int, err *ProtocolError) {
 				return 0, refusal(417, "the only expectation that can be met is 100-continue")
 			}
 		case fieldConnection:
+			if string(value) == "keep-alive" { // as nearly always
+				keepAlive, value = true, nil
+			}
 			for len(value) > 0 {
 				var option []byte
 				option, value = nextElement(value)

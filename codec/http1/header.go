@@ -29,6 +29,18 @@ type field struct {
 	kind            fieldKind
 }
 
+// set writes the members one by one. Assigning a literal would build it on the stack
+// and read it back at once in wider loads, which stalls the processor.
+func (f *field) set(name, nameEnd, value, valueEnd int, kind fieldKind) {
+	f.name, f.nameEnd, f.value, f.valueEnd, f.kind = uint32(name), uint32(nameEnd), uint32(value), uint32(valueEnd), kind
+}
+
+// grow returns a new last field.
+func (h *Header) grow() *field {
+	h.fields = append(h.fields, field{})
+	return &h.fields[len(h.fields)-1]
+}
+
 // fieldKind marks the fields that this package acts on, so that their names are
 // compared only once.
 type fieldKind uint8
@@ -45,28 +57,30 @@ const (
 	fieldInvalid
 )
 
-func kindOf[T text](name T) fieldKind {
-	known, kind := "", fieldOther
-	switch len(name)<<8 | int(name[0]|0x20) {
-	case 4<<8 | 'h':
-		known, kind = "Host", fieldHost
-	case 4<<8 | 'd':
-		known, kind = "Date", fieldDate
-	case 6<<8 | 'e':
-		known, kind = "Expect", fieldExpect
-	case 7<<8 | 'u':
-		known, kind = "Upgrade", fieldUpgrade
-	case 10<<8 | 'c':
-		known, kind = "Connection", fieldConnection
-	case 14<<8 | 'c':
-		known, kind = "Content-Length", fieldContentLength
-	case 17<<8 | 't':
-		known, kind = "Transfer-Encoding", fieldTransferEncoding
-	default:
+// knownFields has the names of the kinds by their length and first letter, which tell
+// them apart. One look there rules out nearly every other name.
+var knownFields, knownNames = func() (kinds [18][32]fieldKind, names [fieldInvalid]string) {
+	names = [...]string{
+		fieldHost: "Host", fieldDate: "Date", fieldExpect: "Expect", fieldUpgrade: "Upgrade", fieldConnection: "Connection",
+		fieldContentLength: "Content-Length", fieldTransferEncoding: "Transfer-Encoding",
+	}
+	for kind := fieldHost; kind < fieldInvalid; kind++ {
+		kinds[len(names[kind])][names[kind][0]%32] = kind
+	}
+	return kinds, names
+}()
+
+func guessKind(name []byte) fieldKind {
+	if len(name) >= len(knownFields) {
 		return fieldOther
 	}
-	if string(name) == known || equalFold(name, known) {
-		return kind
+	return knownFields[len(name)][name[0]%32]
+}
+
+// confirm checks the whole of a name that guessKind has taken for a known one.
+func (k fieldKind) confirm(name []byte) fieldKind {
+	if known := knownNames[k]; string(name) == known || equalFold(name, known) {
+		return k
 	}
 	return fieldOther
 }
@@ -131,21 +145,18 @@ func (h *Header) All() iter.Seq2[string, string] {
 
 // Add appends a field, without the blanks around its value.
 func (h *Header) Add(name, value string) {
-	kind := fieldInvalid
-	if isToken(name) && isFieldValue(value) {
-		kind = kindOf(name)
-	}
-	addField(h, name, trimBlanks(value), kind)
-}
-
-func addField[T text](h *Header, name, value T, kind fieldKind) {
 	if h.text == nil {
 		h.text, h.fields = make([]byte, 0, 128), make([]field, 0, 4)
 	}
-	start := uint32(len(h.text))
-	middle := start + uint32(len(name))
-	h.text = append(append(h.text, name...), value...)
-	h.fields = append(h.fields, field{start, middle, middle, uint32(len(h.text)), kind})
+	start, kind := len(h.text), fieldInvalid
+	colon := start + len(name)
+	h.text = append(append(append(h.text, name...), ':', ' '), trimBlanks(value)...)
+	if isToken(name) && isFieldValue(value) {
+		if kind = guessKind(h.text[start:colon]); kind != fieldOther {
+			kind = kind.confirm(h.text[start:colon])
+		}
+	}
+	h.grow().set(start, colon, colon+2, len(h.text), kind)
 }
 
 // Set replaces the fields of that name with one.

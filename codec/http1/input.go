@@ -41,8 +41,8 @@ func (in *input) run(c *core.Context, read []byte, to consumer) {
 	for in.busy = true; ; read, in.late = *in.late, nil {
 		if in.held.Len() > 0 {
 			in.held.Append(ch, read)
-			in.held.Discard(ch, in.offer(c, in.held.Bytes(), to))
-		} else if n := in.offer(c, read, to); n < len(read) {
+			in.held.Discard(ch, in.offer(in.held.Bytes(), to))
+		} else if n := in.offer(read, to); n < len(read) {
 			in.held.Append(ch, read[n:])
 		}
 		if in.late == nil {
@@ -52,9 +52,8 @@ func (in *input) run(c *core.Context, read []byte, to consumer) {
 	in.busy = false
 	if !in.removed {
 		to.settle()
-	} else if in.ended {
-		in.ended = false
-		c.FireEOF()
+	} else if (in.held.Len() > 0 || in.ended) && c.HandOver((*leftover)(in)) != nil {
+		in.held.Reset(ch) // the channel has closed
 	}
 }
 
@@ -67,17 +66,11 @@ func (in *input) keepLate(read []byte) {
 	}
 }
 
-func (in *input) offer(c *core.Context, p []byte, to consumer) (n int) {
-	if !in.removed {
-		n = to.consume(p)
+func (in *input) offer(p []byte, to consumer) int {
+	if in.removed {
+		return 0
 	}
-	if !in.removed {
-		return n
-	}
-	if n < len(p) && c.Channel().Active() {
-		c.FireBytes(p[n:])
-	}
-	return len(p)
+	return to.consume(p)
 }
 
 // leave is what a handler's OnRemoved does.
@@ -85,3 +78,21 @@ func (in *input) leave(c *core.Context) {
 	in.removed = true
 	in.run(c, nil, nil)
 }
+
+// leftover stands in for a handler that has left, until the channel takes its input.
+type leftover input
+
+func (in *leftover) OnResume(c *core.Context) {
+	if in.held.Len() > 0 {
+		c.FireBytes(in.held.Bytes())
+		in.held.Reset(c.Channel())
+	}
+	if in.ended && c.Channel().Paused() {
+		return
+	}
+	if c.Remove(); in.ended {
+		c.FireEOF()
+	}
+}
+
+func (in *leftover) OnRemoved(c *core.Context) { in.held.Reset(c.Channel()) }

@@ -51,10 +51,12 @@ const (
 	awaitingAnswer
 )
 
-// change lets a timeout run on while the same thing is awaited. A limit of zero stops it.
+// change lets a timeout run on while the same thing is awaited. With a limit of zero
+// nothing is. The timeout is then left to expire unheeded, since stopping it for each
+// request would cost the loop's heap two changes.
 func (a *awaited) change(to awaited, timeout *core.Timeout, limit time.Duration) {
 	if limit == 0 {
-		timeout.Stop()
+		to = awaitingNothing
 	} else if to != *a {
 		timeout.Reset(limit)
 	}

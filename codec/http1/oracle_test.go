@@ -249,16 +249,16 @@ func TestStatusTextsAreThoseOfNetHTTP(t *testing.T) {
 	}
 }
 
-func TestIndexControlFindsEachByteAtEachPlace(t *testing.T) {
-	for _, filler := range []byte{' ', '\t', '~', 0x80, 0xff} {
+func TestScansByTheWordFindEachByteAtEachPlace(t *testing.T) {
+	for _, filler := range []byte{' ', '\t', '~', 'a', 'Z', '-', '0', 0x80, 0xff} {
 		for b := range 256 {
 			for at := range 19 {
-				p, want := bytes.Repeat([]byte{filler}, 19), 19
-				if p[at] = byte(b); isControl(byte(b)) {
-					want = at
-				}
-				if got := indexControl(p, 0); got != want {
-					t.Fatalf("in %q it is at %d, not %d", p, want, got)
+				p := bytes.Repeat([]byte{filler}, 19)
+				p[at] = byte(b)
+				control := slices.IndexFunc(append(p, 0), isControl)
+				unusual := slices.IndexFunc(append(p[:8:8], 0), func(b byte) bool { return b != '-' && lower(b)-'a' >= 26 })
+				if indexControl(p, 0) != control || firstMarked(markUnusual(wordAt(p, 0))) != unusual {
+					t.Fatalf("a scan of %q stops in the wrong place", p)
 				}
 			}
 		}

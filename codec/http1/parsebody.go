@@ -104,8 +104,8 @@ func (ps *parser) readChunkSize(p []byte, limits *settings.Settings) (n int, err
 	case size > uint64(ps.allowance):
 		return 0, bodyTooLarge(limits.MaxBody)
 	}
-	earned := 16 + 2*int32(min(size, maxChunkOverhead))
-	if ps.overhead = max(ps.overhead+int32(n)-earned, 0); ps.overhead > maxChunkOverhead {
+	earned := 16 + 2*int(min(size, maxChunkOverhead))
+	if ps.overhead = int16(max(int(ps.overhead)+n-earned, 0)); ps.overhead > maxChunkOverhead {
 		return 0, overLimit(400, "the framing of the chunks", maxChunkOverhead, "bytes")
 	}
 	ps.allowance -= int64(size)

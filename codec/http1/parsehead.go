@@ -34,7 +34,7 @@ type parser struct {
 	emptyLines uint8
 	body       bodyStage
 
-	overhead  int32 // chunk framing beyond what the data justifies
+	overhead  int16 // chunk framing beyond what the data justifies
 	remaining int64 // bytes left of the body or the chunk
 	allowance int64 // bytes that the body may still have
 }
@@ -97,7 +97,9 @@ func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Se
 		next, fault = h.readStatusLine(p)
 	}
 	for fault == nil {
-		at = next
+		before := len(h.header.fields)
+		at = h.header.readUsualFields(p, next, limits.MaxFields-count)
+		count += len(h.header.fields) - before
 		if width := lineEnd(p, at); width > 0 {
 			if width == 1 && kind == trailerSection {
 				return 0, errBareLineFeed
@@ -177,6 +179,10 @@ func (h *head) readRequestLine(p []byte) (next int, fault *ProtocolError) {
 		return 0, errRequestLine
 	}
 	h.method, h.target = partOf(0, method), partOf(target, end)
+	const usualEnd = " HTTP/1.1\r\n"
+	if next = end + len(usualEnd); next <= len(p) && string(p[end:next]) == usualEnd {
+		return next, nil
+	}
 	next = end + 1 + versionLength
 	width := lineEnd(p, next)
 	if width == 0 {
@@ -200,6 +206,50 @@ func (h *head) readStatusLine(p []byte) (next int, fault *ProtocolError) {
 	return end + width, h.readVersion(p, errStatusLine)
 }
 
+// readUsualFields is a short cut past readField, for up to room lines that are a name
+// of letters and hyphens, a colon, one space, printable ASCII, and CRLF. It stops at the
+// first line that is anything else, and returns where that starts.
+func (h *Header) readUsualFields(p []byte, at, room int) int {
+	fields := h.fields[len(h.fields):min(cap(h.fields), len(h.fields)+room)]
+	count := 0
+	for ; count < len(fields); count++ {
+		colon := at
+		for colon+8 <= len(p) {
+			if marks := markUnusual(wordAt(p, colon)); marks != 0 {
+				colon += firstMarked(marks)
+				break
+			}
+			colon += 8
+		}
+		if colon == at || colon+2 >= len(p) || string(p[colon:colon+2]) != ": " || p[colon+2] == ' ' {
+			break
+		}
+		// This scan starts again from the name, so that the processor can run both at once.
+		end := at
+		for end+8 <= len(p) {
+			if marks := markUnprintable(wordAt(p, end)); marks != 0 {
+				end += firstMarked(marks)
+				break
+			}
+			end += 8
+		}
+		for end < len(p) && p[end]-' ' < 0x7f-' ' { // the last few bytes of the input
+			end++
+		}
+		if end+2 > len(p) || string(p[end:end+2]) != "\r\n" || p[end-1] == ' ' {
+			break
+		}
+		kind := guessKind(p[at:colon])
+		if kind != fieldOther {
+			kind = kind.confirm(p[at:colon])
+		}
+		fields[count].set(at, colon, colon+2, end, kind)
+		at = end + 2
+	}
+	h.fields = h.fields[:len(h.fields)+count]
+	return at
+}
+
 // readField adds the field whose line starts at p[at].
 func (h *Header) readField(p []byte, at int) (next int, fault *ProtocolError) {
 	colon := at + span(p[at:], &tokenBytes)
@@ -219,7 +269,11 @@ func (h *Header) readField(p []byte, at int) (next int, fault *ProtocolError) {
 	for end > start && isBlank(p[end-1]) {
 		end--
 	}
-	h.fields = append(h.fields, field{uint32(at), uint32(colon), uint32(start), uint32(end), kindOf(p[at:colon])})
+	kind := guessKind(p[at:colon])
+	if kind != fieldOther {
+		kind = kind.confirm(p[at:colon])
+	}
+	h.grow().set(at, colon, start, end, kind)
 	return next, nil
 }
 

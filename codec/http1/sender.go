@@ -16,9 +16,8 @@ import (
 const (
 	// maxPiece is how much a goroutine writes before it looks at the backlog again.
 	maxPiece = 64 << 10
-	// maxJoined is the largest body that a goroutine copies to send it with its
-	// framing in one write, and the most scratch memory that is kept for reuse.
-	maxJoined = 8 << 10
+	// maxJoined is the largest body that is copied to send it with its framing as one part.
+	maxJoined = 2 << 10
 )
 
 type sendStage uint8
@@ -36,6 +35,7 @@ type sender struct {
 	mu      sync.Mutex
 	c       *core.Context
 	loop    core.EventLoop
+	onLoop  bool // the holder of mu is the loop
 	stage   sendStage
 	err     error // why the message failed
 	framer  framer
@@ -44,6 +44,12 @@ type sender struct {
 	room     *core.Future[struct{}] // of those who wait for the channel to be writable
 	makeRoom func(struct{}, error)
 	relayed  *Body // the source of the body, which is closed if the message fails
+}
+
+// lockToSend takes mu for a caller that may write.
+func (s *sender) lockToSend() {
+	s.mu.Lock()
+	s.onLoop = s.loop.InEventLoop()
 }
 
 // refusal says why no more of the message can be sent, or is nil.
@@ -56,21 +62,15 @@ func (s *sender) refusal() error {
 
 // emit writes a piece of body between its framing. before is the scratch memory.
 func (s *sender) emit(before, body, after []byte) error {
-	s.scratch = before[:0]
+	if len(body) <= maxJoined {
+		before, body, after = append(append(before, body...), after...), nil, nil
+	}
+	if cap(before) > cap(s.scratch) {
+		s.scratch = before[:0]
+	}
 	switch ch := s.c.Channel(); {
 	case len(before)+len(body) == 0:
-		return nil
-	case s.loop.InEventLoop():
-		if s.c.Closing() {
-			return closedError(ch)
-		}
-		s.c.WriteBytes(before, body, after)
-		return nil
-	case len(body) <= maxJoined:
-		joined := append(append(before, body...), after...)
-		s.scratch = joined[:0]
-		return ch.Write(joined)
-	default:
+	case !s.onLoop:
 		for _, part := range [...][]byte{before, body, after} {
 			if len(part) == 0 {
 				continue
@@ -79,8 +79,14 @@ func (s *sender) emit(before, body, after []byte) error {
 				return err
 			}
 		}
-		return nil
+	case s.c.Closing():
+		return closedError(ch)
+	case body == nil:
+		s.c.WriteBytes(before)
+	default:
+		s.c.WriteBytes(before, body, after)
 	}
+	return nil
 }
 
 // put sends a piece of body, behind the head if that is in the scratch memory.
@@ -113,7 +119,7 @@ func (s *sender) putFile(region core.FileRegion) (*core.Future[struct{}], error)
 
 func (s *sender) end(trailer *Header) error {
 	last, err := s.framer.end(s.scratch, trailer)
-	if err == nil {
+	if err == nil && len(last) > 0 {
 		err = s.emit(last, nil, nil)
 	}
 	if err == nil {

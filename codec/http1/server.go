@@ -3,6 +3,7 @@
 package http1
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -124,7 +125,6 @@ func (s *serverConn) advance() {
 
 func (s *serverConn) consume(p []byte) (n int) {
 	var spare *exchange // serves every request of p that is answered at once
-	var date []byte
 	defer func() {
 		if value := recover(); value != nil {
 			s.fail(panicError(value))
@@ -153,10 +153,7 @@ func (s *serverConn) consume(p []byte) (n int) {
 			if spare == nil {
 				spare = exchanges.Get().(*exchange)
 			}
-			if date == nil {
-				date = dateLine(s.c.Loop().Now())
-			}
-			used, spare = s.readRequest(p[n:], spare, date)
+			used, spare = s.readRequest(p[n:], spare)
 		}
 		if used == 0 && !s.closed {
 			return n
@@ -168,7 +165,7 @@ func (s *serverConn) consume(p []byte) (n int) {
 
 // readRequest calls the handler if p starts with a whole head. It returns x if that
 // is free for another request.
-func (s *serverConn) readRequest(p []byte, x *exchange, date []byte) (n int, spare *exchange) {
+func (s *serverConn) readRequest(p []byte, x *exchange) (n int, spare *exchange) {
 	limits := s.server.limits
 	n, done, err := s.parser.readRequest(p, &x.request.head, limits)
 	if s.queued == 0 {
@@ -179,11 +176,8 @@ func (s *serverConn) readRequest(p []byte, x *exchange, date []byte) (n int, spa
 		}
 	}
 	if err != nil {
-		var asked terms
-		if x.request.header.text != nil {
-			asked = x.request.terms()
-		}
-		s.c.WriteBytes(appendRefusal(nil, err.Status, err.Reason, asked, date))
+		asked := terms{headOnly: bytes.HasPrefix(p, []byte("HEAD "))}
+		s.c.WriteBytes(appendRefusal(nil, err.Status, err.Reason, asked, dateLine(s.c.Loop().Now())))
 		s.closed = true
 		s.c.Fail(err)
 		return n, x
@@ -192,15 +186,16 @@ func (s *serverConn) readRequest(p []byte, x *exchange, date []byte) (n int, spa
 		return n, x
 	}
 	x.begin(s)
-	s.current, s.awaiting, x.date = x, awaitingNothing, date
-	s.server.handler(ResponseWriter{x, x.loop, x.generation.Load()}, &x.request)
-	x.date = nil
+	s.current, s.awaiting, x.inHandler = x, awaitingNothing, true
+	s.server.handler(ResponseWriter{x, x.loop, x.generation}, &x.request)
+	x.inHandler = false
 	if !x.answered {
 		return n, nil
 	}
-	if s.review(); s.current != nil || x.body != nil || x.handOver != nil || s.c.Closing() {
+	if x.body != nil || x.disturbed {
 		return n, nil
 	}
+	s.current = nil
 	if x.reset(); s.c.Scribbling() {
 		return n, nil // it stays expired, so that a handler that has kept it finds out
 	}

@@ -73,7 +73,7 @@ func (s *serverCodec) readHead(p []byte) (n int, more bool) {
 		return n, true
 	}
 	if done {
-		s.asked, s.last = append(s.asked, h.terms()), h.close
+		s.asked, s.last = append(s.asked, h.terms), h.close
 		s.c.SetHeld(true)
 		s.passHead(&RequestHead{
 			Method: h.methodName(), Target: string(h.bytes(h.target)), Version: h.version(),

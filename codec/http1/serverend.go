@@ -43,7 +43,7 @@ func (s *serverConn) expired() {
 	s.awaiting = awaitingNothing
 	written, sent := s.c.Progress()
 	switch {
-	case s.closed || s.in.removed:
+	case was == awaitingNothing || s.closed || s.in.removed:
 	case was == awaitingHead:
 		s.fail(timedOut(408, "the request's head"))
 	case was == awaitingBody:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/handler/proxyprotocol"
 	"github.com/gyre/gyre/internal/testcert"
 )
 
@@ -185,4 +187,31 @@ func TestShutdownLetsARequestFinishItsOwnCall(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, "(?s)Connection: close.*in time$", string(answer))
 	assert.NoError(t, errors.Join(conn.Close(), idle.Close(), <-done))
+}
+
+func TestBehindTheProxyProtocolAndTLS(t *testing.T) {
+	authority := testcert.New(t)
+	secure, err := handler.NewTLS(authority.Server())
+	require.NoError(t, err)
+	receiver, err := proxyprotocol.New([]string{"127.0.0.1"})
+	require.NoError(t, err)
+	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		state, _ := handler.TLSState(r.Channel())
+		_ = w.RespondText(200, r.Channel().RemoteAddr().String()+" "+state.ServerName)
+	})
+	require.NoError(t, err)
+	addr := listen(t, newGroup(t), func(ch *core.Channel) error {
+		err := ch.Pipeline().Add(receiver.Handler(), secure.Server())
+		state, secured := handler.TLSState(ch)
+		assert.True(t, secured && state == nil)
+		return errors.Join(err, server.Serve(ch))
+	})
+	require.NoError(t, dial(t, addr).Close()) // the server's handler leaves without having been active
+	conn := dial(t, addr)
+	send(t, conn, "PROXY TCP4 192.0.2.1 192.0.2.2 5 6\r\n")
+	secured := tls.Client(conn, authority.Client())
+	send(t, secured, post("Connection: close"))
+	answer, err := io.ReadAll(secured)
+	require.NoError(t, err)
+	assert.Regexp(t, `192\.0\.2\.1:5 localhost$`, string(answer))
 }

@@ -15,6 +15,12 @@ const alphanumerics = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstu
 var (
 	tokenBytes = byteSet(alphanumerics + "!#$%&'*+-.^_`|~")
 	hostBytes  = byteSet(alphanumerics + "!$%&'()*+,-.:;=[]_~")
+	valueBytes = func() (set [256]bool) {
+		for b := range set {
+			set[b] = b >= ' ' && b != 0x7f || b == '\t'
+		}
+		return set
+	}()
 )
 
 func byteSet(members string) (set [256]bool) {
@@ -34,40 +40,60 @@ func span[T text](s T, set *[256]bool) int {
 	return len(s)
 }
 
-func isToken(s string) bool { return s != "" && span(s, &tokenBytes) == len(s) }
-
-func isBlank(b byte) bool { return b == ' ' || b == '\t' }
-
-func isControl(b byte) bool { return b < ' ' && b != '\t' || b == 0x7f }
-
-// isFieldValue reports whether s can stand on one line of a head.
-func isFieldValue[T text](s T) bool {
-	for i := range len(s) {
-		if isControl(s[i]) {
+// consistsOf reports whether every byte of s is in set.
+func consistsOf(s string, set *[256]bool) bool {
+	for ; len(s) >= 4; s = s[4:] {
+		if !set[s[0]] || !set[s[1]] || !set[s[2]] || !set[s[3]] {
 			return false
 		}
 	}
-	return true
+	return span(s, set) == len(s)
+}
+
+func isToken(s string) bool { return s != "" && consistsOf(s, &tokenBytes) }
+
+// isFieldValue reports whether s can stand on one line of a head.
+func isFieldValue(s string) bool { return consistsOf(s, &valueBytes) }
+
+func isBlank(b byte) bool { return b == ' ' || b == '\t' }
+
+func isControl(b byte) bool { return !valueBytes[b] }
+
+// The scans of a head look at eight bytes at a time, as one word. These have a one,
+// and the high bit, in each of its bytes.
+const ones, highBits = 0x0101010101010101, 0x8080808080808080
+
+func wordAt(p []byte, i int) uint64 { return binary.LittleEndian.Uint64(p[i : i+8 : i+8]) }
+
+// firstMarked returns which is the first byte of a word to have its high bit set.
+func firstMarked(word uint64) int { return bits.TrailingZeros64(word) >> 3 }
+
+// markUnprintable marks the first byte of a word that is not printable ASCII. A byte
+// below a space borrows from its high bit, and DEL carries into it. Later marks may be
+// false.
+func markUnprintable(word uint64) uint64 {
+	return ((word - ones*' ') | (word + ones) | word) & highBits
+}
+
+// markUnusual marks the bytes of a word that are neither a letter nor a hyphen. Each
+// sum carries into a byte's high bit when the byte has reached some bound.
+func markUnusual(word uint64) uint64 {
+	ascii := word &^ highBits
+	folded := ascii | ones*0x20
+	letter := (folded + ones*(0x80-'a')) &^ (folded + ones*(0x7f-'z'))
+	notHyphen := (ascii ^ ones*'-') + ones*0x7f
+	return (notHyphen&^letter | word) & highBits
 }
 
 // indexControl returns where the first control byte other than a tab is, from
-// start on, or len(p). It looks at eight bytes at a time.
+// start on, or len(p).
 func indexControl(p []byte, start int) int {
-	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	i := start
-	for i+8 <= len(p) {
-		// A subtraction borrows from the high bit of a byte that is below a space,
-		// or that the XOR has made zero. The lowest such bit is exact.
-		word := binary.LittleEndian.Uint64(p[i:])
-		found := ((word - ones*' ') | ((word ^ ones*0x7f) - ones)) &^ word & highBits
-		if found == 0 {
-			i += 8
-			continue
+	for ; i+8 <= len(p); i += 8 {
+		if marks := markUnprintable(wordAt(p, i)); marks != 0 {
+			i += firstMarked(marks)
+			break
 		}
-		if i += bits.TrailingZeros64(found) / 8; p[i] != '\t' {
-			return i
-		}
-		i++
 	}
 	for i < len(p) && !isControl(p[i]) {
 		i++

@@ -26,21 +26,23 @@ type ResponseWriter struct {
 func (w ResponseWriter) lock(stage sendStage) error {
 	x := w.x
 	x.mu.Lock()
-	promised := x.relayed != nil && stage == headUnsent // to Relay, which may have yet to send the head
-	if x.generation.Load() == w.generation && x.stage <= stage && !promised {
-		return nil
+	err := ErrAnswered
+	if x.generation == w.generation {
+		promised := x.relayed != nil && stage == headUnsent // to Relay, which may have yet to send the head
+		if x.stage <= stage && !promised {
+			x.onLoop = w.loop.InEventLoop()
+			return nil
+		}
+		err = cmp.Or(x.err, err)
 	}
-	defer x.mu.Unlock()
-	if x.generation.Load() != w.generation {
-		return ErrAnswered
-	}
-	return cmp.Or(x.err, ErrAnswered)
+	x.mu.Unlock()
+	return err
 }
 
 // Header returns the fields of the answer, to be set before it starts. The server
 // adds Date and the framing. "Connection: close" ends the connection afterwards.
 func (w ResponseWriter) Header() *Header {
-	if w.x.generation.Load() != w.generation {
+	if w.x.generation != w.generation {
 		return &Header{}
 	}
 	return &w.x.header
@@ -48,7 +50,7 @@ func (w ResponseWriter) Header() *Header {
 
 // Trailer returns the fields that End sends behind a chunked body.
 func (w ResponseWriter) Trailer() *Header {
-	if w.x.generation.Load() != w.generation {
+	if w.x.generation != w.generation {
 		return &Header{}
 	}
 	return &w.x.trailer

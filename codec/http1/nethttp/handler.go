@@ -35,8 +35,9 @@ func Handler(h http.Handler) http1.Handler {
 	}
 	// Some of the standard library's handlers act differently without a server in the context.
 	server := &http.Server{Handler: h}
+	goroutines := &workers{}
 	return func(w http1.ResponseWriter, r *http1.Request) {
-		go (&response{out: w, in: r, server: server}).serve()
+		goroutines.start(&response{out: w, in: r, server: server})
 	}
 }
 

@@ -21,10 +21,8 @@ import (
 
 func (w *response) newRequest() (*http.Request, error) {
 	in, ch := w.in, w.in.Channel()
-	r := http.Request{
-		Method: in.Method(), RequestURI: in.Target(), Proto: in.Version(), ProtoMajor: 1,
-		Header: headerOf(in.Header()), Body: http.NoBody,
-	}
+	header, framed := headerOf(in.Header())
+	r := http.Request{Method: in.Method(), RequestURI: in.Target(), Proto: in.Version(), ProtoMajor: 1, Header: header, Body: http.NoBody}
 	if r.Proto == "HTTP/1.1" {
 		r.ProtoMinor = 1
 	}
@@ -40,7 +38,7 @@ func (w *response) newRequest() (*http.Request, error) {
 	}
 	r.Host = in.Host()
 	r.Close = in.Header().HasToken("Connection", "close") || r.ProtoMinor == 0 && !in.Header().HasToken("Connection", "keep-alive")
-	if r.Header.Get("Pragma") == "no-cache" && r.Header["Cache-Control"] == nil {
+	if pragma := header["Pragma"]; len(pragma) > 0 && pragma[0] == "no-cache" && r.Header["Cache-Control"] == nil {
 		r.Header["Cache-Control"] = []string{"no-cache"}
 	}
 	if addr := ch.RemoteAddr(); addr != nil {
@@ -50,9 +48,9 @@ func (w *response) newRequest() (*http.Request, error) {
 
 	w.ctx.response = w
 	request := r.WithContext(&w.ctx)
-	if body := in.Body(); body.Len() != 0 {
-		w.body = &requestBody{in: body, request: request}
-		request.Body, request.ContentLength = w.body, body.Len()
+	if framed && in.Body().Len() != 0 {
+		w.body = &requestBody{in: in.Body(), request: request}
+		request.Body, request.ContentLength = w.body, in.Body().Len()
 	}
 	if request.ContentLength < 0 {
 		request.TransferEncoding = []string{"chunked"}
@@ -61,12 +59,14 @@ func (w *response) newRequest() (*http.Request, error) {
 	return request, err
 }
 
-// headerOf leaves out the fields that an http.Request has elsewhere.
-func headerOf(fields *http1.Header) http.Header {
-	header := make(http.Header, fields.Len())
+// headerOf leaves out the fields that an http.Request has elsewhere. framed says
+// whether any field declares a body.
+func headerOf(fields *http1.Header) (header http.Header, framed bool) {
+	header = make(http.Header, fields.Len())
 	values := make([]string, 0, fields.Len()) // one allocation serves most fields
 	for name, value := range fields.All() {
-		switch name = textproto.CanonicalMIMEHeaderKey(name); {
+		name = textproto.CanonicalMIMEHeaderKey(name)
+		switch framed = framed || name == "Content-Length" || name == "Transfer-Encoding"; {
 		case name == "Host" || name == "Transfer-Encoding":
 		case header[name] == nil:
 			values = append(values, value)
@@ -75,7 +75,7 @@ func headerOf(fields *http1.Header) http.Header {
 			header[name] = append(header[name], value)
 		}
 	}
-	return header
+	return header, framed
 }
 
 // listedNames returns the field names that a Trailer field lists.

@@ -43,6 +43,7 @@ type response struct {
 	body   *requestBody
 	ctx    requestContext
 	owner  atomic.Int32
+	next   *response // in the workers' queue
 
 	header   http.Header
 	status   int   // zero until WriteHeader

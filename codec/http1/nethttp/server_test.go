@@ -1,12 +1,14 @@
 package nethttp_test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -137,4 +139,23 @@ func TestDelegate(t *testing.T) {
 	text := request("GET /", "Connection: Upgrade", "Upgrade: echo") + "behind\n"
 	assert.Regexp(t, `(?s)^101 .*Set-Cookie:\[a=b\].*behind\n$`, ask(t, onGyre(t, h), text))
 	assert.Regexp(t, `(?s)^200 .*"true"`, ask(t, onNetHTTP(t, h), text))
+}
+
+func TestNoRequestWaitsForAnother(t *testing.T) {
+	const count = 100
+	var arrived sync.WaitGroup
+	arrived.Add(count)
+	addr := onGyre(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		arrived.Done()
+		arrived.Wait()
+	}))
+	var answers []*bufio.Reader
+	for range count {
+		_, in := dial(t, addr, request("GET /"))
+		answers = append(answers, in)
+	}
+	for _, in := range answers {
+		response, err := http.ReadResponse(in, nil)
+		read(t, response, err)
+	}
 }
