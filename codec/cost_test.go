@@ -167,7 +167,7 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 func TestARefusedLineIsNotSearchedOverAndOver(t *testing.T) {
 	d, s, shown := LineDecoder(16).(*decoder), &sink{}, 0
 	cut := d.cutWhole
-	d.cutWhole = func(p []byte) (end, next int) {
+	d.cutWhole = func(p []byte) (start, end, next int) {
 		shown += len(p)
 		return cut(p)
 	}

@@ -58,9 +58,9 @@ const (
 type decoder struct {
 	decode DecodeFunc
 	// cutWhole, unless nil, is a short cut past decode for the usual frame: one
-	// that is good and lies whole at the start of p. It returns where the frame
-	// ends and where the next begins, which is zero for anything else.
-	cutWhole func(p []byte) (end, next int)
+	// that is good and lies whole at the start of p. It returns where the message
+	// starts and ends, and where the next frame begins, which is otherwise zero.
+	cutWhole func(p []byte) (start, end, next int)
 	owner    handlerkit.Owner
 	in       Input
 	held     Store
@@ -125,11 +125,11 @@ func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
 	}
 	rest := u.lent
 	for ch := c.Channel(); len(rest) > 0 && !d.removed && !ch.Paused(); {
-		end, next := d.cutWhole(rest[:min(len(rest), d.in.max)])
+		start, end, next := d.cutWhole(rest[:min(len(rest), d.in.max)])
 		if next == 0 {
 			break
 		}
-		c.FireBytes(rest[:end])
+		c.FireBytes(rest[start:end])
 		rest = rest[next:]
 	}
 	consumed := len(u.lent) - len(rest)

@@ -151,15 +151,15 @@ type delimited struct {
 	discarding bool // the rest of a frame that has been refused
 }
 
-func (d *delimited) cutLine(p []byte) (end, next int) {
+func (d *delimited) cutLine(p []byte) (start, end, next int) {
 	at := bytes.IndexByte(p, '\n')
 	if end = at; at > 0 && p[at-1] == '\r' {
 		end--
 	}
 	if d.discarding || end > d.maxFrame {
-		return 0, 0
+		return 0, 0, 0
 	}
-	return end, at + 1
+	return 0, end, at + 1
 }
 
 func (d *delimited) decode(c *core.Context, in *Input) error {

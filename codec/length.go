@@ -22,12 +22,19 @@ func FixedLengthDecoder(size int) core.Handler {
 	if size < 1 {
 		return errNotPositive("FixedLengthDecoder", "frame size", size)
 	}
-	return newDecoder(size, 0, func(c *core.Context, in *Input) error {
+	d := newDecoder(size, 0, func(c *core.Context, in *Input) error {
 		if in.Need(size) {
 			c.FireBytes(in.Next(size))
 		}
 		return nil
 	})
+	d.cutWhole = func(p []byte) (start, end, next int) {
+		if len(p) < size {
+			return 0, 0, 0
+		}
+		return 0, size, size
+	}
+	return d
 }
 
 // FixedLengthEncoder returns an encoder that refuses, with [ErrMalformed], any
@@ -108,14 +115,11 @@ func LengthFieldDecoder(maxFrame int, field LengthField) core.Handler {
 			return fmt.Errorf("codec: LengthFieldDecoder: a maximum of %d bytes leaves no room for a header of %d", maxFrame, header)
 		}
 	}
-	return newDecoder(maxFrame, strip, func(c *core.Context, in *Input) error {
+	d := newDecoder(maxFrame, strip, func(c *core.Context, in *Input) error {
 		if !in.Need(header) {
 			return nil
 		}
-		var length uint64
-		for i, b := range in.Bytes()[field.Offset:header] {
-			length |= uint64(b) << field.shift(i)
-		}
+		length := readLength(in.Bytes()[field.Offset:header], field.LittleEndian)
 		body := int64(length) + int64(field.Adjustment)
 		if length > maxLength || body < 0 {
 			return errImpossibleLength(length)
@@ -123,6 +127,29 @@ func LengthFieldDecoder(maxFrame int, field LengthField) core.Handler {
 		takeFrame(c, in, strip, int64(header-strip)+body, maxFrame)
 		return nil
 	})
+	d.cutWhole = func(p []byte) (start, end, next int) {
+		if len(p) < header {
+			return 0, 0, 0
+		}
+		length := readLength(p[field.Offset:header], field.LittleEndian)
+		// p holds no more than the largest frame, so one that lies in it is not too long.
+		if body := int64(length) + int64(field.Adjustment); length <= maxLength && 0 <= body && body <= int64(len(p)-header) {
+			end = header + int(body)
+		}
+		return strip, end, end
+	}
+	return d
+}
+
+func readLength(field []byte, littleEndian bool) (length uint64) {
+	for i, b := range field {
+		if littleEndian {
+			length |= uint64(b) << (8 * i)
+		} else {
+			length = length<<8 | uint64(b)
+		}
+	}
+	return length
 }
 
 // LengthFieldEncoder returns the encoder to match [LengthFieldDecoder]. It puts
@@ -170,7 +197,7 @@ func VarintDecoder(maxFrame int) core.Handler {
 	if maxFrame < 1 {
 		return errNotPositive("VarintDecoder", "maximum frame size", maxFrame)
 	}
-	return newDecoder(maxFrame, binary.MaxVarintLen64, func(c *core.Context, in *Input) error {
+	d := newDecoder(maxFrame, binary.MaxVarintLen64, func(c *core.Context, in *Input) error {
 		switch length, width := binary.Uvarint(in.Bytes()); {
 		case width < 0 || width == 0 && len(in.Bytes()) >= binary.MaxVarintLen64:
 			return fmt.Errorf("%w: the length overflows 64 bits", ErrMalformed)
@@ -181,6 +208,14 @@ func VarintDecoder(maxFrame int) core.Handler {
 		}
 		return nil
 	})
+	d.cutWhole = func(p []byte) (start, end, next int) {
+		length, width := binary.Uvarint(p)
+		if width > 0 && length <= uint64(min(maxFrame, len(p)-width)) {
+			end = width + int(length)
+		}
+		return width, end, end
+	}
+	return d
 }
 
 // VarintEncoder returns the encoder to match [VarintDecoder].

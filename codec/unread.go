@@ -20,7 +20,7 @@ type unread struct {
 
 // front returns the first of the unread bytes that lie in one piece.
 func (u *unread) front() []byte {
-	if held := u.held.Bytes(); len(held) > 0 {
+	if held := u.held.queue.Bytes(); held != nil {
 		return held
 	}
 	return u.lent
