@@ -20,6 +20,9 @@ func (s *service) noteWrites(ch *Channel) {
 	}
 }
 
+// sendsNext reports whether the channel will be served before any other.
+func (s *service) sendsNext() bool { return s.attended }
+
 func (s *service) expectsWrites() bool { return s.writes }
 
 // notify has the channel's state looked at, and waiting events delivered.

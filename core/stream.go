@@ -16,6 +16,9 @@ const (
 	directSendSize = 8 << 10
 	// minSharedSize is the size below which a copy is smaller than a reference.
 	minSharedSize = 128
+	// minSharedAtOnce takes its place for a queue that is about to be sent, where a
+	// copy is cheaper than a vector and is soon gone.
+	minSharedAtOnce = 1 << 10
 )
 
 func streamForm() form {
@@ -68,7 +71,7 @@ func (s *sender) queueShared(ch *Channel, shared *Shared) {
 	switch {
 	case !ch.life.headOpen():
 		return
-	case len(rest) < minSharedSize:
+	case len(rest) < minSharedSize || len(rest) < minSharedAtOnce && ch.service.sendsNext() && !s.blocked():
 		s.queue.Append(&ch.loop.queues, rest, 0)
 	default:
 		s.queue.Refer(&ch.loop.queues, shared.hold(&ch.loop.group.output), rest, int64(len(rest)))

@@ -5,7 +5,6 @@ package websocket
 
 import (
 	"fmt"
-	"math"
 	"sync"
 	"unicode/utf8"
 
@@ -108,10 +107,7 @@ func (h *frameCodec) consumeHeld(p []byte) {
 // mayRead ignores pauses once messages are being dropped, since only the peer's
 // Close frame is wanted then.
 func (h *frameCodec) mayRead() bool {
-	if h.closing.inputEnded || h.closing.removed {
-		return false
-	}
-	return !h.context.Channel().Paused() || h.dropping() && !h.context.Closing()
+	return !h.closing.inputEnded && !h.closing.removed && (!h.context.Channel().Paused() || h.dropping() && !h.context.Closing())
 }
 
 // consume handles as much of p as it can and may, and returns the rest.
@@ -144,12 +140,15 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	if head.size == 0 {
 		return 0, nil
 	}
-	if err := h.checkHeader(head); err != nil {
-		return 0, err
-	}
 	start := int(head.size)
 	control, arrived := head.first&controlBit != 0, head.length <= uint64(len(p)-start)
 	plain := head.first == finalBit|opText || head.first == finalBit|opBinary
+	// The usual frame has only three ways to be wrong.
+	if !plain || head.masked() == h.config.client || !head.lengthIsValid() || h.reader.message.opcode != 0 {
+		if err := h.checkHeader(head); err != nil {
+			return 0, err
+		}
+	}
 	switch {
 	case control && !arrived:
 		return 0, nil
@@ -158,7 +157,7 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	}
 	used = start + int(head.length)
 	payload := p[start:used]
-	if head.masked {
+	if head.masked() {
 		mask(payload, head.key)
 	}
 	switch {
@@ -176,19 +175,15 @@ var errNotUTF8 = fmt.Errorf("%w: text that is not UTF-8", ErrInvalidData)
 
 func (h *frameCodec) checkHeader(head header) error {
 	opcode, control := head.opcode(), head.first&controlBit != 0
-	shortest := headerSize(head.length)
-	if head.masked {
-		shortest += keySize
-	}
 	var fault string
 	switch inMessage := h.reader.message.opcode != 0; {
 	case head.first&reservedBits != 0:
 		fault = "a reserved bit is set"
 	case opcode&^controlBit > opBinary:
 		fault = "a reserved opcode"
-	case head.masked == h.config.client:
+	case head.masked() == h.config.client:
 		fault = "a client must mask its frames, and a server must not"
-	case int(head.size) != shortest || head.length > math.MaxInt64:
+	case !head.lengthIsValid():
 		fault = "a length that is not in its shortest form, or has its top bit set"
 	case head.first&compressedBit != 0 && (h.compression == nil || control || opcode == opContinuation):
 		fault = "the compression bit is set where it has no meaning"
