@@ -56,7 +56,7 @@ func (h *frameCodec) OnCloseWrite(c *core.Context) {
 // OnFlush tells the peer why the channel fails. Every failure is followed by a
 // last flush, after the application has had its chance to write from OnError.
 func (h *frameCodec) OnFlush(c *core.Context) {
-	if !c.Closing() || h.closing.sentClose {
+	if !c.Closing() || h.closing.sentClose || h.isSlicing() {
 		return
 	}
 	if cause := c.Channel().Err(); cause != nil {
@@ -97,8 +97,7 @@ func (h *frameCodec) readClose(payload []byte) error {
 // endOfStream takes an EOF that came without a Close frame.
 func (h *frameCodec) endOfStream(insideMessage bool) {
 	if insideMessage && !h.dropping() {
-		h.closing.inputEnded = true
-		h.context.Fail(peerError{fmt.Errorf("%w: %w", ErrProtocol, codec.ErrTruncated)})
+		h.fail(fmt.Errorf("%w: %w", ErrProtocol, codec.ErrTruncated))
 		return
 	}
 	h.endInput()
@@ -115,7 +114,18 @@ func (h *frameCodec) endInput() {
 // fail closes the channel for a fault of the peer. OnFlush sends the code.
 func (h *frameCodec) fail(err error) {
 	h.closing.inputEnded = true
-	h.context.Fail(peerError{err})
+	h.failBehindSlices(peerError{err}, false)
+}
+
+// failBehindSlices waits for a message that is being sent, which a failure would
+// give up, and then for a turn in which the writes behind it can pass.
+func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
+	slicing := h.isSlicing()
+	if !slicing && !wasSlicing {
+		h.context.Fail(cause)
+		return
+	}
+	_, _ = h.context.Channel().Schedule(0, func() { h.failBehindSlices(cause, slicing) }) // fails only once the channel has closed
 }
 
 // advanceClosing passes on a close that need wait no longer. The server ends the

@@ -3,6 +3,7 @@ package websocket_test
 import (
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -163,6 +164,44 @@ func TestOtherFailuresTellThePeerACode(t *testing.T) {
 	e := server.open(t, server.codec(""), handler.ReadTimeout(time.Second))
 	e.Loop().Advance(time.Second)
 	e.requireFailed(handler.ErrReadTimeout, websocket.PolicyViolation)
+}
+
+type lastWords struct{}
+
+func (lastWords) OnError(c *core.Context, _ error) { c.Write("sorry") }
+
+func TestTheApplicationsLastWordsPrecedeTheCloseFrame(t *testing.T) {
+	e := server.open(t, server.codec(""), lastWords{})
+	e.feed(frame{fin | text, "\xff"})
+	assert.Equal(t, []frame{{fin | data, "sorry"}, closing(1007, "invalid data: text that is not UTF-8")}, e.sent())
+}
+
+func TestAFailureWaitsForALargeMessage(t *testing.T) {
+	large := strings.Repeat("x", 1<<19)
+	for code, fault := range map[websocket.Code]frame{websocket.ProtocolError: {fin | 3, ""}, websocket.InternalError: {fin | data, "panic"}} {
+		e := server.open(t, server.codec(alone), core.OnMessage(func(c *core.Context, m *websocket.Message) {
+			if !m.IsText() {
+				panic("asked to")
+			}
+			c.Write(large)
+			c.Write(large)
+			c.Write("behind")
+		}))
+		e.feed(frame{fin | text, ""}, fault)
+		sent := e.sent()
+		assert.Equal(t, code, lastCode(t, sent))
+		assert.True(t, slices.Equal([]string{large, large, "behind"}, contents(t, sent, false)), "code %d", code)
+	}
+}
+
+func TestAnAbortInsideALargeMessageLeavesNothing(t *testing.T) {
+	e := server.open(t, server.codec(alone))
+	large, behind := e.Send(strings.Repeat("x", 1<<19)), e.Send("behind")
+	e.Abort(nil)
+	e.Loop().Run()
+	assert.Error(t, outcome(t, large))
+	assert.Error(t, outcome(t, behind))
+	assert.Zero(t, e.Loop().Group().Stats().OutputHeld)
 }
 
 const period = 30 * time.Second

@@ -15,6 +15,7 @@ import (
 //
 // extensions is the Sec-WebSocket-Extensions field of the answer to that
 // handshake, or "" if it had none. Make a new handler for each channel.
+// Removing one that holds input fails the channel.
 func ServerCodec(extensions string, options ...Option) core.Handler {
 	return codecFor(false, extensions, options)
 }
@@ -65,7 +66,10 @@ func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {
 	return h
 }
 
-var errReused = errors.New("websocket: a codec was added twice: make a new one for each pipeline")
+var (
+	errReused  = errors.New("websocket: a codec was added twice: make a new one for each pipeline")
+	errRemoved = errors.New("websocket: the codec was removed while it held input")
+)
 
 func (h *frameCodec) OnAdded(c *core.Context) {
 	if h.context != nil {

@@ -139,6 +139,8 @@ func (h *frameCodec) startSlicing(first byte, shared *core.Shared, data []byte) 
 	h.scheduleSlice()
 }
 
+func (h *frameCodec) isSlicing() bool { return h.writer != nil && h.writer.slicing != nil }
+
 func (h *frameCodec) scheduleSlice() {
 	_, _ = h.context.Channel().Schedule(0, h.writeSlice) // fails only once the channel has closed
 }

@@ -69,6 +69,18 @@ func TestHistoryStaysInStepWithThePeer(t *testing.T) {
 	})
 }
 
+func TestLargeMessagesWaitForPiecesInOrder(t *testing.T) {
+	e := server.open(t, server.codec(alone))
+	large := strings.Repeat("x", 1<<20+1)
+	e.write(&websocket.Piece{Data: []byte("a"), First: true})
+	futures := []*core.Future[struct{}]{e.Send(large), e.Send("short"), e.Send(&websocket.Piece{Data: []byte("b"), Last: true}), e.Send("last")}
+	assert.True(t, slices.Equal([]string{"ab", large, "short", "last"}, contents(t, e.sent(), false)))
+	for _, future := range futures {
+		assert.NoError(t, outcome(t, future))
+	}
+	assert.Zero(t, e.Backlog())
+}
+
 func TestTheAgreedWindowIsKept(t *testing.T) {
 	farApart := noise(600) + noise(600)
 	for extensions, shrinks := range map[string]bool{alone: true, alone + "; server_max_window_bits=9": false, alone + "; client_max_window_bits=9": true} {

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
 	"strings"
 
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/http1/nethttp"
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport"
@@ -60,6 +62,26 @@ func Example() {
 	defer stop()
 
 	if err := ask(context.Background(), group, url, "hello"); err != nil {
+		log.Fatal(err)
+	}
+	// Output: HELLO
+}
+
+// An http.Handler that runs on Gyre's server hands its request to the loop. Its
+// goroutine then ends.
+func ExampleServer_Upgrade_httpHandler() {
+	sockets := must(websocket.NewServer())
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /shout", func(w http.ResponseWriter, r *http.Request) {
+		err := nethttp.Delegate(w, r, func(w http1.ResponseWriter, r *http1.Request) { sockets.Upgrade(w, r, shout) })
+		if err != nil {
+			http.Error(w, "WebSocket needs HTTP/1.1", http.StatusBadRequest)
+		}
+	})
+	group, url, stop := serve(nethttp.Handler(mux))
+	defer stop()
+
+	if err := ask(context.Background(), group, url+"/shout", "hello"); err != nil {
 		log.Fatal(err)
 	}
 	// Output: HELLO

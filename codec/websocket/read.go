@@ -82,8 +82,10 @@ func (h *frameCodec) read(p []byte) {
 	} else if rest := h.consume(p); len(rest) > 0 {
 		r.unread.Append(ch, rest)
 	}
-	if h.closing.sawEOF && h.mayRead() {
-		h.endOfStream(r.unread.Len() > 0 || r.message.opcode != 0)
+	if unfinished := r.unread.Len() > 0 || r.message.opcode != 0; h.closing.sawEOF && h.mayRead() {
+		h.endOfStream(unfinished)
+	} else if h.closing.removed && unfinished && !h.closing.inputEnded {
+		h.context.Fail(errRemoved)
 	}
 	if h.inputOver() {
 		r.forgetMessage(ch)

@@ -144,6 +144,14 @@ func TestAStreamThatEndsInsideAMessage(t *testing.T) {
 	}
 }
 
+func TestRemovingTheCodecLosesNoInputInSilence(t *testing.T) {
+	codec := server.codec("")
+	e := server.open(t, codec, core.OnMessage(func(c *core.Context, _ *websocket.Message) { c.Pipeline().Context(codec).Remove() }))
+	e.feed(frame{fin | text, "one"}, frame{fin | text, "two"})
+	assert.ErrorContains(t, e.Err(), "removed while it held input")
+	assert.Zero(t, inputHeld(e))
+}
+
 // joiner puts pieces together again, and checks their marks.
 type joiner struct {
 	t       *testing.T
