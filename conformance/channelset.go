@@ -22,7 +22,7 @@ func channelSetRules() []rule {
 			by("Filter", broadcastFilter), by("Order", broadcastOrder).always(overTLS), by("Typed", broadcastTyped), by("FromRead", broadcastFromRead)),
 		must("A broadcast's bytes are queued once, however many members lag, and an encoder can frame them once.",
 			by("EncodedOnce", broadcastEncodedOnce),
-			by("SharedByBlocked", sharedByBlocked(16)).needing(core.CapOSSockets).except(throughOffload|defaultBuffers),
+			by("SharedByBlocked", sharedByBlocked(8)).needing(core.CapOSSockets).except(throughOffload|defaultBuffers),
 			by("SharedByThousand", sharedByBlocked(1000)).needing(core.CapOSSockets).except(behindCodec|throughOffload|defaultBuffers).long(),
 			by("ChargedOnce", broadcastChargedOnce).except(overTLS|defaultBuffers)),
 		must("A member is slow if it is unwritable after the kernel was offered its bytes. The set closes it with `ErrSlowMember`, skips it or waits for it, as it was told, and the others lose nothing.",

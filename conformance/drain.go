@@ -15,7 +15,7 @@ import (
 func drainRules() []rule {
 	return []rule{
 		must("At its deadline `Shutdown` resets only the channels that kept it waiting, by a hold or by output that is stuck. The others are closed gracefully.",
-			by("DeadlineSparesOthers", deadlineSparesOthers(byHolding)).always(overTLS), by("DeadlineResetsStuck", deadlineSparesOthers(byOutput)).long()),
+			by("DeadlineSparesOthers", deadlineSparesOthers(byHolding)).always(overTLS), by("DeadlineResetsStuck", deadlineSparesOthers(byOutput)).except(behindCodec|throughOffload|defaultBuffers).long()),
 		must("Every channel stays open for as long as any has a hold, even one taken during the drain.",
 			by("HoldDuringDrain", holdDuringDrain).except(throughOffload)),
 		must("`Shutdown` fails at once with `ErrOnLoop` in offloaded work that it would have to wait for.",

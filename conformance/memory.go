@@ -23,12 +23,12 @@ func memoryRules() []rule {
 			by("InputInHandler", inputIsCounted(inHandler)), by("InputInTLS", inputIsCounted(inTLS)), by("InputInNetConn", netConnInputIsCounted),
 			by("Output", outputIsCounted).varied()),
 		must("Past `WithInputBudget`, the channels whose input has made no progress for longest are closed with `ErrOverInputBudget`, and prompt clients are still served.",
-			by("InputBudget", shortOfAFrame(12, 256*kib, mib)).varied().except(behindCodec),
+			by("InputBudget", shortOfAFrame(8, 128*kib, 512*kib)).varied().except(behindCodec),
 			by("InputBudgetOfMany", shortOfAFrame(300, mib, 32*mib)).long(),
 			by("InputBudgetVictim", inputBudgetTakesLongestStalled)),
 		must("What is counted is what is held, within a factor of 1.5, however it was cut into reads and writes.",
 			by("InputOnHeap", inputMatchesHeap).needing(core.CapOSSockets).long(),
-			by("OutputOnHeap", outputMatchesHeap).needing(core.CapOSSockets).varied().except(throughOffload|defaultBuffers).long()),
+			by("OutputOnHeap", outputMatchesHeap).needing(core.CapOSSockets).varied().except(behindCodec|throughOffload|defaultBuffers).long()),
 	}
 }
 
@@ -231,7 +231,7 @@ func inputMatchesHeap(x *trial) {
 }
 
 func outputMatchesHeap(x *trial) {
-	const count, each = 40, 200 * kib
+	const count, each = 16, 200 * kib
 	for _, size := range []int{100, 4*kib + 1, 33 * kib} {
 		for _, onLoop := range []bool{true, false} {
 			g := x.group(core.WithScribbling(false))

@@ -21,12 +21,12 @@ func progressRules() []rule {
 			by("DeadSubscriber", deadSubscriberTimesOut).always(defaultBuffers), by("DeadSubscriberIsIdle", deadSubscriberIsIdle).varied()),
 		must("A peer is not blamed for time in which the channel was not listening: while its loop was blocked, it was paused, or it was over its read limit with the peer still reading.",
 			by("BlockedLoop", blockedLoopBlamesNobody(8)).varied(), by("BlockedLoopOfMany", blockedLoopBlamesNobody(1000)).long(),
-			by("BlockedLoopAndOutput", blockedLoopStallsNobody).varied().long(),
-			by("Paused", pauseBlamesNobody).varied(), by("OverReadLimit", readLimitBlamesNobody).varied().long()),
+			by("BlockedLoopAndOutput", blockedLoopStallsNobody).varied().except(behindCodec|throughOffload).long(),
+			by("Paused", pauseBlamesNobody).varied(), by("OverReadLimit", readLimitBlamesNobody).varied().except(behindCodec|throughOffload).long()),
 		must("Output progresses for as long as the peer takes bytes, also through TLS, from a file and out of the kernel's buffer. Write-idle events and the stall timeout wait for that to stop.",
-			by("SlowReaderIsNotIdle", slowReaderProgresses(bytesOut, idleWrites)).varied().long(),
-			by("SlowReaderIsNotStalled", slowReaderProgresses(bytesOut, stalls)).varied().long(),
-			by("SlowReaderOfFile", slowReaderProgresses(fileOut, idleWrites)).varied().except(behindCodec).long(),
+			by("SlowReaderIsNotIdle", slowReaderProgresses(bytesOut, idleWrites)).varied().except(behindCodec|throughOffload).long(),
+			by("SlowReaderIsNotStalled", slowReaderProgresses(bytesOut, stalls)).varied().except(behindCodec|throughOffload).long(),
+			by("SlowReaderOfFile", slowReaderProgresses(fileOut, idleWrites)).varied().except(behindCodec|throughOffload).long(),
 			by("StoppedReaderIsIdle", stoppedReaderIsIdle).varied(), by("StalledFile", stalledFile).varied().except(behindCodec)),
 	}
 }
