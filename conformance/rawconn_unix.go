@@ -27,7 +27,7 @@ func withSocket(ch *core.Channel, use func(fd int)) error {
 // needSyscallConn skips a transport that does not offer the optional interface.
 func (x *trial) needSyscallConn(ch *core.Channel) {
 	if _, err := ch.SyscallConn(); errors.Is(err, errors.ErrUnsupported) {
-		x.skipOnThisMachine("has no SyscallConn on " + x.info.Name)
+		x.skipOnThisTransport("has no SyscallConn")
 	}
 }
 

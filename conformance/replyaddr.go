@@ -19,7 +19,7 @@ func (x *trial) bindReplying(network string) *probe {
 	near := x.newProbe()
 	_, err := x.group().ListenPacket(x.limited(), network, ":0", near.before(echoDatagrams()), core.WithReplyAddrs(true))
 	if errors.Is(err, errors.ErrUnsupported) {
-		x.skipOnThisMachine("has no WithReplyAddrs on " + x.info.Name)
+		x.skipOnThisTransport("has no WithReplyAddrs here")
 	}
 	require.NoError(x, err)
 	return near

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/testcert"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/looptest"
 )
 
@@ -29,7 +30,7 @@ func TestTLSEchoAllocatesOnlyInsideCryptoTLS(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
-	assert.LessOrEqual(t, allocations, 2.0, "each tls.Conn allocates once to read a record")
+	assert.LessOrEqual(t, allocations, 2+testenv.AllocsPerWake(), "each tls.Conn allocates once to read a record")
 }
 
 func liveHeap() int {

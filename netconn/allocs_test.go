@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/internal/testenv"
 )
 
 // The race detector makes pools drop items, so this cannot run under it.
@@ -20,8 +22,8 @@ func TestRoundTripAllocatesNothing(t *testing.T) {
 		_, err = io.ReadFull(to, message)
 		require.NoError(t, err)
 	}
-	assert.Zero(t, testing.AllocsPerRun(200, func() {
+	assert.LessOrEqual(t, testing.AllocsPerRun(200, func() {
 		pass(peer, conn)
 		pass(conn, peer)
-	}))
+	}), 2*testenv.AllocsPerWake(), "the loop is woken for the write, and when it has been sent")
 }

@@ -4,6 +4,7 @@ package testenv
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -40,3 +41,12 @@ func Scaled(deadline time.Duration) time.Duration {
 
 // Long reports whether the long tests are wanted.
 func Long() bool { return os.Getenv(LongVariable) != "" }
+
+// AllocsPerWake is what it costs to wake a loop of the default transport. On
+// Windows a wake interrupts a read of package net, which allocates its error.
+func AllocsPerWake() float64 {
+	if runtime.GOOS == "windows" {
+		return 2
+	}
+	return 0
+}

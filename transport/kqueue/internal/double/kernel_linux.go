@@ -30,7 +30,7 @@ type Kernel struct {
 	mu      sync.Mutex
 	queues  map[int]*queue
 	random  *rand.Rand
-	written map[int]bool // the open sockets that have been written to
+	wasFull map[int]bool // the open sockets that have refused part of a write
 }
 
 // New returns a kernel with no queues. It calls report, which must not call the
@@ -38,7 +38,7 @@ type Kernel struct {
 func New(profile Profile, report func(violation string)) *Kernel {
 	return &Kernel{
 		profile: profile, report: report,
-		queues: map[int]*queue{}, written: map[int]bool{}, random: rand.New(rand.NewPCG(profile.Seed, 0)),
+		queues: map[int]*queue{}, wasFull: map[int]bool{}, random: rand.New(rand.NewPCG(profile.Seed, 0)),
 	}
 }
 

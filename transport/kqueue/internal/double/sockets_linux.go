@@ -2,7 +2,6 @@ package double
 
 import (
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -26,14 +25,18 @@ func (c sockets) misbehaves(oneIn int) bool {
 	return c.kernel.misbehaves(oneIn)
 }
 
-// lacksBuffers spares a socket's first write, so that a test which then holds up
-// the loop can count on those bytes.
+// lacksBuffers strikes only a socket that has been full, as memory runs short
+// under pressure. A test can so count on what fits in an empty socket.
 func (c sockets) lacksBuffers(fd int) bool {
 	c.kernel.mu.Lock()
 	defer c.kernel.mu.Unlock()
-	first := !c.kernel.written[fd]
-	c.kernel.written[fd] = true
-	return !first && c.kernel.misbehaves(64)
+	return c.kernel.wasFull[fd] && c.kernel.misbehaves(8)
+}
+
+func (c sockets) noteFull(fd int) {
+	c.kernel.mu.Lock()
+	defer c.kernel.mu.Unlock()
+	c.kernel.wasFull[fd] = true
 }
 
 func (c sockets) violate(format string, args ...any) {
@@ -52,13 +55,20 @@ func (c sockets) Accept(l *sock.Listener) (*sock.Socket, error) {
 func (c sockets) Write(s *sock.Socket, p []byte) (int, error) { return c.WriteVector(s, [][]byte{p}) }
 
 func (c sockets) WriteVector(s *sock.Socket, chunks [][]byte) (int, error) {
-	if !slices.ContainsFunc(chunks, func(chunk []byte) bool { return len(chunk) > 0 }) {
+	offered := 0
+	for _, chunk := range chunks {
+		offered += len(chunk)
+	}
+	if offered == 0 {
 		c.violate("an empty vector was written to descriptor %d", s.FD)
 	}
 	if c.lacksBuffers(s.FD) {
 		return 0, unix.ENOBUFS
 	}
 	n, err := s.WriteVector(chunks)
+	if n < offered {
+		c.noteFull(s.FD)
+	}
 	if err == unix.EPIPE && c.misbehaves(2) {
 		err = unix.EPROTOTYPE
 	}
@@ -88,7 +98,7 @@ func (c sockets) WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, err
 
 func (c sockets) Close(s *sock.Socket, reset bool) error {
 	c.kernel.mu.Lock()
-	delete(c.kernel.written, s.FD)
+	delete(c.kernel.wasFull, s.FD)
 	if c.kernel.forget(s.FD) {
 		// The kernel would not mind, but the poller would keep a stale token.
 		c.kernel.violate("descriptor %d was closed while it was watched", s.FD)
