@@ -197,5 +197,5 @@ func TestOffloadAllocatesOnlyTheCopyThatWorkKeeps(t *testing.T) {
 		require.NoError(t, err)
 		_, err = conn.Read(message)
 		require.NoError(t, err)
-	}), 2.0)
+	}), 2+2*testenv.AllocsPerWake())
 }

@@ -170,6 +170,9 @@ func TestClientAgainstNetHTTP(t *testing.T) {
 
 func TestEachLoopKeepsItsOwnConnections(t *testing.T) {
 	group := newGroup(t, core.WithLoops(2))
+	if group.Transport().LoopPerChannel {
+		t.Skip("the transport has no fixed set of loops")
+	}
 	url := "http://" + serveOn(t, newGroup(t), func(w http1.ResponseWriter, r *http1.Request) {
 		_ = w.RespondText(200, r.Channel().RemoteAddr().String())
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -20,12 +21,18 @@ type portableLoop struct {
 	*core.Loop
 	sleeper sleeper
 	done    []*call
+	streams []*streamEndpoint // some may have closed
 }
 
 func newPortableLoop(base *core.Loop) (core.Driver, error) { return &portableLoop{Loop: base}, nil }
 
+// Wait with a zero timeout still waits for a read whose input has arrived. Otherwise
+// core would take the peer for silent while another goroutine fetches its bytes.
 func (l *portableLoop) Wait(timeout time.Duration) (int, error) {
 	l.done = l.sleeper.wait(timeout)
+	for timeout == 0 && len(l.done) == 0 && slices.ContainsFunc(l.streams, (*streamEndpoint).inputIsDue) {
+		l.done = l.sleeper.wait(time.Millisecond)
+	}
 	return len(l.done), nil
 }
 
@@ -47,7 +54,9 @@ func (l *portableLoop) Attach(socket io.Closer, link core.Link) (core.Endpoint, 
 		return newDatagramEndpoint(&l.sleeper, conn, link), nil
 	}
 	if conn, ok := socket.(streamConn); ok && !link.Datagrams() {
-		return newStreamEndpoint(&l.sleeper, conn, link), nil
+		e := newStreamEndpoint(&l.sleeper, conn, link)
+		l.streams = append(slices.DeleteFunc(l.streams, func(old *streamEndpoint) bool { return old.closed }), e)
+		return e, nil
 	}
 	return nil, notASocket(socket)
 }

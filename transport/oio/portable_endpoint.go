@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,6 +38,12 @@ type endpoint struct {
 	received int
 	readErr  error
 
+	// These are kept so that Unread allocates nothing.
+	raw         syscall.RawConn
+	countUnread func(fd uintptr)
+	unread      int
+	unreadErr   error
+
 	// A write is never interrupted, since Windows may then not say how much of it
 	// has gone.
 	write    call
@@ -46,6 +53,8 @@ type endpoint struct {
 
 func (e *endpoint) init(s *sleeper, conn socket, link core.Link) {
 	e.sleeper, e.conn, e.link = s, conn, link
+	e.raw, _ = conn.SyscallConn() // It fails only for a nil connection.
+	e.countUnread = func(fd uintptr) { e.unread, e.unreadErr = netsock.Unread(fd) }
 	e.local, e.remote = conn.LocalAddr(), conn.RemoteAddr()
 	e.read.setDeadline, e.write.report = conn.SetReadDeadline, e.reportSent
 	_ = conn.SetDeadline(time.Time{}) // an adopted socket may have one
@@ -61,12 +70,11 @@ func (e *endpoint) Control(use func(fd uintptr)) error {
 	})
 }
 
-func (e *endpoint) Unread() (n int, err error) {
-	err = netsock.WithDescriptor(e.conn, func(fd uintptr) (err error) {
-		n, err = netsock.Unread(fd)
-		return err
-	})
-	return n, err
+func (e *endpoint) Unread() (int, error) {
+	if err := e.raw.Control(e.countUnread); err != nil {
+		return 0, err
+	}
+	return e.unread, e.unreadErr
 }
 
 func (e *endpoint) LocalAddr() net.Addr  { return e.local }
@@ -116,25 +124,56 @@ type streamConn interface {
 type streamEndpoint struct {
 	endpoint
 	awaitInput func() error
+	taking     atomic.Bool // input is on its way from the kernel to the loop
 	chunks     [][]byte
 	unsent     net.Buffers
 }
 
 func newStreamEndpoint(s *sleeper, conn streamConn, link core.Link) *streamEndpoint {
-	e := &streamEndpoint{awaitInput: inputWaiter(conn)}
+	e := &streamEndpoint{}
 	e.init(s, conn, link)
+	e.awaitInput = inputWaiter(e.raw)
 	e.read.block, e.read.report, e.write.block = e.receive, e.reportReceived, e.send
 	return e
+}
+
+// inputWaiter returns a wait for input that needs no buffer.
+func inputWaiter(raw syscall.RawConn) func() error {
+	var waited bool
+	ready := func(fd uintptr) bool {
+		if waited {
+			return true
+		}
+		waited = true
+		return inputIsWaiting(fd)
+	}
+	return func() error {
+		waited = false
+		return raw.Read(ready)
+	}
+}
+
+// inputIsDue asks the kernel first, as taking is set before the bytes leave it.
+func (e *streamEndpoint) inputIsDue() bool {
+	if !e.read.wanted {
+		return false
+	}
+	unread, _ := e.Unread() // After an error, the read reports it in its own time.
+	return unread > 0 || e.taking.Load()
 }
 
 func (e *streamEndpoint) receive() bool {
 	if err := e.awaitInput(); err != nil {
 		return e.fill(func([]byte) (int, error) { return 0, err })
 	}
-	return e.fill(e.conn.Read)
+	e.taking.Store(true)
+	took := e.fill(e.conn.Read)
+	e.taking.Store(took)
+	return took
 }
 
 func (e *streamEndpoint) reportReceived() {
+	e.taking.Store(false)
 	defer e.returnBuffer()
 	if !e.closed && e.received > 0 {
 		e.link.Received(e.buffer[:e.received])

@@ -2,11 +2,16 @@
 
 package oio
 
-import "syscall"
+import "golang.org/x/sys/unix"
 
-// inputWaiter returns a wait for input that needs no buffer. There is no
-// portable one, so here the read does the waiting.
-func inputWaiter(syscall.Conn) func() error { return func() error { return nil } }
+// inputIsWaiting is asked before a wait, since Go's poller reports only changes.
+func inputIsWaiting(fd uintptr) bool {
+	for {
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); err != unix.EINTR {
+			return n != 0 // After a failure the read has to find out.
+		}
+	}
+}
 
 // commonError returns err as the other transports spell it.
 func commonError(err error) error { return err }

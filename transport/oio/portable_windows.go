@@ -8,23 +8,9 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// inputWaiter returns a wait for input that needs no buffer: package net waits
-// here with a read of no bytes, which ends at once if input is waiting.
-func inputWaiter(conn syscall.Conn) func() error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return func() error { return err }
-	}
-	var waited bool
-	ready := func(uintptr) bool {
-		waited = !waited
-		return !waited
-	}
-	return func() error {
-		waited = false
-		return raw.Read(ready)
-	}
-}
+// inputIsWaiting need not look: package net waits with a read of no bytes, which
+// ends at once if input is waiting.
+func inputIsWaiting(uintptr) bool { return false }
 
 // commonErrnos gives Winsock's errors the names that programs match, which on
 // Windows are numbers of Go's own.
