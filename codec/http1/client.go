@@ -183,7 +183,6 @@ func (c *call) prepare(r *ClientRequest) error {
 	}
 	if u.User != nil && !head.Header.Has("Authorization") {
 		password, _ := u.User.Password()
-		head.Header = head.Header.Clone()
 		head.Header.Add("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
 	}
 	c.method, c.repeatable = head.Method, isIdempotent(&head) && (r.Stream == nil || head.ContentLength == 0)

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -194,7 +195,7 @@ func TestEachLoopKeepsItsOwnConnections(t *testing.T) {
 			used[<-heard]++
 		}
 	}
-	assert.Len(t, used, 2)
+	assert.Len(t, used, len(slices.Collect(group.Loops()))) // of which OIO starts with one
 }
 
 func TestAStaleConnection(t *testing.T) {

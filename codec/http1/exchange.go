@@ -20,10 +20,11 @@ const maxKept = 32 << 10
 // before its handler returns is reused; any other is left to the collector.
 type exchange struct {
 	// These are set before the handler is called.
-	conn    *serverConn
-	request Request
-	text    []byte // the memory of the request's head
-	body    *Body  // nil if the request has none
+	conn       *serverConn
+	request    Request
+	text       []byte // the memory of the request's head
+	fieldCount int    // as parsed
+	body       *Body  // nil if the request has none
 
 	// These belong to whoever answers.
 	header, trailer Header
@@ -74,7 +75,7 @@ var exchanges = sync.Pool{New: func() any {
 	x.request.x = x
 	m := &x.memory
 	x.text, x.scratch, x.request.header.fields = m.text[:0], m.scratch[:0], m.fields[:0]
-	x.header = Header{text: m.answerText[:0], fields: m.answerFields[:0]}
+	x.header = Header{text: m.answerText[:0], fields: m.answerFields[:0], owner: &x.header}
 	return x
 }}
 
@@ -82,7 +83,8 @@ var exchanges = sync.Pool{New: func() any {
 func (x *exchange) begin(conn *serverConn) {
 	r := &x.request
 	x.text = append(x.text[:0], r.header.text...)
-	r.header.text, r.expired = x.text, false
+	r.header.text, r.header.owner, r.expired = x.text, &r.header, false
+	x.fieldCount = len(r.header.fields)
 	if x.conn != conn {
 		x.conn, x.c, x.loop = conn, conn.c, conn.c.Loop()
 	}
@@ -96,6 +98,11 @@ func (x *exchange) begin(conn *serverConn) {
 // reset makes an exchange that was answered at once ready for another request.
 func (x *exchange) reset() {
 	x.stage, x.ctx, x.cancel, x.over = headUnsent, nil, nil, nil
+	if h := &x.request.header; h.owner != h {
+		*h = Header{} // the handler has put another in its place
+	} else {
+		x.request.intact = len(h.text) == len(x.text) && len(h.fields) == x.fieldCount
+	}
 	x.header.reset()
 	x.trailer.reset()
 	x.request.expired, x.answered, x.disturbed = true, false, false
@@ -105,6 +112,7 @@ func (x *exchange) reset() {
 func (x *exchange) release() {
 	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= maxKept {
 		x.conn, x.c, x.loop, x.date, x.request.header.text = nil, nil, nil, nil, nil
+		x.request.intact = false // one client's fields are never compared with another's
 		exchanges.Put(x)
 	}
 }

@@ -26,6 +26,7 @@ type head struct {
 	declared bool // there is a Content-Length
 	chunked  bool
 	terms
+	intact    bool // the header is as it was parsed, so the next request may be compared with it
 	continues bool // the client waits for a 100 before it sends the body
 }
 

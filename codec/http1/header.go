@@ -16,10 +16,21 @@ import (
 // the whole message fails with [ErrInvalidMessage]. Content-Length and
 // Transfer-Encoding are left out on sending, since the sender frames the body.
 //
-// Copy a Header with Clone, and change it from one goroutine at a time.
+// One goroutine at a time may change a Header. Changing a copy made by assignment
+// leaves the original alone, but only a Clone survives changes to the original.
 type Header struct {
 	text   []byte
 	fields []field
+	owner  *Header // the one that may write to that memory
+}
+
+// own gives h memory that it may write to.
+func (h *Header) own() {
+	if h.owner != h {
+		h.text = append(make([]byte, 0, len(h.text)+128), h.text...)
+		h.fields = append(make([]field, 0, len(h.fields)+4), h.fields...)
+		h.owner = h
+	}
 }
 
 // field locates a name and a value in a header's text.
@@ -145,9 +156,7 @@ func (h *Header) All() iter.Seq2[string, string] {
 
 // Add appends a field, without the blanks around its value.
 func (h *Header) Add(name, value string) {
-	if h.text == nil {
-		h.text, h.fields = make([]byte, 0, 128), make([]field, 0, 4)
-	}
+	h.own()
 	start, kind := len(h.text), fieldInvalid
 	colon := start + len(name)
 	h.text = append(append(append(h.text, name...), ':', ' '), trimBlanks(value)...)
@@ -169,6 +178,7 @@ func (h *Header) Set(name, value string) {
 
 // Del removes the fields of that name.
 func (h *Header) Del(name string) {
+	h.own()
 	h.fields = slices.DeleteFunc(h.fields, func(f field) bool { return equalFold(h.name(&f), name) })
 }
 
@@ -209,8 +219,14 @@ func (h *Header) EndToEnd() Header {
 	return forwarded
 }
 
-// reset empties the header and keeps its memory.
-func (h *Header) reset() { h.text, h.fields = h.text[:0], h.fields[:0] }
+// reset empties the header, and keeps its memory if that is its own.
+func (h *Header) reset() {
+	if h.owner == h {
+		h.text, h.fields = h.text[:0], h.fields[:0]
+	} else if h.text != nil {
+		*h = Header{}
+	}
+}
 
 // unfold joins the lines of each value with single spaces. h must own its text.
 func (h *Header) unfold() {

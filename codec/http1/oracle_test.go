@@ -174,6 +174,9 @@ func compareParsers(t require.TestingT, input []byte, response bool, step int) b
 	require.Equal(t, refusal, piecemealRefusal, "%q", input)
 	require.Equal(t, ours, piecemeal, "%q", input)
 
+	if !response {
+		compareRepeated(t, input)
+	}
 	theirs, err := readTheirs(input, response)
 	switch {
 	case refusal == nil && err == nil:
@@ -187,6 +190,21 @@ func compareParsers(t require.TestingT, input []byte, response bool, step int) b
 		require.True(t, explained(onlyWeRefuse, refusal, input), "only we refuse %q: %v", input, refusal)
 	}
 	return refusal == nil && err == nil
+}
+
+// compareRepeated reads input behind a request with the same fields, and alone.
+func compareRepeated(t require.TestingT, input []byte) {
+	limits, _ := settings.New[Option](settings.ServerCodec, nil)
+	_, fields, _ := bytes.Cut(input, []byte("\n"))
+	var alone, behind head
+	if _, behind.intact, _ = new(parser).readRequest(append([]byte("PUT /earlier HTTP/1.1\r\n"), fields...), &behind, limits); !behind.intact {
+		return
+	}
+	wantSize, wantDone, wantErr := new(parser).readRequest(input, &alone, limits)
+	size, done, err := new(parser).readRequest(input, &behind, limits)
+	if require.Equal(t, []any{wantSize, wantDone, wantErr}, []any{size, done, err}, "%q", input); done {
+		require.Equal(t, alone, behind, "%q", input)
+	}
 }
 
 // message draws a message that is good, or has a few bytes changed.

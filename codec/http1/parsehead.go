@@ -313,10 +313,42 @@ func (ps *parser) readResponse(p []byte, asked terms, limits *settings.Settings)
 
 // readRequest is readHead for a request, which it also checks.
 func (ps *parser) readRequest(p []byte, h *head, limits *settings.Settings) (n int, done bool, err *ProtocolError) {
-	if n, done, err = ps.readHead(p, requestSection, h, limits); done {
+	if h.intact {
+		n = h.readRepeated(p[:min(len(p), limits.MaxHead)])
+	}
+	if done = n > 0; !done {
+		n, done, err = ps.readHead(p, requestSection, h, limits)
+	}
+	if done {
 		if err = h.interpretRequest(); err == nil {
 			err = ps.beginBody(h, limits)
 		}
 	}
 	return n, done && err == nil, err
+}
+
+// readRepeated reads a request that has the very same fields as the one in h, as those
+// of a pipeline mostly do. They have been checked, and only their place has changed. It
+// returns the size of the head, or zero for any other request.
+func (h *head) readRepeated(p []byte) (size int) {
+	text, fields := h.header.text, h.header.fields
+	*h = head{}
+	h.header.fields = fields
+	if len(fields) == 0 || len(p) == 0 || !tokenBytes[p[0]] {
+		return 0
+	}
+	next, fault := h.readRequestLine(p)
+	lines := text[fields[0].name:]
+	if fault != nil || !bytes.HasPrefix(p[next:], lines) {
+		return 0
+	}
+	if shift := uint32(next) - fields[0].name; shift != 0 {
+		for i := range fields {
+			f := &fields[i]
+			f.name, f.nameEnd, f.value, f.valueEnd = f.name+shift, f.nameEnd+shift, f.value+shift, f.valueEnd+shift
+		}
+	}
+	size = next + len(lines)
+	h.header.text = p[:size:size]
+	return size
 }

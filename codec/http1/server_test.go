@@ -435,3 +435,36 @@ func TestOptionsAreChecked(t *testing.T) {
 	assert.ErrorContains(t, err, "WithMaxConnections does not apply")
 	assert.ErrorContains(t, looptest.NewChannel(t).Pipeline().Add(http1.ClientCodec(http1.WithHeadTimeout(1))), "does not apply")
 }
+
+// Exchanges are reused only without scribbling.
+func TestNothingOfARequestReachesTheNext(t *testing.T) {
+	var shared http1.Header
+	shared.Add("Shared", "1")
+	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		assert.NoError(t, r.Context().Err())
+		seen := listed(r.Header()) + listed(w.Header()) + listed(w.Trailer())
+		w.Trailer().Add("Late", "1")
+		switch w.Header().Add("Own", "1"); r.Path() {
+		case "/add":
+			r.Header().Add("B", "2")
+		case "/del":
+			r.Header().Del("A")
+		case "/set":
+			r.Header().Set("A", "2")
+		case "/assign":
+			*r.Header(), *w.Header() = shared, shared
+		}
+		_ = w.RespondText(200, seen)
+	})
+	require.NoError(t, err)
+	s := &session{Channel: looptest.NewLoop(t, core.WithScribbling(false)).NewChannel(server.Serve), t: t}
+	var requests string
+	var want []string
+	for _, path := range []string{"/", "/longer", "/", "/add", "/del", "/set", "/assign", "/"} {
+		requests += "GET " + path + " HTTP/1.1\r\nHost: h\r\nA: 1\r\n\r\n"
+		want = append(want, "200 Host=h|A=1|")
+	}
+	s.FeedString(requests + "GET / HTTP/1.1\r\nHost: h\r\nA: 3\r\n\r\n" + get)
+	assert.Equal(t, append(want, "200 Host=h|A=3|", "200 Host=h|"), s.answers())
+	assert.Equal(t, "Shared=1|", listed(&shared))
+}
