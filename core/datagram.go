@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"sync"
 
 	"github.com/gyre/gyre/internal/sendqueue"
 )
@@ -40,13 +41,16 @@ func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {
 type queuedDatagram struct {
 	addr   net.Addr
 	future *Future[struct{}]
-	// A UDP address is copied to these, so that a datagram takes one allocation.
+	// A UDP address is copied to these, so that queueing a datagram allocates nothing.
 	udp net.UDPAddr
 	ip  [net.IPv6len]byte
 }
 
+var queuedDatagrams = sync.Pool{New: func() any { return new(queuedDatagram) }}
+
 func newQueuedDatagram(to net.Addr, future *Future[struct{}]) *queuedDatagram {
-	d := &queuedDatagram{future: future}
+	d := queuedDatagrams.Get().(*queuedDatagram)
+	d.future = future
 	if udp, ok := to.(*net.UDPAddr); ok && udp != nil {
 		d.udp = net.UDPAddr{IP: append(d.ip[:0], udp.IP...), Port: udp.Port, Zone: udp.Zone}
 		d.addr = &d.udp
@@ -56,6 +60,7 @@ func newQueuedDatagram(to net.Addr, future *Future[struct{}]) *queuedDatagram {
 	return d
 }
 
+// Release recycles nothing, since after a close the endpoint may still be using the address.
 func (*queuedDatagram) Release() {}
 
 func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
@@ -122,6 +127,10 @@ func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 }
 
 func (s *sender) dropDatagram(ch *Channel) {
-	ch.meter.subtract(backlogOf(s.queue.First()))
+	first := s.queue.First()
+	d := first.Item.(*queuedDatagram)
+	ch.meter.subtract(backlogOf(first))
 	s.queue.Consume(&ch.loop.queues, 1)
+	d.addr, d.future = nil, nil
+	queuedDatagrams.Put(d)
 }

@@ -178,7 +178,8 @@ type FileSender interface {
 // DatagramSender is the [Endpoint] of a datagram channel.
 type DatagramSender interface {
 	// SendDatagrams is Send counted in datagrams. An error, here or in
-	// [Link.Sent], fails only the datagram after the n that were sent.
+	// [Link.Sent], fails only the datagram after the n that were sent. An
+	// address is lent for as long as its bytes.
 	SendDatagrams(batch []Datagram) (n int, err error)
 }
 

@@ -52,6 +52,12 @@ func (e *Entry) memory() int64 {
 
 var entries = sync.Pool{New: func() any { return new(Entry) }}
 
+// A run of small buffers of one size is kept whole, as a batch of datagrams needs.
+const (
+	maxSpares    = MaxVector
+	maxSpareSize = 2 << 10
+)
+
 // A Cache supplies the entries of one loop's queues.
 type Cache struct {
 	// KeepsSpare has the last freed buffer kept, as it is still in the CPU's cache.
@@ -62,7 +68,8 @@ type Cache struct {
 	// Issued counts the memory that has been handed out. Its reader resets it.
 	Issued int
 
-	spare *Entry
+	spare  *Entry // the top of a stack
+	spares int
 }
 
 func (c *Cache) bare() *Entry {
@@ -73,7 +80,8 @@ func (c *Cache) bare() *Entry {
 func (c *Cache) buffered(size int) *Entry {
 	e := c.spare
 	if e != nil && size <= e.capacity() && e.capacity() <= 4*max(size, bytepool.MinSize) {
-		c.spare = nil
+		c.spare, e.next = e.next, nil
+		c.spares--
 	} else {
 		e = c.bare()
 		e.buffer = bytepool.Get(size)
@@ -89,9 +97,15 @@ func (c *Cache) free(e *Entry) {
 	}
 	e.Data, e.Item, e.next, e.pinned = nil, nil, nil, false
 	if c.KeepsSpare && e.buffer != nil && e.capacity() <= MaxChunk {
-		if e, c.spare = c.spare, e; e == nil {
+		top := c.spare
+		c.spare = e
+		if top == nil || c.spares < maxSpares && e.capacity() <= maxSpareSize && e.capacity() == top.capacity() {
+			e.next = top
+			c.spares++
 			return
 		}
+		e.next, top.next = top.next, nil
+		e = top
 	}
 	e.buffer.Release()
 	e.buffer = nil

@@ -97,3 +97,22 @@ func TestMarksAreReachedInOrder(t *testing.T) {
 	_, second := m.Reached(8)
 	assert.Equal(t, []any{false, "first", false, 1}, []any{early, first, second, m.Len()})
 }
+
+func TestACacheKeepsBoundedSpares(t *testing.T) {
+	for size, want := range map[int]int{64: maxSpares, MaxChunk: 1} {
+		c := &Cache{KeepsSpare: true}
+		var taken []*Entry
+		for range 2 * maxSpares {
+			taken = append(taken, c.buffered(size))
+		}
+		for _, e := range taken {
+			c.free(e)
+		}
+		kept := 0
+		for e := c.spare; e != nil; e = e.next {
+			kept++
+		}
+		require.Equal(t, want, kept, "buffers of %d bytes", size)
+		require.Equal(t, kept, c.spares)
+	}
+}

@@ -170,3 +170,25 @@ func TestIdleChannelIsSmall(t *testing.T) {
 	t.Logf("%d bytes of heap for each idle channel", each)
 	assert.LessOrEqual(t, each, int64(420))
 }
+
+func TestDatagramEchoAllocatesOnlyTheSendersAddress(t *testing.T) {
+	if testenv.Race {
+		t.Skip("pools drop what they are given under the race detector")
+	}
+	group, _ := serve(t, New())
+	server, err := group.ListenPacket(t.Context(), "udp", "127.0.0.1:0", func(ch *core.Channel) error {
+		return ch.Pipeline().Add(core.OnMessage(func(c *core.Context, in *core.Datagram) { c.Write(in) }))
+	})
+	require.NoError(t, err)
+	conn, err := net.Dial("udp", server.LocalAddr().String())
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, conn.Close()) }()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testenv.Scaled(time.Minute))))
+	message := make([]byte, 64)
+	assert.EqualValues(t, 1, testing.AllocsPerRun(200, func() {
+		if _, err = conn.Write(message); err == nil {
+			_, err = conn.Read(message)
+		}
+	}))
+	assert.NoError(t, err)
+}
