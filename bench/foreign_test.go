@@ -44,8 +44,8 @@ func TestRowsBesideOtherPrograms(t *testing.T) {
 func TestAnAbsentPeerIsNamed(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), []string{"-rows", "limit,proxy"}, &out))
-	for _, line := range []string{"c is absent: it needs cc", "netty is absent: it needs java", "haproxy is absent: it needs haproxy"} {
+	require.NoError(t, run(t.Context(), []string{"-rows", "limit"}, &out))
+	for _, line := range []string{"c is absent: it needs cc", "netty is absent: it needs java"} {
 		assert.Contains(t, out.String(), line)
 	}
 }

@@ -19,6 +19,9 @@ import (
 	"github.com/gyre/gyre/internal/measure/served"
 )
 
+// haproxyPath is where Debian puts it, which is not on an ordinary user's PATH.
+const haproxyPath = "/usr/sbin/haproxy"
+
 // haproxyOptions holds what sets the two HAProxy servers apart.
 var haproxyOptions = map[string]string{
 	"haproxy":        "",
@@ -40,7 +43,7 @@ listen proxy
 
 func init() {
 	for name := range haproxyOptions {
-		launchers[name] = launcher{needs: []string{"haproxy"}, start: func(_ context.Context, _ *session, spec served.Spec, _ rig.Placement) (*rig.Rig, error) {
+		launchers[name] = launcher{needs: []string{haproxyPath}, start: func(_ context.Context, _ *session, spec served.Spec, _ rig.Placement) (*rig.Rig, error) {
 			return nil, spec.Unsupported() // it serves only the rows below, which start it themselves
 		}}
 	}
@@ -116,7 +119,7 @@ func (s *session) startHAProxy(ctx context.Context, server string, to netip.Addr
 	if err := s.writeFile(file, fmt.Appendf(nil, haproxyConfig, addr, haproxyOptions[server], to)); err != nil {
 		return nil, err
 	}
-	process, err := child.Start(child.Command{Path: "haproxy", Args: []string{"-db", "-f", filepath.Join(s.bin, file)}, CPUs: place.Server})
+	process, err := child.Start(child.Command{Path: haproxyPath, Args: []string{"-db", "-f", filepath.Join(s.bin, file)}, CPUs: place.Server})
 	if err != nil {
 		return nil, err
 	}
