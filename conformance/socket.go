@@ -20,7 +20,7 @@ func socketRules() []rule {
 			by("NetClient", netClient), by("NetServer", netServer)),
 		must("Addresses are spelled as package net takes them: IPv4, IPv6 and host names.",
 			by("IPv6", ipv6), by("HostName", hostName), by("Zone", linkLocalStream)),
-		must("Unix stream sockets behave as TCP does. Closing a listener removes its file.",
+		must("Unix stream sockets behave as TCP does, except that their peer may take an abort for a clean EOF. Closing a listener removes its file.",
 			by("Unix", unixStream)),
 		must("Socket options reach dialled and accepted sockets alike. No-delay and keep-alive are on by default, and every descriptor is close-on-exec.",
 			by("Options", socketOptions)),

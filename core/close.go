@@ -68,6 +68,7 @@ func (c *Context) Closing() bool {
 
 // Abort closes the channel at once, drops its backlog and resets the
 // connection. The close future fails with cause, or with [ErrAborted] if nil.
+// A Unix socket has no reset, so its peer may see a clean EOF.
 func (ch *Channel) Abort(cause error) {
 	if cause == nil {
 		cause = ErrAborted

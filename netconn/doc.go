@@ -8,7 +8,7 @@
 // no buffer. Unread bytes count towards [core.WithInputBudget]; a connection that
 // is closed for that budget drops them, and Read fails with [core.ErrOverInputBudget].
 //
-// It differs from package net in three ways:
+// It differs from package net in these ways:
 //
 //   - A write returns when the channel has taken the bytes, which may be before
 //     the kernel has. Close sends them first, so shut the group down before the
@@ -18,4 +18,8 @@
 //     context ends it aborts the rest.
 //   - Read, Write and Accept are for goroutines. On one of the group's loops
 //     they fail with [core.ErrOnLoop] rather than wait.
+//   - A connection is not a *net.TCPConn, so code that asks for one to tune it
+//     finds none. Use the channel's options, or [core.Channel.SyscallConn].
+//   - Behind handler.TLS it is not a *tls.Conn, so net/http has no Request.TLS
+//     and no HTTP/2. With tls.NewListener around the listener it has both.
 package netconn

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -35,6 +36,15 @@ func noise(size int) []byte {
 	p := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(p)
 	return p
+}
+
+func fileOf(t *testing.T, data []byte) *os.File {
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, file.Close()) })
+	return file
 }
 
 func with(handlers ...core.Handler) core.Initializer {
@@ -91,13 +101,8 @@ func TestReadsWaitOutAnotherHandlersPause(t *testing.T) {
 }
 
 func TestWritesKeepTheRateTheirFuturesAndTheCloseBehindThem(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "file")
 	data := noise(3100)
-	require.NoError(t, os.WriteFile(path, data, 0o600))
-	file, err := os.Open(path)
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, file.Close()) }()
-
+	file := fileOf(t, data)
 	ch := looptest.NewLoop(t).NewChannel(with(shape.Writes(shape.PerSecond(1000))), core.WithWatermarks(100, 500), core.WithCloseTimeout(time.Second))
 	futures := []*core.Future[struct{}]{
 		ch.Send(data[:1100]), ch.Send(core.FileRegion{File: file, Offset: 1100, Length: 1000}), ch.Send(core.NewShared(data[2100:])),
@@ -121,6 +126,20 @@ func TestWritesKeepTheRateTheirFuturesAndTheCloseBehindThem(t *testing.T) {
 	assert.True(t, ch.OutputEnded())
 	assert.NoError(t, ch.Err())
 	assert.Zero(t, ch.Backlog())
+}
+
+func TestWhatWasWrittenBeforeAFailureIsStillSent(t *testing.T) {
+	failing := core.OnMessage(func(c *core.Context, _ *core.Buffer) { c.Fail(io.ErrNoProgress) })
+	listener, err := newGroup(t).Listen(t.Context(), "tcp", "127.0.0.1:0", func(ch *core.Channel) error {
+		return errors.Join(ch.Pipeline().Add(shape.Writes(rate.NewLimiter(100_000, 1000)), failing), ch.Write(noise(5000)))
+	})
+	require.NoError(t, err)
+	conn := dial(t, listener.Addr())
+	_, err = io.WriteString(conn, "bad")
+	require.NoError(t, err)
+	got, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	assert.Len(t, got, 5000, "what was written before the failure")
 }
 
 func TestAWriterThatIgnoresWritabilityMeetsTheBacklogLimit(t *testing.T) {
@@ -236,6 +255,24 @@ func TestAShapedTLSEchoIsWholeAndNoFasterThanItsLimit(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(data, got))
 	assert.GreaterOrEqual(t, time.Since(start), time.Second/10)
+}
+
+func TestAFileAndSharedBytesCrossTLSAndTheLimitBeforeTheClose(t *testing.T) {
+	const size = 300_000
+	ca, data, file := testcert.New(t), noise(2*size), fileOf(t, noise(size))
+	secure, err := handler.NewTLS(ca.Server())
+	require.NoError(t, err)
+	listener, err := newGroup(t).Listen(t.Context(), "tcp", "127.0.0.1:0", func(ch *core.Channel) error {
+		defer ch.Close()
+		return errors.Join(ch.Pipeline().Add(shape.Writes(rate.NewLimiter(20*size, 10_000)), secure.Server()),
+			ch.Write(core.FileRegion{File: file, Length: size}), ch.Write(core.NewShared(data[size:])))
+	})
+	require.NoError(t, err)
+	conn := tls.Client(dial(t, listener.Addr()), ca.Client())
+	got, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(data, got), "got %d bytes", len(got))
+	assert.NoError(t, conn.Close())
 }
 
 func TestAFloodStaysInTheKernel(t *testing.T) {
