@@ -20,6 +20,7 @@ func offerRules() []rule {
 	return []rule{
 		must("On its loop, a channel is called unwritable, or aborted for its backlog or the budget, only after the kernel has been offered its bytes.",
 			by("BurstToFastReader", burstToFastReader).always(overTLS),
+			by("BurstAfterAnswer", burstAfterAnswer).always(overTLS), by("FanOutFromAfar", fanOutFromAfar).needing(core.CapOSSockets),
 			by("FanOutWithinBudget", fanOutWithinBudget(16)).needing(core.CapOSSockets), by("WideFanOutWithinBudget", fanOutWithinBudget(400)).needing(core.CapOSSockets).except(anyVariant).long()),
 		must("Goroutines that wait in `WriteContext` are served in the order in which they came, and no more are woken than there is room for. A close refuses them all.",
 			by("WriteContextOrder", writeContextKeepsOrder), by("WriteContextCrowd", writeContextCrowd), by("WriteContextAtClose", writeContextEndsWithChannel)),
@@ -56,6 +57,43 @@ func burstToFastReader(x *trial) {
 	})
 	far.expect(payload(size))
 	require.Zero(x, near.count(unwritable), "unwritable events")
+}
+
+// burstAfterAnswer has a burst follow a small write in the same turn. A transport
+// that gathers sends has not reported on that one yet.
+func burstAfterAnswer(x *trial) {
+	const size = 60_000
+	x.needImmediateSends()
+	s := x.serve(x.group(core.WithLoops(1)), nil, core.WithWatermarks(8*kib, 18*kib), core.WithMaxBacklog(36*kib))
+	r := x.room(core.CloseSlow, s, 3)
+	x.on(r.members[0].ch.Loop(), func() {
+		r.announce("answer")
+		_, err := r.members[0].ch.Loop().AfterTurn(func() {
+			for line := range slices.Chunk(payload(size), 1000) {
+				for _, near := range r.members {
+					assert.NoError(x, near.ch.Write(line))
+				}
+			}
+		})
+		assert.NoError(x, err)
+	})
+	r.allExpect(slices.Concat([]byte("answer"), payload(size)))
+}
+
+// fanOutFromAfar queues twice the budget for a blocked loop, which then sends it
+// over several turns.
+func fanOutFromAfar(x *trial) {
+	const count, size = 32, 2 * kib
+	x.needImmediateSends()
+	r := x.room(core.CloseSlow, x.serve(x.group(core.WithLoops(1), core.WithBacklogBudget(count*size/2)), nil), count)
+	release := x.block(r.members[0].ch.Loop())
+	for piece := range slices.Chunk(payload(size), size/8) {
+		for _, near := range r.members {
+			near.write(piece)
+		}
+	}
+	release()
+	r.allExpect(payload(size))
 }
 
 // fanOutWithinBudget has each loop write four times the budget in one task.

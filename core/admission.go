@@ -119,5 +119,5 @@ func (m *meter) lags(ch *Channel) bool {
 		return false
 	}
 	ch.sender.offerNow(ch)
-	return m.exact()-ch.mail.backlog() >= ch.config().lowWater && (ch.sender.blocked() || ch.out.holdsOutput())
+	return m.exact()-ch.mail.backlog() >= ch.config().lowWater && (ch.sender.refused(ch) || ch.out.holdsOutput())
 }

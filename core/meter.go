@@ -145,8 +145,10 @@ func (m *meter) post(ch *Channel) {
 	if before := m.charged.Swap(units); before != units {
 		budget.charge((int64(units) - int64(before)) * chargeUnit)
 	}
-	waits := ch.Active() && backlog > 0 && (ch.sender.blocked() || ch.out.holdsOutput())
-	if waits != (m.since.Load() != 0) {
+	// Output begins to wait when the kernel refuses it, and waits until all is sent.
+	waited := m.since.Load() != 0
+	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
+	if waits != waited {
 		m.since.Store(uint32(budget.noteHolder(waits, ch.loop)))
 	}
 	if !ch.Active() {

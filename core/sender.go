@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
@@ -67,6 +68,16 @@ func (s *sender) settled() bool {
 // blocked reports whether the endpoint owes a Sent.
 func (s *sender) blocked() bool { return s.queue.Pinned() }
 
+// refused reports whether it is blocked because the kernel has no room, and not
+// merely by a send that the transport has gathered with others.
+func (s *sender) refused(ch *Channel) bool {
+	if !s.queue.Pinned() {
+		return false
+	}
+	gatherer, ok := ch.endpoint.(corehook.Gatherer)
+	return !ok || !gatherer.Gathering()
+}
+
 func (s *sender) memory() int64 { return s.queue.Memory() }
 
 func (s *sender) positions() (written, sent int64) { return s.queue.Written(), s.queue.Sent() }
@@ -125,6 +136,9 @@ func (s *sender) transmit(ch *Channel, sends int) {
 // offerNow gives the kernel all that it will take, without waiting for the batch
 // to end.
 func (s *sender) offerNow(ch *Channel) {
+	if s.queue.Pinned() && !s.refused(ch) {
+		ch.endpoint.(corehook.Gatherer).CollectSend()
+	}
 	if s.queue.Empty() || s.queue.Pinned() {
 		return
 	}

@@ -18,5 +18,15 @@ type Channel interface {
 	Workers() *loopid.Set
 }
 
+// A Gatherer is the endpoint of a stream whose sends join one submission for the
+// whole turn. Such a send is owed an answer although the kernel has refused nothing,
+// so core must not take it for a slow peer. Both methods are called on the loop.
+type Gatherer interface {
+	// Gathering reports whether the answer that the endpoint owes is for such a send.
+	Gathering() bool
+	// CollectSend gives that answer to the link now, if the kernel has it.
+	CollectSend()
+}
+
 // Of takes a *core.Channel. Package core sets it, as this package cannot import that one.
 var Of func(ch any) Channel

@@ -15,7 +15,7 @@ import (
 
 // loop is the transport's [core.Poller]. A request passes through queued, the
 // kernel and completed. Reaping only keeps the books, so it may happen inside a
-// handler; only Dispatch calls links.
+// handler; only Dispatch calls links in ways that run handlers.
 type loop struct {
 	*core.Loop
 	sizes sizes
@@ -32,8 +32,9 @@ type loop struct {
 	submitted  uint64 // how many requests have ever left queued
 	inKernel   int    // the watches' requests that have yet to end
 	completed  []completion
-	dispatched int  // how much of completed is done with
-	quiet      bool // the turn is unlikely to have sends to gather
+	dispatched int    // how much of completed is done with
+	cleared    uint32 // how many have ever left completed, which numbers the rest
+	quiet      bool   // the turn is unlikely to have sends to gather
 	turns      uint32
 
 	buffers []byte
@@ -146,6 +147,7 @@ func (l *loop) Dispatch() {
 		}
 		c.watch.dispatch(c)
 	}
+	l.cleared += uint32(l.dispatched)
 	l.completed, l.dispatched = slices.Delete(l.completed, 0, l.dispatched), 0
 }
 

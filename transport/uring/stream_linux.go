@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
@@ -17,6 +18,7 @@ type stream struct {
 	// The kernel reads from one of these, so it stays here until it has answered.
 	chunk  *byte
 	vector *vector
+	full   bool // the kernel has just refused bytes, so the next send waits for room
 	// rationed has the stream take one buffer a turn. A multishot receive takes
 	// all it can, which suits neither a stream that has fallen behind nor its
 	// neighbours.
@@ -66,9 +68,9 @@ func (s *stream) inputRequest() sqe {
 
 func (s *stream) complete(c completion) {
 	switch {
-	case c.kind == kindOutput && (s.chunk != nil || s.vector != nil):
+	case c.kind == kindOutput && s.Gathering():
 		s.completeSend(c)
-	case s.closed:
+	case s.closed, c.kind == kindCollected:
 	case c.kind == kindOutput:
 		s.completeWait(c)
 	case c.kind == kindWake:
@@ -122,12 +124,31 @@ func (s *stream) completeSend(c completion) {
 		vectors.Put(s.vector)
 	}
 	s.chunk, s.vector = nil, nil
-	switch {
-	case s.closed:
-	case c.result == -int32(unix.EAGAIN):
-		s.awaitRoom()
-	default:
+	// Core hears of a refusal too, since the output waits for the peer from then on.
+	if s.full = c.result == -int32(unix.EAGAIN); !s.closed {
 		s.link.Sent(int(max(c.result, 0)), writeError(c.failure()))
+	}
+}
+
+var _ corehook.Gatherer = (*stream)(nil)
+
+// Gathering implements [corehook.Gatherer].
+func (s *stream) Gathering() bool { return s.chunk != nil || s.vector != nil }
+
+// CollectSend implements [corehook.Gatherer]. A send does not wait for room, so it
+// has its result as soon as it has been submitted.
+func (s *stream) CollectSend() {
+	l := s.loop
+	if !s.Gathering() {
+		return
+	}
+	if s.inKernel&kindOutput != 0 {
+		_ = l.exchange(submitOnly) // Wait meets any error again.
+	}
+	if s.inKernel&kindOutput == 0 {
+		c := &l.completed[s.lastOutput-l.cleared]
+		c.kind = kindCollected
+		s.completeSend(*c)
 	}
 }
 
@@ -136,12 +157,16 @@ func (s *stream) completeSend(c completion) {
 func (s *stream) Send(chunks [][]byte) (int, error) {
 	sock.NoteSending()
 	switch first := chunks[0]; {
+	case s.full:
+		s.full = false
+		s.awaitRoom()
 	case len(chunks) > 1:
 		s.queueVector(chunks[:min(len(chunks), maxVector)])
 	case s.loop.quiet:
 		s.loop.quiet = false
 		n, err := s.TrySend(first)
-		if n < len(first) && err == nil {
+		if s.full {
+			s.full = false
 			s.awaitRoom()
 		}
 		return n, err
@@ -171,7 +196,9 @@ func (s *stream) queueVector(chunks [][]byte) {
 // TrySend bypasses the ring, which would need a copy of the bytes to keep.
 func (s *stream) TrySend(p []byte) (int, error) {
 	n, err := s.socket.Write(p)
-	return n, writeError(err)
+	err = writeError(err)
+	s.full = n < len(p) && err == nil
+	return n, err
 }
 
 // SendFile uses sendfile. The ring would splice on worker threads, through a

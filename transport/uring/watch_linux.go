@@ -18,6 +18,7 @@ const (
 	kindOutput
 	kindCancel
 	kindWake
+	kindCollected // not a request, but a completion that was dealt with ahead of its turn
 )
 
 var directions = [...]kind{kindInput, kindOutput}
@@ -76,6 +77,7 @@ type watch struct {
 	lastQueued uint64 // the loop's submitted, once the kernel has its requests
 	fd         int32
 	token      int32
+	lastOutput uint32 // the number of its latest completion of kindOutput; see loop.cleared
 	inKernel   kind
 	cancelled  kind
 	wanted     bool // the owner wants input
@@ -143,6 +145,9 @@ func (w *watch) cancelAgain() {
 // record notes a result for Dispatch.
 func (w *watch) record(k kind, result int32, flags uint32) {
 	l := w.loop
+	if k == kindOutput {
+		w.lastOutput = l.cleared + uint32(len(l.completed))
+	}
 	l.completed = append(l.completed, completion{watch: w, kind: k, result: result, flags: flags})
 	if flags&cqeMore != 0 {
 		return
