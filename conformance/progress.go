@@ -18,7 +18,8 @@ import (
 func progressRules() []rule {
 	return []rule{
 		must("A dead peer is always found: `ReadTimeout` and read-idle events run on while the channel is over its read limit and the peer neither reads nor sends.",
-			by("DeadSubscriber", deadSubscriberTimesOut).always(defaultBuffers), by("DeadSubscriberIsIdle", deadSubscriberIsIdle).varied()),
+			by("DeadSubscriber", deadSubscriberTimesOut).always(defaultBuffers), by("DeadSubscriberIsIdle", deadSubscriberIsIdle).varied(),
+			by("BesideBusyPeer", timesOutBesideBusyPeer).needing(core.CapOSSockets)),
 		must("A peer is not blamed for time in which the channel was not listening: while its loop was blocked, it was paused, or it was over its read limit with the peer still reading.",
 			by("BlockedLoop", blockedLoopBlamesNobody(8)).varied(), by("BlockedLoopOfMany", blockedLoopBlamesNobody(1000)).long(),
 			by("BlockedLoopAndOutput", blockedLoopStallsNobody).varied().except(behindCodec|throughOffload).long(),
@@ -44,6 +45,33 @@ func deadSubscriberTimesOut(x *trial) {
 	x.eventually(near.ch.OverReadLimit, "the channel to pass its read limit")
 	near.add(handler.ReadTimeout(x.scaled(glance)))
 	near.closesWith(handler.ErrReadTimeout)
+}
+
+// timesOutBesideBusyPeer counts the delay in the busy peer's turns, so that the
+// machine's speed cannot matter. It must not grow with the number of idle channels.
+func timesOutBesideBusyPeer(x *trial) {
+	const idle = 100
+	if x.info.LoopPerChannel {
+		x.skipOnThisTransport("has no neighbours on a loop")
+	}
+	var turns atomic.Int32
+	var busy *peer
+	s := x.serve(x.group(core.WithLoops(1)), with(&hooks{readComplete: func(c *core.Context) {
+		turns.Add(1)
+		_, _ = busy.Write([]byte("x")) // The next turn finds this. It fails once the case has ended.
+	}}))
+	for range idle {
+		s.connect()
+	}
+	silent, _ := s.connect()
+	_, far := s.connect()
+	c, delay := x.contextOf(silent.ch, silent), make(chan int32, 1)
+	x.on(c.Loop(), func() {
+		busy = far
+		busy.say("x")
+		c.NewTimeout(func() { delay <- turns.Load() }).Reset(0)
+	})
+	require.Less(x, receive(x, delay, "the timeout"), int32(idle), "the busy peer's turns before the timeout")
 }
 
 func deadSubscriberIsIdle(x *trial) {

@@ -43,6 +43,7 @@ func (k *link) Sent(n int, err error) {
 	// Output that was dropped is owed no answer.
 	if ch := k.channel(); ch.sender.blocked() {
 		k.loop.sweep.noteReport()
+		k.loop.sweep.noteServed(ch.slot)
 		ch.sender.noteSent(ch, n, err)
 	}
 }
