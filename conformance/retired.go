@@ -48,6 +48,8 @@ func retiredLoopTakesWork(x *trial) {
 		require.True(x, receive(x, ran, "work on the loop of a closed channel"), "expected it to run on that loop")
 		x.awaitRetirement(loop)
 	}
+	future, _ := core.NewPromise[int](loop)
+	require.True(x, future.Loop() == loop, "expected a future to name the same loop after that was revived")
 	require.NoError(x, loop.AddShutdownHook(note))
 	require.NoError(x, loop.Group().Shutdown(x.limited()))
 	require.True(x, receive(x, ran, "the shutdown hook"), "expected it to run on its loop")

@@ -58,7 +58,7 @@ func Submit[T any](on Executor, task func() (T, error)) *Future[T] {
 }
 
 // Loop returns the loop on which the callbacks run.
-func (f *Future[T]) Loop() EventLoop { return f.loop.driver }
+func (f *Future[T]) Loop() EventLoop { return f.loop.self }
 
 // Done returns a channel that is closed once the future has completed.
 func (f *Future[T]) Done() <-chan struct{} {
