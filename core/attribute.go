@@ -26,7 +26,7 @@ func (k *Key[T]) Get(ch *Channel) (value T, ok bool) {
 
 // Set gives the channel a value for the key.
 func (k *Key[T]) Set(ch *Channel, value T) {
-	ch.attributes.replace(k, &attribute{key: k, value: value})
+	ch.attributes.set(k, value)
 }
 
 // setOnce is Set unless the key has a value. It returns the value that counts.
@@ -65,15 +65,10 @@ func (a *attribute) without(key any) *attribute {
 
 func (s *attributes) find(key any) *attribute { return s.first.Load().find(key) }
 
-// replace puts added in the place of key. If added is nil it only removes.
-func (s *attributes) replace(key any, added *attribute) {
+func (s *attributes) set(key, value any) {
 	for {
 		old := s.first.Load()
-		list := old.without(key)
-		if added != nil {
-			added.next, list = list, added
-		}
-		if s.first.CompareAndSwap(old, list) {
+		if s.first.CompareAndSwap(old, &attribute{key: key, value: value, next: old.without(key)}) {
 			return
 		}
 	}
@@ -87,26 +82,6 @@ func (s *attributes) addOnce(key, value any) any {
 		}
 		if s.first.CompareAndSwap(old, &attribute{key: key, value: value, next: old}) {
 			return value
-		}
-	}
-}
-
-// An endWatcher is a value of core's own that has to hear of its channel's end.
-type endWatcher interface{ channelEnded(ch *Channel) }
-
-// endWatcherKey wraps the key of an endWatcher that is not attached by a Key.
-type endWatcherKey struct{ watcher endWatcher }
-
-func (s *attributes) watchEnd(w endWatcher) { s.addOnce(endWatcherKey{w}, nil) }
-
-func (s *attributes) unwatchEnd(w endWatcher) { s.replace(endWatcherKey{w}, nil) }
-
-func (s *attributes) channelEnded(ch *Channel) {
-	for a := s.first.Load(); a != nil; a = a.next {
-		if key, ok := a.key.(endWatcherKey); ok {
-			key.watcher.channelEnded(ch)
-		} else if account, ok := a.value.(*inputAccount); ok {
-			account.channelEnded(ch)
 		}
 	}
 }

@@ -23,7 +23,7 @@ func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then fu
 	w := &awaiting[T]{}
 	w.waiter.Store(&waiter[T]{ch: ch, then: then})
 	ch.life.hold(ch)
-	ch.attributes.watchEnd(w)
+	ch.watchEnd(w)
 	if timeout > 0 {
 		// This fails only for a channel that is ending, which ends the wait too.
 		timer, _ := ch.Schedule(timeout, func() {
@@ -62,7 +62,7 @@ type waiter[T any] struct {
 func (w *awaiting[T]) claim() *waiter[T] {
 	waiter := w.waiter.Swap(nil)
 	if waiter != nil {
-		waiter.ch.attributes.unwatchEnd(w)
+		waiter.ch.unwatchEnd(w)
 		if timer := w.timer.Load(); timer != nil {
 			timer.Cancel()
 		}

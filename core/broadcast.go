@@ -172,8 +172,10 @@ func (d *delivery) passesFilter(ch *Channel) bool {
 
 func (d *delivery) deliverTo(ch *Channel) {
 	// A member that has begun to close still gets what was broadcast before that.
-	if last, _ := lastBroadcastKey.Get(ch); !ch.life.takesNewWrites() && d.number > last {
-		return
+	if !ch.life.takesNewBroadcasts() {
+		if last, _ := lastBroadcastKey.Get(ch); d.number > last {
+			return
+		}
 	}
 	if d.slow != WaitForSlow && ch.meter.lags(ch) {
 		if d.slow == CloseSlow {

@@ -56,7 +56,7 @@ func (s *ChannelSet) Add(ch *Channel) bool {
 		return false
 	}
 	// A channel that closes after this check finds the watcher, and waits for the lock.
-	if ch.attributes.watchEnd(s); !ch.Active() {
+	if ch.watchEnd(s); !ch.Active() {
 		return false
 	}
 	if s.places == nil {
@@ -79,7 +79,7 @@ func (s *ChannelSet) Remove(ch *Channel) bool {
 	if !member {
 		return false
 	}
-	ch.attributes.unwatchEnd(s)
+	ch.unwatchEnd(s)
 	for stop, awaited := range s.waits {
 		if awaited == ch {
 			(*stop)()

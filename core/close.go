@@ -47,13 +47,14 @@ func (c *Context) CloseWrite() {
 	c.ch.out.askClose(c.ch, c, signalCloseWrite)
 }
 
-// EndWrites makes [Channel.Write] fail from now on, and first passes the writes
-// that it has accepted through the pipeline, this handler's OnWrite and OnFlush included.
-// Call it before writing a message that must be the protocol's last, so that no
-// other goroutine's write is accepted and then has nowhere to go.
+// EndWrites makes [Channel.Write] fail and broadcasts skip the channel from now on. It
+// first passes the writes that have been accepted through the pipeline, this handler's
+// OnWrite and OnFlush included. Call it before writing a message that must be the
+// protocol's last, so that no other goroutine's write is accepted and then has
+// nowhere to go.
 func (c *Context) EndWrites() {
 	c.mustBeOnLoop("EndWrites")
-	c.ch.life.seal(c.ch)
+	c.ch.life.endWrites(c.ch)
 	c.ch.mail.drainWrites(c.ch)
 	c.ch.out.flushBehind(c.ch, c)
 	c.ch.out.callControl(c, onFlush)

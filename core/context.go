@@ -104,6 +104,7 @@ func (c *Context) FireError(err error) {
 	c.mustBeOnLoop("FireError")
 	switch {
 	case err == nil:
+	case c.out&outEncoding != 0 && c.ch.out.endErrorChain(c.ch, err):
 	case c.ch.pipeline.inOutboundCall():
 		c.ch.out.report(c.ch, c, err)
 	default:

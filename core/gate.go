@@ -77,6 +77,7 @@ func (o *outbound) holdBack(c *Context, s signal) {
 	g := o.gateOf(c)
 	s.late, g.closed = g.closed, g.closed || s.event() != 0
 	s.accepted = !s.late && (!ch.life.sealed() || c.heard&(onClose|onCloseWrite) == 0)
+	s.answers = ch.loop.handling.of(ch)
 	g.waiting = append(g.waiting, s)
 	switch s.kind {
 	case signalWrite:
@@ -153,6 +154,9 @@ func (o *outbound) refuseLate(ch *Channel, s signal) {
 
 func (o *outbound) replayWrite(c *Context, s signal) {
 	ch, droppedBefore := c.ch, o.rare.dropped
+	if s.answers != nil {
+		defer ch.loop.handling.take(ch, s.answers)()
+	}
 	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
 	if o.rare.dropped && !droppedBefore && s.accepted && s.future == nil {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.

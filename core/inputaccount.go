@@ -53,14 +53,21 @@ func (a *inputAccount) change(ch *Channel, bytes int64) {
 		a.since.Store(uint32(ch.loop.instant()))
 	}
 	if !ch.Active() {
-		a.channelEnded(ch) // The account may have been made too late to be closed.
+		a.close(ch) // The account may have been made too late to be closed.
 	} else if bytes > 0 && budget.total() > budget.limit {
 		budget.enforce()
 		ch.loop.group.inputWaiters.holdBack(budget, ch)
 	}
 }
 
-func (a *inputAccount) channelEnded(ch *Channel) {
+// closeInputAccount forgets what a channel that has ended still holds.
+func closeInputAccount(ch *Channel) {
+	if account, ok := inputAccountKey.Get(ch); ok {
+		account.close(ch)
+	}
+}
+
+func (a *inputAccount) close(ch *Channel) {
 	if held := a.held.Swap(accountClosed); held > accountClosed/2 {
 		if ch.loop.group.input.charge(-held); held > 0 {
 			ch.loop.group.input.noteHolder(false, ch.loop)

@@ -33,6 +33,7 @@ const (
 
 	lifeCrashLogged = lifeClosed << 6
 	lifeDeparted    = lifeClosed << 7 // the cause is final
+	lifeWritesEnded = lifeClosed << 8 // a handler has called EndWrites
 
 	lifeStopsInput = lifeNotLive | lifeCloseQueued | lifeDoomed
 )
@@ -108,6 +109,14 @@ func (l *lifecycle) seal(ch *Channel) {
 	}
 	ch.mail.wakeWriter()
 }
+
+// endWrites is seal, and refuses later broadcasts too.
+func (l *lifecycle) endWrites(ch *Channel) {
+	l.seal(ch)
+	l.word.Or(lifeWritesEnded)
+}
+
+func (l *lifecycle) takesNewBroadcasts() bool { return l.takesNewWrites() && !l.has(lifeWritesEnded) }
 
 // queueClose notes that a close, of the output alone or of everything, is about
 // to wait in the mailbox.
@@ -309,7 +318,8 @@ func (l *lifecycle) depart(ch *Channel) {
 	ch.in.discard(ch)
 	ch.out.discard(ch)
 	ch.meter.post(ch)
-	ch.attributes.channelEnded(ch)
+	closeInputAccount(ch)
+	ch.tellEndWatchers()
 	l.word.Or(lifeDeparted)
 	cause := l.cause(ch)
 	if errors.Is(cause, ErrStalled) {

@@ -133,9 +133,14 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	}
 	// The message is copied before anything else runs, as its buffer may be reused.
 	kept := keep(msg, parts)
-	if !ch.life.endQueued() {
+	switch {
+	case !ch.life.endQueued():
 		ch.mail.queueWrite(ch, operation{origin: origin, parcel: kept, future: future}, atEnd)
-	} else {
+	case origin == nil && ch.life.state().stage != stageExplaining:
+		// Another goroutine has just asked for a close, and Channel.Write can still say so.
+		kept.release()
+		return false, ch.life.refusal(ch)
+	default:
 		// Whether it is too late depends on whether a handler defers that close.
 		ch.mail.queueCall(ch, func() { o.resubmit(ch, origin, kept, future) })
 	}
@@ -265,21 +270,31 @@ func (o *outbound) noteDropped(ch *Channel) {
 // reject fails one message. Someone must hear of it: its future if it has one,
 // and otherwise the pipeline.
 func (o *outbound) reject(ch *Channel, err error) {
-	switch handling := ch.loop.handling.of(ch); {
+	switch {
 	case o.failFlight(err):
 	case ch.life.sealed() && errors.Is(err, net.ErrClosed):
 		o.noteDropped(ch)
-	case ch.config().datagrams && handling != nil:
-		ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
+	case o.endErrorChain(ch, err):
 	case ch.config().datagrams:
 		ch.in.raise(ch, datagramError{err})
-	case handling != nil:
-		// Telling OnError would have it write the same message again, without end.
-		o.more().holed = true
-		ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", handling, err))
 	default:
 		o.report(ch, nil, err)
 	}
+}
+
+// endErrorChain deals with the failure of a message that OnError wrote, and reports
+// whether it was one. Telling OnError would have it write that again, without end.
+func (o *outbound) endErrorChain(ch *Channel, err error) bool {
+	answered := ch.loop.handling.of(ch)
+	switch {
+	case answered == nil:
+	case ch.config().datagrams:
+		ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
+	default:
+		o.more().holed = true
+		ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", answered, err))
+	}
+	return answered != nil
 }
 
 // report gives OnError a failure of the write path. If a handler is in the way it

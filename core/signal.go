@@ -19,6 +19,7 @@ type signal struct {
 	late     bool // a close waits ahead of it
 	parcel   parcel
 	future   *Future[struct{}]
+	answers  error // for a write that OnError made: the error that it had been given
 }
 
 // event is the handler method that takes the signal over, if there is one.

@@ -1,0 +1,74 @@
+package core_test
+
+import (
+	"errors"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/core"
+)
+
+// complainer answers each error with a message that cannot be encoded. It gives
+// up in the end, so that a chain without a bound fails the test and does not hang it.
+type complainer struct{ heard int }
+
+func (h *complainer) OnError(c *core.Context, _ error) {
+	if h.heard++; h.heard < 1000 {
+		c.Write(struct{}{})
+	}
+}
+
+func TestOnErrorsFailedWriteClosesTheChannelBehindAGate(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	gated, app := &journal{}, &complainer{}
+	ch := loop.NewChannel(with(gated, app))
+	resume := gated.c.PauseWrites()
+	require.NoError(t, ch.Write(struct{}{}))
+	resume()
+	loop.Run()
+	assert.Equal(t, 1, app.heard)
+	assert.ErrorContains(t, ch.Err(), "OnError's write failed")
+}
+
+func TestOnErrorsFailedWriteClosesTheChannelIfTheEncoderFiresTheError(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	app := &complainer{}
+	ch := loop.NewChannel(with(encoder(func(c *core.Context, _ any) error {
+		c.FireError(errors.New("unknown message"))
+		return nil
+	}), app))
+	require.NoError(t, ch.Write(struct{}{}))
+	loop.Run()
+	assert.Equal(t, 1, app.heard)
+	assert.ErrorContains(t, ch.Err(), "OnError's write failed")
+}
+
+// interloper has something happen at the moment when it is copied.
+type interloper func()
+
+func (i interloper) Keep() any { i(); return "kept" }
+
+func TestAWriteOnTheLoopThatACloseOvertakesFails(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	ch := loop.NewChannel(with())
+	elsewhere(func() { assert.NoError(t, ch.Write("first")) })
+	err := ch.Write(interloper(func() { elsewhere(func() { ch.Close() }) }))
+	assert.ErrorIs(t, err, net.ErrClosed)
+	assert.Equal(t, "first", string(ch.Output()))
+}
+
+func TestNoBroadcastFollowsTheLastMessage(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	var set core.ChannelSet
+	j := &journal{}
+	ch := loop.NewChannel(with(j))
+	set.Add(ch.Channel)
+	require.NoError(t, set.Broadcast("early ", nil))
+	j.c.EndWrites()
+	j.c.Write("last")
+	require.NoError(t, set.Broadcast(" late", nil))
+	assert.Equal(t, "early last", string(ch.Output()))
+}

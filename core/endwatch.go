@@ -1,0 +1,79 @@
+package core
+
+// This file owns the list of those that have to hear of a channel's end: the sets
+// that it is in, and the calls of Await that wait for it. A peer can bring about
+// thousands of either, so adding or removing one costs the same however many there are.
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+)
+
+type endWatcher interface{ channelEnded(ch *Channel) }
+
+// endWatchers may be used by any goroutine.
+type endWatchers struct {
+	mu     sync.Mutex
+	oldest endWatcher            // Most channels have only this one, and so need no map.
+	later  map[endWatcher]uint64 // with their places in the order
+	added  uint64
+}
+
+var endWatchersKey = NewKey[*endWatchers]("who waits for the channel's end")
+
+// watchEnd adds w, unless it is there. The caller must then check that the channel
+// is still active, or w may have come too late.
+func (ch *Channel) watchEnd(w endWatcher) {
+	list, ok := endWatchersKey.Get(ch)
+	if !ok {
+		list = endWatchersKey.setOnce(ch, &endWatchers{})
+	}
+	list.mu.Lock()
+	defer list.mu.Unlock()
+	switch {
+	case list.oldest == w || list.later[w] != 0:
+	case list.oldest == nil && list.later == nil:
+		list.oldest = w
+	default:
+		if list.later == nil {
+			list.later = map[endWatcher]uint64{}
+		}
+		list.added++
+		list.later[w] = list.added
+	}
+}
+
+func (ch *Channel) unwatchEnd(w endWatcher) {
+	list, ok := endWatchersKey.Get(ch)
+	if !ok {
+		return
+	}
+	list.mu.Lock()
+	defer list.mu.Unlock()
+	if list.oldest == w {
+		list.oldest = nil
+	} else if delete(list.later, w); len(list.later) == 0 {
+		list.later = nil
+	}
+}
+
+// tellEndWatchers calls them in the order in which they were added.
+func (ch *Channel) tellEndWatchers() {
+	if list, ok := endWatchersKey.Get(ch); ok {
+		for _, w := range list.inOrder() {
+			w.channelEnded(ch)
+		}
+	}
+}
+
+func (list *endWatchers) inOrder() []endWatcher {
+	list.mu.Lock()
+	defer list.mu.Unlock()
+	all := slices.SortedFunc(maps.Keys(list.later), func(a, b endWatcher) int { return cmp.Compare(list.later[a], list.later[b]) })
+	if list.oldest != nil {
+		all = slices.Insert(all, 0, list.oldest)
+	}
+	return all
+}
