@@ -48,6 +48,7 @@ func (l *Loop) run(p Poller) {
 		}
 		l.yield.AfterTurn(start, end)
 	}
+	l.yield.Finish()
 	l.wrapUp()
 	ended = true
 	l.release()
@@ -72,6 +73,7 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 	start := l.elapsed() - ioTime
 	end := l.runTaskPhase(start)
 	if l.finished(end) {
+		l.yield.Finish()
 		l.wrapUp()
 		go l.release()
 		return forever

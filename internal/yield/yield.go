@@ -147,6 +147,13 @@ func (p *Policy) BeforeHostSleep(ranTasks bool) (keepPolling bool) {
 // yield after each batch of I/O, so that goroutines answer while the batch is still in the cache.
 func (p *Policy) ExpectsAnswers() bool { return p != nil && p.trust > 0 && p.slice == 0 }
 
+// Finish is the loop's last call. It waits for the goroutine that keeps the loop's place, if there is one.
+func (p *Policy) Finish() {
+	for p != nil && p.inLine {
+		p.inLine = !p.scheduler.waitInLine()
+	}
+}
+
 // WhileSpinning comes between the polls of a loop that never sleeps.
 func (p *Policy) WhileSpinning() {
 	if p == nil {

@@ -178,6 +178,15 @@ func TestAnInvitedLoopNeitherSleepsNorGainsASlice(t *testing.T) {
 	assert.Equal(t, 2, m.toAll)
 }
 
+func TestALoopThatEndsLeavesNoStandIn(t *testing.T) {
+	m := newModel(2)
+	m.BeforeSleep(false)
+	m.invites = 3
+	m.turn(maxSlice)
+	m.Finish()
+	assert.Equal(t, 2, m.toAll)
+}
+
 func TestAHostIsKeptPollingOnlyDuringASliceThatHasWork(t *testing.T) {
 	m := newModel(0)
 	m.turn(2 * interval)
