@@ -23,6 +23,7 @@ const (
 // pace is what the last turns say about how to wait.
 type pace struct {
 	ready    int  // what the last wait found
+	polled   bool // whether the last turn began with a wait
 	ranTasks bool // whether the last turn ran any
 	spins    int
 	failures int
@@ -131,8 +132,8 @@ func (l *Loop) awaitIO(p Poller) int {
 		return l.pace.ready
 	}
 	limit := l.yield.BeforeSleep(l.pace.ranTasks)
-	if l.pace.ready > 0 && !l.tasks.Empty() { // Goroutines have answered the last I/O, which was only just found.
-		l.pace.ready = 0
+	if l.pace.polled && !l.tasks.Empty() { // Goroutines have answered the last turn, whose poll is still fresh.
+		l.pace.ready, l.pace.polled = 0, false
 		return 0
 	}
 	timeout := l.fallAsleep()
@@ -184,7 +185,7 @@ func (l *Loop) untilDeadline() time.Duration {
 // poll waits once, and mends a poller that fails or spins.
 func (l *Loop) poll(p Poller, timeout time.Duration) int {
 	ready, err := p.Wait(timeout)
-	l.pace.ready = ready
+	l.pace.ready, l.pace.polled = ready, true
 	switch {
 	case err != nil && errors.Is(err, syscall.EINTR):
 		l.pace.ready = 0 // A signal is neither a failure nor a spin.
