@@ -129,7 +129,8 @@ func TestBehindNginx(t *testing.T) {
 			assert.Regexp(t, "^200 .* Hello, World!$", describe(t, client, "GET", "http://"+front+path))
 			response, err := client.Post("http://"+front+path, "", strings.NewReader("back"))
 			require.NoError(t, err)
-			servertest.Expect(t, response.Body, "back")
+			body, err := io.ReadAll(response.Body)
+			assert.Equal(t, "back", string(body), err)
 		}
 	})
 }

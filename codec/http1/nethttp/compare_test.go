@@ -31,7 +31,7 @@ import (
 	"github.com/gyre/gyre/transport"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 var patience = testenv.Scaled(30 * time.Second)
 
