@@ -395,3 +395,29 @@ func TestConfigureChangesLimitsAndNothingElse(t *testing.T) {
 	ch.Loop().Run()
 	assert.True(t, ch.Writable())
 }
+
+func TestNoFutureSucceedsBehindBytesThatWereDropped(t *testing.T) {
+	var late *core.Future[struct{}]
+	swallow := core.OnWrite(func(*core.Context, int) error { return nil })
+	_, c := midBatch(t, swallow, closeFunc(func(c *core.Context) {
+		c.Close()
+		c.Write("dropped")
+		late = c.Send(1)
+	}))
+	c.Close()
+	assert.ErrorIs(t, outcome(late), net.ErrClosed)
+}
+
+func TestAQueuedWriteThatEndWritesRunsKeepsOffTheCallersFuture(t *testing.T) {
+	var own *core.Future[struct{}]
+	refuse := core.OnWrite(func(*core.Context, float64) error { return errors.New("refused") })
+	ch, c := midBatch(t, core.OnWrite(func(c *core.Context, _ int) error {
+		elsewhere(func() { assert.NoError(t, c.Channel().Write(1.5)) })
+		c.EndWrites()
+		c.Write("last")
+		return nil
+	}), refuse, deaf{})
+	own = c.Send(1)
+	assert.Equal(t, "alast", string(ch.Output()))
+	assert.NoError(t, outcome(own))
+}
