@@ -27,9 +27,9 @@ const (
 	WaitForSlow
 )
 
-// A ChannelSet is a set of channels to broadcast to, of any loops and groups. A
-// channel leaves it by itself, before its close future completes. Any goroutine
-// may call its methods. The zero value is an empty set with [CloseSlow].
+// A ChannelSet is a set of channels to broadcast to, of any loops and groups. A channel
+// that closes leaves it before its handlers hear OnInactive. Any goroutine may call its
+// methods. The zero value is an empty set with [CloseSlow].
 type ChannelSet struct {
 	slow SlowMember
 

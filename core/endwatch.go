@@ -68,6 +68,18 @@ func (ch *Channel) tellEndWatchers() {
 	}
 }
 
+// leaveSets takes a closed channel out of its ChannelSets early, so that its
+// OnInactive can tell whether it was the last member.
+func (ch *Channel) leaveSets() {
+	if list, ok := endWatchersKey.Get(ch); ok {
+		for _, w := range list.inOrder() {
+			if set, ok := w.(*ChannelSet); ok {
+				set.Remove(ch)
+			}
+		}
+	}
+}
+
 func (list *endWatchers) inOrder() []endWatcher {
 	list.mu.Lock()
 	defer list.mu.Unlock()

@@ -309,6 +309,7 @@ func (l *lifecycle) finish(ch *Channel) {
 	l.fire(ch, handlersLeaving, nil)
 	defer l.depart(ch) // This must run even if a handler ends the goroutine.
 	ch.mail.drain(ch)
+	ch.leaveSets()
 	ch.in.deliverErrors(ch)
 	ch.pipeline.tearDown()
 }
