@@ -190,6 +190,14 @@ func TestFramesMayFollowTheAnswerAtOnce(t *testing.T) {
 	assert.EqualValues(t, 4000, websocket.PeerStatus(ch).Code)
 }
 
+func TestALargeMessageMayFollowTheAnswerAtOnce(t *testing.T) {
+	collect, messages := inbox(1)
+	content := noise(300_000)
+	_, err := websocket.Dial(patient(t), newGroup(t), answering(t, switching+"\r\n"+string(client.wire(frame{fin | data, content}))+"EOF"), collect)
+	require.NoError(t, err)
+	assert.True(t, content == next(t, messages))
+}
+
 func TestDialRefusesABadAnswer(t *testing.T) {
 	group := newGroup(t)
 	for answer, want := range map[string]string{

@@ -154,7 +154,7 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	switch {
 	case control && !arrived:
 		return 0, nil
-	case !control && !(plain && arrived && head.length <= h.config.maxMessage && h.config.maxStream == 0 && !h.dropping()):
+	case !control && (!plain || !arrived || head.length > h.config.maxMessage || h.config.maxStream > 0 || h.dropping()):
 		return start, h.beginFrame(head)
 	}
 	used = start + int(head.length)

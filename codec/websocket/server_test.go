@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,6 +74,13 @@ func TestFramesMayFollowTheRequestAtOnce(t *testing.T) {
 		assert.Equal(t, "Upgrade", response.Header.Get("Connection"))
 		assert.Equal(t, []frame{frames[0], {pong, "p"}, frames[2]}, server.frames(t, rest), "cut at %d", cut)
 	}
+}
+
+func TestALargeMessageMayFollowTheRequestAtOnce(t *testing.T) {
+	e, large := accept(t, echoing(newServer(t))), frame{fin | data, noise(300_000)}
+	e.Feed(slices.Collect(slices.Chunk(append([]byte(request), server.wire(large)...), 100_000))...)
+	_, rest := answerOf(t, e.Output())
+	assert.True(t, slices.Equal([]frame{large}, server.frames(t, rest)))
 }
 
 func TestRequestsThatAreRefusedOrNot(t *testing.T) {
