@@ -16,9 +16,10 @@ type standIn struct{ of, at *Context }
 // to pass on the input that it still holds or owes. Handlers that have taken that
 // place, or are added there later, stand behind standIn.
 //
-// standIn hears OnResume whenever the channel is ready for input, before any
-// newer input, and first when the running callbacks have returned. It should pass
-// its input on then, and remove itself once it has nothing left to do.
+// standIn hears OnResume whenever the channel is ready for input, and first when
+// the running callbacks have returned. It should pass its input on then, and remove
+// itself once it has nothing left to do. More of the same batch may arrive before
+// that, so it needs an OnRead and an OnEOF that put newer input behind its own.
 func (c *Context) HandOver(standIn ResumeHandler) error {
 	c.mustBeOnLoop("HandOver")
 	if c.state != contextRemoved {

@@ -82,6 +82,21 @@ func (in *input) leave(c *core.Context) {
 // leftover stands in for a handler that has left, until the channel takes its input.
 type leftover input
 
+// OnRead keeps the next read of the same batch from overtaking what is held.
+func (in *leftover) OnRead(c *core.Context, msg any) {
+	if read, ok := msg.(*core.Buffer); ok {
+		in.held.Append(c.Channel(), read.Bytes())
+		in.OnResume(c)
+	} else {
+		c.FireRead(msg)
+	}
+}
+
+func (in *leftover) OnEOF(c *core.Context) {
+	in.ended = true
+	in.OnResume(c)
+}
+
 func (in *leftover) OnResume(c *core.Context) {
 	if in.held.Len() > 0 {
 		c.FireBytes(in.held.Bytes())
