@@ -55,8 +55,7 @@ func (c *Context) CloseWrite() {
 func (c *Context) EndWrites() {
 	c.mustBeOnLoop("EndWrites")
 	c.ch.life.endWrites(c.ch)
-	c.ch.mail.drainWrites(c.ch)
-	c.ch.out.flushBehind(c.ch, c)
+	c.ch.out.gatherAccepted(c.ch, c)
 	c.ch.out.callControl(c, onFlush)
 }
 

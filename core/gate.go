@@ -157,6 +157,9 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 	if s.answers != nil {
 		defer ch.loop.handling.take(ch, s.answers)()
 	}
+	if o.rare.holed && c.out&outGated != 0 {
+		o.gateOf(c).pauses++ // This write is lost, so none may follow it.
+	}
 	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
 	if o.rare.dropped && !droppedBefore && s.accepted && s.future == nil {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.

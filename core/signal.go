@@ -53,10 +53,13 @@ func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
 // travel takes a signal from origin towards the head.
 func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	for c := origin; ch.Active(); {
-		if c = ch.pipeline.nextOutbound(c, onFlush|s.event()); c == nil {
+		if c = ch.pipeline.nextOutbound(c, onWrite|onFlush|s.event()); c == nil {
 			break
 		}
-		if c.out&outGated != 0 {
+		if c.out != 0 { // It has a gate, or is in the middle of a message.
+			if s.event() != 0 && !ch.pipeline.midMessage() {
+				o.gatherAccepted(ch, c)
+			}
 			o.holdBack(c, s)
 			return
 		}
@@ -73,6 +76,13 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	default:
 		ch.sender.addMark(ch, s.future)
 	}
+}
+
+// gatherAccepted seals the channel, and brings every write that it has accepted as far as c.
+func (o *outbound) gatherAccepted(ch *Channel, c *Context) {
+	ch.life.seal(ch)
+	ch.mail.drainWrites(ch)
+	o.flushBehind(ch, c)
 }
 
 // handleSignal reports whether the handler took the signal over.

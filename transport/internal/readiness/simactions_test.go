@@ -69,14 +69,14 @@ func (s *simulation) write(c *conn, ch *core.Channel, at place) func() {
 		name string
 		put  put
 	}
-	switch roll := s.random.IntN(30); {
-	case roll == 0:
+	switch s.random.IntN(30) {
+	case 0:
 		return func() { c.writeFile(s.archive, func(r core.FileRegion) (result, verdict) { return told(ch.Write(r)) }) }
-	case roll == 1:
+	case 1:
 		return func() {
 			c.writeFile(s.archive, func(r core.FileRegion) (result, verdict) { return c.presumed(ch.Send(r)) })
 		}
-	case roll == 2:
+	case 2:
 		bad := []any{parcel{}, 3.14}[s.random.IntN(2)]
 		return func() {
 			ch.Send(bad).OnComplete(func(_ struct{}, err error) { c.check(err != nil, "a message that cannot be encoded succeeded") })

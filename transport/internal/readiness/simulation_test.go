@@ -296,7 +296,7 @@ func (s *simulation) judgeAtRest() {
 			c.check(ch.Backlog() == 0, "a backlog is left at rest")
 			c.check(ch.Writable() && !c.unwritable, "the channel is unwritable at rest")
 			if s.secure == nil {
-				err := c.ledger.judge(ending{stream: c.socket.wire, whole: true})
+				err := c.judge(ending{stream: c.socket.wire, whole: true})
 				c.check(err == nil, fmt.Sprint("at rest: ", err))
 			}
 			return struct{}{}, nil
@@ -330,7 +330,7 @@ func (s *simulation) judge(c *conn) error {
 	if cause != nil {
 		e.failedAt = c.harmedAt.Load()
 	}
-	if err := c.ledger.judge(e); err != nil {
+	if err := c.judge(e); err != nil {
 		return fmt.Errorf("%w; cause: %v", err, cause)
 	}
 	return nil
