@@ -113,7 +113,8 @@ func (v *verdicts) await(l *Loop, judge func()) {
 	}
 }
 
-// lags reports whether the channel is unwritable because of its peer.
+// lags reports whether the channel is unwritable because its peer does not keep up,
+// and not because of writes that the kernel has yet to be offered.
 func (m *meter) lags(ch *Channel) bool {
 	if !m.unwritable() {
 		return false

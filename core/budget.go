@@ -30,14 +30,18 @@ type budget struct {
 	// evict closes a channel, and must lead to its finishing or letting go.
 	evict func(ch *Channel, holds int64)
 
-	used    atomic.Int64
-	holders atomic.Int64 // channels whose standing is not zero
-	freeing atomic.Int64 // what the channels that are being evicted still hold
+	used     atomic.Int64
+	holders  atomic.Int64 // channels whose standing is not zero
+	arrivals atomic.Int64 // how often a channel has become a holder
+	freeing  atomic.Int64 // what the channels that are being evicted still hold
 
 	mu sync.Mutex
 	// suspects is the result of the last search, with the next victim last. It
 	// spares a search of every channel for each eviction.
 	suspects []suspect
+	// searchedOutAt is arrivals as of the last search that left nobody to evict. Until
+	// there is a new holder, another search would find nobody either.
+	searchedOutAt int64
 }
 
 type suspect struct {
@@ -58,14 +62,16 @@ func (b *budget) exceeded() bool {
 // overrun reports whether the budget is passed by more than a busy loop excuses.
 func (b *budget) overrun() bool { return b.used.Load()-b.freeing.Load()-maxOverrun > b.limit }
 
-// noteHolder counts a channel in or out of the suspects, and returns its instant.
-func (b *budget) noteHolder(holds bool, l *Loop) instant {
+// noteHolder counts a channel in or out of the suspects, and sets its instant.
+func (b *budget) noteHolder(holds bool, l *Loop, since *atomic.Uint32) {
 	if !holds {
+		since.Store(0)
 		b.holders.Add(-1)
-		return 0
+		return
 	}
+	since.Store(uint32(l.instant())) // A search that knows of the arrival must see this.
 	b.holders.Add(1)
-	return l.instant()
+	b.arrivals.Add(1)
 }
 
 // enforce evicts the channels that have made no progress for longest, until the
@@ -76,9 +82,13 @@ func (b *budget) enforce() bool {
 	}
 	var victims []suspect
 	b.mu.Lock()
-	for searched := false; b.exceeded(); {
+	arrivals := b.arrivals.Load()
+	for searched, passedOver := false, false; b.exceeded(); {
 		if len(b.suspects) == 0 {
-			if searched {
+			if searched && !passedOver {
+				b.searchedOutAt = arrivals
+			}
+			if searched || b.searchedOutAt == arrivals {
 				break
 			}
 			b.suspects, searched = b.search(), true
@@ -88,7 +98,9 @@ func (b *budget) enforce() bool {
 		s := b.suspects[last]
 		b.suspects[last], b.suspects = suspect{}, b.suspects[:last]
 		// One that has made progress since the search is no longer the next in line.
-		if since, holds := b.standing(s.ch); since == s.since && evictionKey.setOnce(s.ch, &s) == &s {
+		if since, holds := b.standing(s.ch); since != s.since {
+			passedOver = passedOver || searched
+		} else if evictionKey.setOnce(s.ch, &s) == &s {
 			s.holds = holds
 			b.freeing.Add(holds)
 			victims = append(victims, s)

@@ -3,12 +3,15 @@ package core_test
 import (
 	"errors"
 	"net"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/looptest"
 )
 
 // complainer answers each error with a message that cannot be encoded. It gives
@@ -71,4 +74,36 @@ func TestNoBroadcastFollowsTheLastMessage(t *testing.T) {
 	j.c.Write("last")
 	require.NoError(t, set.Broadcast(" late", nil))
 	assert.Equal(t, "early last", string(ch.Output()))
+}
+
+// BenchmarkBroadcastsBehindAMailbox has each broadcast find its place among a
+// member's queued writes. The cost of one must not grow with their number.
+func BenchmarkBroadcastsBehindAMailbox(b *testing.B) {
+	for _, count := range []int{1000, 16_000} {
+		b.Run(strconv.Itoa(count), func(b *testing.B) {
+			for b.Loop() {
+				interleave(b, count)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*count), "ns/broadcast")
+		})
+	}
+}
+
+func TestBroadcastsThatRunEarlyKeepTheirPlacesInAMailbox(t *testing.T) { interleave(t, 100) }
+
+// interleave has a neighbour's write run the broadcasts ahead of a member's mailbox.
+func interleave(t testing.TB, count int) {
+	loop := looptest.NewLoop(t)
+	member, neighbour := loop.NewChannel(with()), loop.NewChannel(with())
+	var set core.ChannelSet
+	set.Add(member.Channel)
+	for range 2 {
+		elsewhere(func() {
+			for range count / 2 {
+				assert.NoError(t, errors.Join(member.Write("w"), set.Broadcast("b", nil)))
+			}
+		})
+		require.NoError(t, neighbour.Write("x"))
+		require.Equal(t, strings.Repeat("wb", count/2), string(member.Output()))
+	}
 }

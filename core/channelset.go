@@ -143,7 +143,9 @@ func (s *ChannelSet) Close() {
 
 // Broadcast writes msg to each member for which filter, unless nil, reports true.
 // It posts one task to each loop, where filter is called. A sender's broadcasts
-// keep their order, among themselves and with its calls on each channel.
+// keep their order, among themselves and with its calls on each channel. To keep
+// it, a later write on a loop may call filter and the members' encoders, so they
+// must not take a lock that a handler holds while it writes.
 //
 // Bytes are copied once, into a [Shared]. Any other message goes to the encoders
 // of every member, on several loops at once, so none of them may change it.

@@ -48,7 +48,7 @@ func (a *inputAccount) change(ch *Channel, bytes int64) {
 	budget.charge(bytes)
 	switch before := held - bytes; {
 	case held > 0 != (before > 0):
-		a.since.Store(uint32(budget.noteHolder(held > 0, ch.loop)))
+		budget.noteHolder(held > 0, ch.loop, &a.since)
 	case bytes < 0:
 		a.since.Store(uint32(ch.loop.instant()))
 	}
@@ -70,7 +70,7 @@ func closeInputAccount(ch *Channel) {
 func (a *inputAccount) close(ch *Channel) {
 	if held := a.held.Swap(accountClosed); held > accountClosed/2 {
 		if ch.loop.group.input.charge(-held); held > 0 {
-			ch.loop.group.input.noteHolder(false, ch.loop)
+			ch.loop.group.input.noteHolder(false, ch.loop, &a.since)
 		}
 	}
 }

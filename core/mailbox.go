@@ -18,6 +18,7 @@ type mail struct {
 
 	mu          sync.Mutex
 	first, last *operation
+	placed      *operation // the latest broadcast in the list, behind which the next belongs
 	writers     writerLine
 
 	running *operation // The loop alone uses this.
@@ -135,6 +136,9 @@ func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 	if box.first = op.next; op.next == nil {
 		box.last = nil
 	}
+	if box.placed == op {
+		box.placed = nil
+	}
 	box.count.Add(-1)
 	box.mu.Unlock()
 
@@ -192,6 +196,10 @@ func (box *mail) insert(op *operation, where place) {
 	switch where {
 	case atFront:
 	case byItsPosition:
+		if box.placed != nil {
+			slot = &box.placed.next
+		}
+		box.placed = op
 		for *slot != nil && (*slot).broadcasts <= op.broadcasts {
 			slot = &(*slot).next
 		}
@@ -261,8 +269,8 @@ func (m *mailbox) wakeWriter() {
 	}
 }
 
-// leftBehind reports whether a close that a queued operation asks for would
-// overtake others, which may be writes that have been accepted.
+// leftBehind reports whether the caller is a queued operation with others waiting
+// behind it. A close that it asks for must wait too, as those may be accepted writes.
 func (m *mailbox) leftBehind(ch *Channel) bool {
 	return m.isRunning() && !m.box.Load().running.closes && !ch.pipeline.inOutboundCall() && m.mayHoldEarlier(ch)
 }

@@ -149,7 +149,7 @@ func (m *meter) post(ch *Channel) {
 	waited := m.since.Load() != 0
 	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
 	if waits != waited {
-		m.since.Store(uint32(budget.noteHolder(waits, ch.loop)))
+		budget.noteHolder(waits, ch.loop, &m.since)
 	}
 	if !ch.Active() {
 		return

@@ -105,8 +105,8 @@ func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	} else {
 		_ = o.enter(ch, origin, msg, parts, nil, wayCleared) // A cleared message is never refused.
 	}
-	// The future follows as a mark, which so finds the position of the message's
-	// last byte whatever the encoders made of it. A replayed one has its own.
+	// The future follows the message as a mark. So it learns where the last byte is,
+	// whatever the encoders made of it. A replayed message's mark is next in the gate.
 	if future != nil && how != wayReplayed {
 		o.travel(ch, origin, signal{kind: signalMark, future: future})
 	}
