@@ -108,6 +108,10 @@ func (b *Body) Stream(piece func(p []byte), end func(err error)) {
 func (b *Body) Gather(limit int, then func(body []byte, err error)) {
 	var whole []byte
 	var failure error
+	largest := limit
+	if b.length >= 0 {
+		largest = int(min(b.length, int64(limit)))
+	}
 	refuse := func() {
 		failure = bodyTooLarge(int64(limit))
 		b.source.abort(failure)
@@ -121,9 +125,13 @@ func (b *Body) Gather(limit int, then func(body []byte, err error)) {
 			refuse()
 			return
 		}
-		before := cap(whole)
+		if size := len(whole) + len(p); size > cap(whole) {
+			// Memory doubles with what has arrived, and never follows a declared length alone.
+			room := min(max(size, 2*len(whole)), largest)
+			b.ch.CountInput(room - cap(whole))
+			whole = append(make([]byte, 0, room), whole...)
+		}
 		whole = append(whole, p...)
-		b.ch.CountInput(cap(whole) - before)
 	}, func(err error) {
 		b.ch.CountInput(-cap(whole))
 		if failure != nil {

@@ -3,6 +3,8 @@ package http1_test
 import (
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -168,6 +170,9 @@ var badRequests = map[string]int{
 	"CONNECT h:1 HTTP/1.1\r\nHost: h\r\n" + sized(1) + "\r\n\r\n": 400,
 }
 
+// cutRequests are those bad requests whose only fault is that they end too soon.
+var cutRequests = []string{"GET / HTTP/1.1\r\nHost: h\r\n", post(sized(2)) + "a", post(chunked) + "0\r\n"}
+
 func TestServerCodecReadsGoodRequests(t *testing.T) {
 	for input, want := range goodRequests {
 		outcome := looptest.CheckSplits(t, []byte(input), decodeRequests())
@@ -180,7 +185,8 @@ func TestBadRequestsAreRefusedInTheirTurn(t *testing.T) {
 	for input, status := range badRequests {
 		outcome := looptest.CheckSplits(t, []byte(get+input), decodeRequests())
 		assert.Len(t, outcome.Messages, 1, "%q", input)
-		assert.Equal(t, status, statusOf(t, outcome), "%q", input)
+		require.Equal(t, status, statusOf(t, outcome), "%q", input)
+		assert.Equal(t, slices.Contains(cutRequests, input), errors.Is(outcome.Errors[0], io.ErrUnexpectedEOF), "%q", input)
 		assert.Regexp(t, fmt.Sprintf(`(?s)^HTTP/1.1 404 .*HTTP/1.1 %d .*Connection: close`, status), string(outcome.Output), "%q", input)
 
 		s := newSession(t, gatherAndEcho)

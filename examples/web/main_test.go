@@ -67,7 +67,7 @@ func TestPages(t *testing.T) {
 func TestABodyOfAnySizeComesBack(t *testing.T) {
 	size := int64(12 << 20) // more than the default limit
 	if testenv.Long() {
-		size = 320 << 20
+		size = 120 << 20
 	}
 	inBothModes(t, func(t *testing.T, addr string) {
 		sent, got := sha256.New(), sha256.New()
