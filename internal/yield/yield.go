@@ -235,9 +235,9 @@ func (p *Policy) yieldLocally() {
 	p.earn(p.mark - from)
 }
 
-// earn lengthens the slice by half of a long wait, so that others keep two thirds of the processor.
+// earn lengthens the slice by two thirds of a long wait, so that others keep three fifths of the processor.
 func (p *Policy) earn(waited time.Duration) {
 	if waited > longWait {
-		p.slice = min(p.slice+waited/2, p.held+maxSlice)
+		p.slice = min(p.slice+waited*2/3, p.held+maxSlice)
 	}
 }

@@ -111,10 +111,10 @@ func TestBesideBusyGoroutinesALoopTakesItsShareAndNoMore(t *testing.T) {
 				m := newModel(busy)
 				m.answers = answers
 				m.serve(20_000, 100*us, gap)
-				share := min(1.0/3, 1/float64(busy+1))
+				share := min(0.4, 1/float64(busy+1))
 				if answers { // its many local yields then let them in one at a time
-					assert.GreaterOrEqual(t, 1-m.computedShare(), share*3/4, "%d busy, gap %v", busy, gap)
-					assert.GreaterOrEqual(t, m.computedShare(), 0.64, "%d busy, gap %v", busy, gap)
+					assert.GreaterOrEqual(t, 1-m.computedShare(), min(share, 1.0/3)*3/4, "%d busy, gap %v", busy, gap)
+					assert.GreaterOrEqual(t, m.computedShare(), 0.58, "%d busy, gap %v", busy, gap)
 				} else {
 					assert.InDelta(t, share, 1-m.computedShare(), 0.04, "%d busy, gap %v", busy, gap)
 				}
