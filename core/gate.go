@@ -153,7 +153,7 @@ func (o *outbound) refuseLate(ch *Channel, s signal) {
 }
 
 func (o *outbound) replayWrite(c *Context, s signal) {
-	ch, droppedBefore := c.ch, o.rare.dropped
+	ch, dropsBefore := c.ch, o.rare.drops
 	if s.answers != nil {
 		defer ch.loop.handling.take(ch, s.answers)()
 	}
@@ -161,7 +161,7 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 		o.gateOf(c).pauses++ // This write is lost, so none may follow it.
 	}
 	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
-	if o.rare.dropped && !droppedBefore && s.accepted && s.future == nil {
+	if o.rare.drops != dropsBefore && s.accepted && s.future == nil {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
 	}
 }

@@ -421,3 +421,17 @@ func TestAQueuedWriteThatEndWritesRunsKeepsOffTheCallersFuture(t *testing.T) {
 	assert.Equal(t, "alast", string(ch.Output()))
 	assert.NoError(t, outcome(own))
 }
+
+func TestAWriteThatAHandlerDropsDoesNotFailEarlierOnesBeyondIt(t *testing.T) {
+	gate, tail := &journal{}, &journal{}
+	ch := looptest.NewChannel(t, gate, core.OnWrite(func(*core.Context, int) error { return net.ErrClosed }), tail)
+	resume := gate.c.PauseWrites()
+	earlier := ch.Send("a")
+	tail.c.EndWrites()
+	tail.c.Write(1)
+	later := tail.c.Send("")
+	resume()
+	assert.Equal(t, "a", string(ch.Output()))
+	assert.NoError(t, outcome(earlier))
+	assert.ErrorIs(t, outcome(later), net.ErrClosed)
+}

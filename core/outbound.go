@@ -23,6 +23,8 @@ type rareOutbound struct {
 	// dropped is set once the head has refused bytes, so that no future succeeds
 	// for a stream that lacks them.
 	dropped bool
+	// drops counts the writes that came too late, at the head or at a handler.
+	drops uint8
 	// holed is set once a message has been lost to a failure that closes the
 	// channel, so that the messages queued behind it do not close the gap.
 	holed bool
@@ -88,6 +90,7 @@ func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
 		if how == wayReplayed { // Its future may follow alone, if a handler had buffered it.
 			o.more().dropped = true
+			o.rare.drops++
 		}
 		return ch.life.refusal(ch)
 	} else if how == wayDirect && !continues {
@@ -196,7 +199,7 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 	err := c.handler.(WriteHandler).OnWrite(c, msg)
 	returned = true
 	if o.leave(c, outWriting, lent); err != nil {
-		o.reject(ch, err)
+		o.reject(ch, c, err)
 	}
 }
 
@@ -264,16 +267,19 @@ func (o *outbound) failFlight(err error) bool {
 // noteDropped is told by the head of bytes that came too late.
 func (o *outbound) noteDropped(ch *Channel) {
 	o.more().dropped = true
+	o.rare.drops++
 	o.failFlight(ch.life.refusal(ch))
 }
 
-// reject fails one message. Someone must hear of it: its future if it has one,
-// and otherwise the pipeline.
-func (o *outbound) reject(ch *Channel, err error) {
+// reject fails one message, which a handler or else the head has refused. Someone
+// must hear of it: its future if it has one, and otherwise the pipeline.
+func (o *outbound) reject(ch *Channel, by *Context, err error) {
 	switch {
 	case o.failFlight(err):
-	case ch.life.sealed() && errors.Is(err, net.ErrClosed):
-		o.noteDropped(ch)
+	case by != nil && ch.life.sealed() && errors.Is(err, net.ErrClosed):
+		// The marks that are already past this handler belong to bytes that it took.
+		o.more().drops++
+		o.travel(ch, by, signal{kind: signalMark})
 	case o.endErrorChain(ch, err):
 	case ch.config().datagrams:
 		ch.in.raise(ch, datagramError{err})

@@ -110,7 +110,7 @@ func (s *sender) takeInNewEntry(ch *Channel, msg any, parts [][]byte) {
 		s.queueBytes(ch, parts, sizeOf(parts))
 	}
 	if err != nil {
-		ch.out.reject(ch, err)
+		ch.out.reject(ch, nil, err)
 	}
 	if l := ch.loop; l.queues.Issued > min(max(maxUnoffered, l.due.len()<<10), l.group.config.earlyOffer) {
 		l.queues.Issued = 0

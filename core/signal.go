@@ -70,6 +70,8 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	switch {
 	case s.kind != signalMark:
 		o.arrive(ch, origin, s.kind)
+	case s.future == nil: // This mark stands where a handler has dropped a write.
+		o.more().dropped = true
 	case o.isDeferred(s.future):
 	case !ch.Active() || o.rare != nil && o.rare.dropped:
 		s.future.fail(ch.life.refusal(ch))
