@@ -20,9 +20,8 @@
 //   - A decoder that leaves the pipeline hands on its unread bytes and its EOF,
 //     and bytes that it skipped stay skipped. The next handlers get them as they
 //     would a later read: after the running callback has returned, and not during
-//     a pause. So the result is the same whether its successor comes by
-//     [core.Context.Replace] is added behind it before it is removed, or is
-//     added afterwards. A handler that is added on the socket's side of a decoder
+//     a pause. So it does not matter whether the next handler is added by
+//     [core.Context.Replace], before the removal, or after it. A handler that is added on the socket's side of a decoder
 //     that is still there misses what that decoder holds.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels

@@ -26,7 +26,7 @@ func channelSetRules() []rule {
 			by("SharedByThousand", sharedByBlocked(1000)).needing(core.CapOSSockets).except(behindCodec|throughOffload|defaultBuffers).long(),
 			by("ChargedOnce", broadcastChargedOnce).except(overTLS|defaultBuffers)),
 		must("A member is slow if it is unwritable after the kernel was offered its bytes. The set closes it with `ErrSlowMember`, skips it or waits for it, as it was told, and the others lose nothing.",
-			by("CloseSlow", closesSlowMember), by("SkipSlow", skipsSlowMember), by("WaitForSlow", waitsForSlowMember),
+			by("AbortSlow", closesSlowMember), by("SkipSlow", skipsSlowMember), by("WaitForSlow", waitsForSlowMember),
 			by("WaitEndsWithMember", waitEndsWithMember), by("BurstIsNotSlow", burstIsNotSlow).always(overTLS)),
 	})
 }
@@ -39,7 +39,7 @@ type room struct {
 	peers   []*peer
 }
 
-func (x *trial) room(slow core.SlowMember, s *server, count int) *room {
+func (x *trial) room(slow core.SlowPolicy, s *server, count int) *room {
 	r := &room{ChannelSet: core.NewChannelSet(slow), x: x}
 	for range count {
 		r.admit(s.connect())
@@ -74,7 +74,7 @@ func (x *trial) twoLoops(initialize core.Initializer, options ...core.ChannelOpt
 }
 
 func setMembership(x *trial) {
-	r := x.room(core.CloseSlow, x.twoLoops(nil), 3)
+	r := x.room(core.AbortSlow, x.twoLoops(nil), 3)
 	r.admit(x.dial(x.group(), nil))
 	left, closed, kept := r.members[0].ch, r.members[1].ch, []*core.Channel{r.members[2].ch, r.members[3].ch}
 	require.False(x, r.Add(left), "expected Add to refuse a member")
@@ -100,7 +100,7 @@ func setMembership(x *trial) {
 }
 
 func setClose(x *trial) {
-	r := x.room(core.CloseSlow, x.twoLoops(nil), 3)
+	r := x.room(core.AbortSlow, x.twoLoops(nil), 3)
 	r.announce("goodbye")
 	r.Close()
 	for i, far := range r.peers {
@@ -114,7 +114,7 @@ func setClose(x *trial) {
 
 // failAfterBroadcast fails in an encoder's read, which keeps the broadcast waiting.
 func failAfterBroadcast(x *trial) {
-	set := core.NewChannelSet(core.CloseSlow)
+	set := core.NewChannelSet(core.AbortSlow)
 	near, far := x.accept(x.group(), with(&struct {
 		gatekeeper
 		hooks
@@ -129,7 +129,7 @@ func failAfterBroadcast(x *trial) {
 }
 
 func broadcastFilter(x *trial) {
-	r := x.room(core.CloseSlow, x.twoLoops(nil), 3)
+	r := x.room(core.AbortSlow, x.twoLoops(nil), 3)
 	require.NoError(x, r.Broadcast("others ", func(ch *core.Channel) bool {
 		assert.True(x, ch.Loop().InEventLoop(), "expected the filter on the member's loop")
 		return ch != r.members[0].ch
@@ -170,7 +170,7 @@ func broadcastOrder(x *trial) {
 
 func broadcastTyped(x *trial) {
 	type headline struct{ text string }
-	r := x.room(core.CloseSlow, x.twoLoops(with(core.OnWrite(func(c *core.Context, h headline) error {
+	r := x.room(core.AbortSlow, x.twoLoops(with(core.OnWrite(func(c *core.Context, h headline) error {
 		c.Write("<" + h.text + ">")
 		return nil
 	}))), 3)
@@ -192,7 +192,7 @@ func broadcastFromRead(x *trial) {
 func broadcastEncodedOnce(x *trial) {
 	type brackets struct{}
 	var encodings atomic.Int32
-	r := x.room(core.CloseSlow, x.twoLoops(with(core.OnWrite(func(c *core.Context, in *core.Buffer) error {
+	r := x.room(core.AbortSlow, x.twoLoops(with(core.OnWrite(func(c *core.Context, in *core.Buffer) error {
 		if !assert.NotNil(x, in.Shared(), "expected an encoder to see that a broadcast is shared") {
 			return errTest
 		}
@@ -251,7 +251,7 @@ func broadcastChargedOnce(x *trial) {
 }
 
 func closesSlowMember(x *trial) {
-	r := x.room(core.CloseSlow, x.twoLoops(nil), 3)
+	r := x.room(core.AbortSlow, x.twoLoops(nil), 3)
 	slow, far := r.clog()
 	r.announce("news")
 	r.allExpect([]byte("news"))
@@ -311,7 +311,7 @@ func burstIsNotSlow(x *trial) {
 	const size = 60_000
 	x.needImmediateSends()
 	s := x.twoLoops(nil, core.WithWatermarks(8*kib, 18*kib))
-	for _, slow := range []core.SlowMember{core.CloseSlow, core.SkipSlow} {
+	for _, slow := range []core.SlowPolicy{core.AbortSlow, core.SkipSlow} {
 		r := x.room(slow, s, 3)
 		release := x.block(r.members[1].ch.Loop())
 		x.on(r.members[0].ch.Loop(), func() {

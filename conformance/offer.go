@@ -65,7 +65,7 @@ func burstAfterAnswer(x *trial) {
 	const size = 60_000
 	x.needImmediateSends()
 	s := x.serve(x.group(core.WithLoops(1)), nil, core.WithWatermarks(8*kib, 18*kib), core.WithMaxBacklog(36*kib))
-	r := x.room(core.CloseSlow, s, 3)
+	r := x.room(core.AbortSlow, s, 3)
 	x.on(r.members[0].ch.Loop(), func() {
 		r.announce("answer")
 		_, err := r.members[0].ch.Loop().AfterTurn(func() {
@@ -85,7 +85,7 @@ func burstAfterAnswer(x *trial) {
 func fanOutFromAfar(x *trial) {
 	const count, size = 32, 2 * kib
 	x.needImmediateSends()
-	r := x.room(core.CloseSlow, x.serve(x.group(core.WithLoops(1), core.WithBacklogBudget(count*size/2)), nil), count)
+	r := x.room(core.AbortSlow, x.serve(x.group(core.WithLoops(1), core.WithBacklogBudget(count*size/2)), nil), count)
 	release := x.block(r.members[0].ch.Loop())
 	for piece := range slices.Chunk(payload(size), size/8) {
 		for _, near := range r.members {

@@ -69,7 +69,7 @@ func timesOutBesideBusyPeer(x *trial) {
 	x.on(c.Loop(), func() {
 		busy = far
 		busy.say("x")
-		c.NewTimeout(func() { delay <- turns.Load() }).Reset(0)
+		c.NewInputTimeout(func() { delay <- turns.Load() }).Reset(0)
 	})
 	require.Less(x, receive(x, delay, "the timeout"), int32(idle), "the busy peer's turns before the timeout")
 }

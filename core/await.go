@@ -9,16 +9,18 @@ import (
 	"time"
 )
 
-// Await calls then, once, on the channel's loop, when future has completed on any
-// loop or group. Until then has returned the channel has a hold, so the peer's FIN
-// and a shutdown wait for its answer. A panic in then closes the channel.
+// Await waits for future without blocking: it returns at once, and calls the function
+// then on the channel's loop when the future has completed. The future may belong to
+// any loop or group. The channel is held meanwhile (see [Channel.Hold]), so neither the
+// peer's FIN nor a shutdown closes it before the callback has answered. A panic in the
+// callback closes the channel.
 //
-// If timeout is positive and passes first, then gets an error that matches
-// [os.ErrDeadlineExceeded]. If the channel closes first, it gets one that matches
-// [net.ErrClosed]. The future's own work goes on in both cases.
+// The callback runs once. If timeout is positive and passes first, it gets an error
+// that matches [os.ErrDeadlineExceeded]. If the channel closes first, it gets one that
+// matches [net.ErrClosed]. The future's own work goes on in both cases.
 //
-// cancel releases the hold, and then is not called unless it has already begun.
-// Any goroutine may call Await and cancel.
+// cancel releases the hold and drops the callback, unless that has begun. Any goroutine
+// may call Await and cancel.
 func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then func(value T, err error)) (cancel func()) {
 	w := &awaiting[T]{}
 	w.waiter.Store(&waiter[T]{ch: ch, then: then})

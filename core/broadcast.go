@@ -13,7 +13,7 @@ import (
 type broadcast struct {
 	parcel    parcel
 	filter    func(*Channel) bool
-	slow      SlowMember
+	slow      SlowPolicy
 	left      atomic.Int64 // loops that have yet to deliver it
 	delivered chan struct{}
 }
@@ -26,7 +26,7 @@ type delivery struct {
 	next    *delivery
 }
 
-func startBroadcast(p parcel, filter func(*Channel) bool, slow SlowMember, byLoop [][]*Channel) (*broadcast, error) {
+func startBroadcast(p parcel, filter func(*Channel) bool, slow SlowPolicy, byLoop [][]*Channel) (*broadcast, error) {
 	for _, members := range byLoop {
 		l := members[0].loop
 		if budget := &l.group.output; budget.exceeded() && !budget.enforce() {
@@ -178,7 +178,7 @@ func (d *delivery) deliverTo(ch *Channel) {
 		}
 	}
 	if d.slow != WaitForSlow && ch.meter.lags(ch) {
-		if d.slow == CloseSlow {
+		if d.slow == AbortSlow {
 			ch.condemn(ch.opError("write", fmt.Errorf("%w: %d bytes are unsent", ErrSlowMember, ch.Backlog())))
 		}
 		return

@@ -27,7 +27,7 @@ func (j writeJournal) OnFlush(*core.Context) { *j.lines = append(*j.lines, j.nam
 
 func TestABurstOfBroadcastsTakesOnePassOverTheMembers(t *testing.T) {
 	var lines []string
-	loop, room := looptest.NewLoop(t), core.NewChannelSet(core.CloseSlow)
+	loop, room := looptest.NewLoop(t), core.NewChannelSet(core.AbortSlow)
 	first := loop.NewChannel(with(writeJournal{"a", &lines}, core.OnMessage(func(_ *core.Context, in *core.Buffer) {
 		for in.Len() > 0 {
 			assert.NoError(t, room.Broadcast(in.Next(1), nil))

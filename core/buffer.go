@@ -24,8 +24,9 @@ func NewBuffer(p []byte) *Buffer { return &Buffer{data: p} }
 // Bytes returns the unread bytes, which last as long as the buffer does.
 func (b *Buffer) Bytes() []byte { return b.data[:len(b.data):len(b.data)] }
 
-// Shared returns the shared bytes that an encoder has been lent, which it may
-// keep. It is nil for other bytes, and once some of them have been consumed.
+// Shared returns the [Shared] that this buffer stands for, if one was written, so that
+// an encoder can keep it without a copy. It returns nil for other bytes, and once some
+// of the buffer has been consumed.
 func (b *Buffer) Shared() *Shared {
 	if b.shared == nil || len(b.data) != len(b.shared.data) {
 		return nil

@@ -12,14 +12,15 @@ import (
 	"sync"
 )
 
-// SlowMember says what a broadcast does with a member that is unwritable although
-// the kernel has been offered its backlog; see [WithWatermarks].
-type SlowMember uint8
+// A SlowPolicy says what a broadcast does with a member that has fallen behind: the
+// kernel takes no more of its output, and the channel is unwritable; see
+// [WithWatermarks].
+type SlowPolicy uint8
 
 const (
-	// CloseSlow aborts the member with [ErrSlowMember], so no peer misses a message
+	// AbortSlow aborts the member with [ErrSlowMember], so no peer misses a message
 	// without knowing.
-	CloseSlow SlowMember = iota
+	AbortSlow SlowPolicy = iota
 	// SkipSlow leaves the member out of that message.
 	SkipSlow
 	// WaitForSlow queues the message all the same, up to [WithMaxBacklog], and has
@@ -29,9 +30,9 @@ const (
 
 // A ChannelSet is a set of channels to broadcast to, of any loops and groups. A channel
 // that closes leaves it before its handlers hear OnInactive. Any goroutine may call its
-// methods. The zero value is an empty set with [CloseSlow].
+// methods. The zero value is an empty set with [AbortSlow].
 type ChannelSet struct {
-	slow SlowMember
+	slow SlowPolicy
 
 	mu     sync.Mutex
 	places map[*Channel]int // in its loop's shard
@@ -46,7 +47,7 @@ type shard struct {
 }
 
 // NewChannelSet returns an empty set that treats slow members as slow says.
-func NewChannelSet(slow SlowMember) *ChannelSet { return &ChannelSet{slow: slow} }
+func NewChannelSet(slow SlowPolicy) *ChannelSet { return &ChannelSet{slow: slow} }
 
 // Add makes ch a member, unless it is one or has closed. It reports whether it did.
 func (s *ChannelSet) Add(ch *Channel) bool {
@@ -142,16 +143,16 @@ func (s *ChannelSet) Close() {
 }
 
 // Broadcast writes msg to each member for which filter, unless nil, reports true.
-// It posts one task to each loop, where filter is called. A sender's broadcasts
-// keep their order, among themselves and with its calls on each channel. To keep
-// it, a later write on a loop may call filter and the members' encoders, so they
-// must not take a lock that a handler holds while it writes.
+// One sender's broadcasts and writes reach a member in the order in which they were made.
+//
+// filter runs on each member's loop, so on several goroutines at once. It and the
+// members' encoders may also run inside a handler's later write, so they must not
+// take a lock that the handler holds.
 //
 // Bytes are copied once, into a [Shared]. Any other message goes to the encoders
 // of every member, on several loops at once, so none of them may change it.
-//
-// Broadcast waits no more than [Channel.Write] does. It fails, and reaches nobody,
-// only if msg is nil or the loops are so far behind that a budget is overrun.
+// Like [Channel.Write], Broadcast never waits for a peer. It fails, and reaches nobody,
+// only if msg is nil or the loops are so far behind that a budget is exceeded.
 func (s *ChannelSet) Broadcast(msg any, filter func(*Channel) bool) error {
 	_, err := s.post(msg, filter)
 	return err
@@ -205,7 +206,7 @@ func (s *ChannelSet) awaitMember(ctx context.Context, ch *Channel) {
 
 func (s *ChannelSet) post(msg any, filter func(*Channel) bool) (*broadcast, error) {
 	if s.slow > WaitForSlow {
-		return nil, fmt.Errorf("gyre: NewChannelSet(%d): choose CloseSlow, SkipSlow or WaitForSlow", s.slow)
+		return nil, fmt.Errorf("gyre: NewChannelSet(%d): choose AbortSlow, SkipSlow or WaitForSlow", s.slow)
 	}
 	msg, bytes := normalize(msg)
 	switch msg.(type) {

@@ -47,11 +47,10 @@ func (c *Context) CloseWrite() {
 	c.ch.out.askClose(c.ch, c, signalCloseWrite)
 }
 
-// EndWrites makes [Channel.Write] fail and broadcasts skip the channel from now on. It
-// first passes the writes that have been accepted through the pipeline, this handler's
-// OnWrite and OnFlush included. Call it before writing a message that must be the
-// protocol's last, so that no other goroutine's write is accepted and then has
-// nowhere to go.
+// EndWrites makes [Channel.Write] fail from now on. Writes that were accepted before
+// pass through the pipeline first, including this handler's OnWrite and OnFlush. Call
+// it just before you write a protocol's last message, such as a Close frame, so that no
+// other goroutine's write can follow that message.
 func (c *Context) EndWrites() {
 	c.mustBeOnLoop("EndWrites")
 	c.ch.life.endWrites(c.ch)
@@ -59,8 +58,8 @@ func (c *Context) EndWrites() {
 	c.ch.out.callControl(c, onFlush)
 }
 
-// Closing reports whether this handler has had its last input because of a close
-// or a failure. It is false while a [CloseHandler] defers the close.
+// Closing reports whether the channel is closing or has failed, so that this handler
+// gets no more input. It is false while a [CloseHandler] delays the close.
 func (c *Context) Closing() bool {
 	c.mustBeOnLoop("Closing")
 	return !c.ch.life.live() || c.ch.life.doomed() || c.in&inFenced != 0
@@ -147,8 +146,8 @@ func (ch *Channel) Hold() (release func()) {
 	return sync.OnceFunc(func() { ch.onLoop(func() { ch.life.release(ch) }) })
 }
 
-// SetHeld takes or releases a hold that belongs to this handler; see
-// [Channel.Hold]. It allocates nothing, and the hold ends when the handler leaves.
+// SetHeld takes or releases this handler's own hold; see [Channel.Hold]. A handler has
+// at most one, which ends when the handler is removed. It allocates nothing.
 func (c *Context) SetHeld(held bool) {
 	c.mustBeOnLoop("SetHeld")
 	c.setHeld(held && c.state != contextRemoved)

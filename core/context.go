@@ -59,8 +59,9 @@ func (c *Context) Loop() EventLoop { return c.ch.loop.self }
 // Pipeline returns the channel's pipeline.
 func (c *Context) Pipeline() *Pipeline { return &c.ch.pipeline }
 
-// Scribbling reports whether the group has [WithScribbling] on. A handler that
-// lends messages of its own should then spoil them when they are returned.
+// Scribbling reports whether [WithScribbling] is on, as it is in tests. A handler that
+// lends messages of its own should then overwrite each one after the callback, so that
+// code which wrongly keeps it fails.
 func (c *Context) Scribbling() bool { return c.ch.loop.lender.scribbling() }
 
 // FireRead gives msg to the next [ReadHandler], unless the channel is closing.

@@ -2,12 +2,13 @@ package core
 
 // This file is the outbound part's count of a Shared that a handler keeps for later.
 
-// CountShared is [Context.CountQueued] for the last bytes of a Shared that the
-// handler keeps by reference. They count towards the channel's backlog, while the
-// Shared counts once towards the group's budget however many keep it.
+// CountShared is [Context.CountQueued] for a handler that keeps a [Shared] by
+// reference, with that many of its bytes still to be written. They count towards this
+// channel's backlog. The group's budget counts the Shared once, however many channels
+// keep it.
 //
-// Call uncount, on the loop, with each part that is written or given up, at the
-// latest in OnRemoved, until none is left.
+// Call uncount, on the loop, with the size of each part that you write or drop. All of
+// it must have been uncounted by the end of OnRemoved.
 func (c *Context) CountShared(shared *Shared, bytes int) (uncount func(bytes int)) {
 	c.mustBeOnLoop("CountShared")
 	ch, left := c.ch, max(bytes, 0)

@@ -2,13 +2,13 @@ package core
 
 // This file lets a handler keep those behind it from becoming active.
 
-// DeferActive keeps the handlers behind this one from hearing OnActive until
-// resume is called, on the loop, or this handler leaves. It is for a preamble that
-// changes what they would find, such as a proxy's header. Call it in OnAdded or
-// OnActive, since handlers that are active stay so.
+// DeferActive delays OnActive for the handlers after this one, until resume is called
+// on the loop or this handler is removed. Use it when a preamble, such as a proxy's
+// header, must be read before they start. Call it in OnAdded or OnActive; it has no
+// effect on handlers that are active already.
 //
-// Meanwhile they get no input, errors or notices. If the channel closes first,
-// they hear only OnRemoved.
+// Meanwhile those handlers get no input, errors or notices. If the channel closes
+// first, they hear only OnRemoved.
 func (c *Context) DeferActive() (resume func()) {
 	c.mustBeOnLoop("DeferActive")
 	c.in.set(inDefersActive, c.state != contextRemoved)

@@ -7,12 +7,14 @@ package core
 // an encoder has cut it up.
 type deferral struct{ unfinished, unsent int }
 
-// DeferWrite is for an OnWrite that keeps its message for later while others pass,
-// which [Context.PauseWrites] does not allow. The message's future, if it has one,
-// then waits for finish. Call that on the loop, with nil just after writing the
-// message, or with the reason why it never will be. Calling it again does nothing.
+// DeferWrite lets OnWrite keep its message for later while other messages pass. To
+// delay all writes, use [Context.PauseWrites]. The future of the kept message, if it
+// has one, waits for finish. Call finish on the loop: with nil just after you have
+// written the message, or with the reason why you never will. Calling it again does
+// nothing.
 //
-// The handler must copy what is lent, and count it with [Context.CountQueued].
+// The handler must copy lent bytes that it keeps, and count them with
+// [Context.CountQueued].
 func (c *Context) DeferWrite() (finish func(err error)) {
 	c.mustBeOnLoop("DeferWrite")
 	ch := c.ch

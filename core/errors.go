@@ -27,7 +27,7 @@ var (
 	ErrOverBudget = errors.New("gyre: too much unsent data in the group")
 	// ErrOverInputBudget closes a channel that has stalled past [WithInputBudget].
 	ErrOverInputBudget = errors.New("gyre: too much unfinished input in the group")
-	// ErrSlowMember aborts a member of a [ChannelSet] under [CloseSlow].
+	// ErrSlowMember aborts a member of a [ChannelSet] under [AbortSlow].
 	ErrSlowMember = errors.New("gyre: the peer is too slow for a broadcast")
 	// ErrStalled closes a channel whose output made no progress for
 	// [WithCloseTimeout] or [WithStallTimeout].

@@ -62,7 +62,7 @@ func ExampleAwait() {
 type impatient struct{ silence *core.Timeout }
 
 func (h *impatient) OnActive(c *core.Context) {
-	h.silence = c.NewTimeout(func() {
+	h.silence = c.NewInputTimeout(func() {
 		c.Write("goodbye")
 		c.Close()
 	})

@@ -115,7 +115,7 @@ func ExampleChannelSet() {
 	}
 	defer func() { _ = group.Shutdown(context.Background()) }()
 
-	room := core.NewChannelSet(core.CloseSlow)
+	room := core.NewChannelSet(core.AbortSlow)
 	listener, err := group.Listen(context.Background(), "tcp", "127.0.0.1:0", func(ch *core.Channel) error {
 		room.Add(ch)
 		return ch.Pipeline().Add(core.OnMessage(func(_ *core.Context, in *core.Buffer) {

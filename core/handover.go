@@ -12,14 +12,14 @@ var errStillThere = errors.New("gyre: HandOver: the handler has not left its pip
 
 type standIn struct{ of, at *Context }
 
-// HandOver leaves standIn in the place of this handler, which has been removed,
-// to pass on the input that it still holds or owes. Handlers that have taken that
-// place, or are added there later, stand behind standIn.
+// HandOver is for a handler that has been removed while it still holds input, as a
+// decoder may be. It puts standIn in the handler's old place, to pass that input on.
+// Handlers that replace the removed one, now or later, come after standIn.
 //
-// standIn hears OnResume whenever the channel is ready for input, and first when
-// the running callbacks have returned. It should pass its input on then, and remove
-// itself once it has nothing left to do. More of the same batch may arrive before
-// that, so it needs an OnRead and an OnEOF that put newer input behind its own.
+// standIn hears OnResume once the running callbacks have returned, and again after each
+// pause. It should pass its input on then, and remove itself when none is left. Newer
+// input may arrive first, so it also needs an OnRead and an OnEOF that queue that
+// behind its own.
 func (c *Context) HandOver(standIn ResumeHandler) error {
 	c.mustBeOnLoop("HandOver")
 	if c.state != contextRemoved {

@@ -9,6 +9,7 @@ import (
 
 func init() {
 	corehook.Of = func(ch any) corehook.Channel { return (*hooked)(ch.(*Channel)) }
+	corehook.IgnorePauses = func(timeout any) { timeout.(*Timeout).ignorePauses() }
 }
 
 // hooked keeps these methods off Channel.
@@ -16,5 +17,6 @@ type hooked Channel
 
 func (h *hooked) Post(task func())     { h.loop.post(followUp(task)) }
 func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
+func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
 func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }

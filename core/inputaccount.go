@@ -25,10 +25,11 @@ type inputAccount struct {
 
 var inputAccountKey = NewKey[*inputAccount]("held input")
 
-// CountInput adds bytes of input that a handler keeps in memory to the group's
-// [WithInputBudget], or takes them off if negative. Taking some off counts as
-// progress, so do it whenever a message is completed or consumed. Whatever is
-// left is forgotten when the channel ends. Any goroutine may call it.
+// CountInput reports that a handler keeps that many more bytes of input in memory, or
+// fewer if bytes is negative. They count towards [WithInputBudget]. A decrease counts
+// as progress, which protects the channel when the budget is exceeded, so report one
+// whenever a message is complete. The count is dropped when the channel closes. Any
+// goroutine may call it.
 func (ch *Channel) CountInput(bytes int) {
 	account, ok := inputAccountKey.Get(ch)
 	if !ok && bytes > 0 && ch.Active() {

@@ -59,12 +59,10 @@ func Join(a, b *Channel) error {
 
 var joinedKey = NewKey[*atomic.Pointer[Channel]]("the channel that it is joined to")
 
-// JoinedTo returns the channel that [Join] has joined this one to, or nil.
-func (ch *Channel) JoinedTo() *Channel {
-	if other, ok := joinedKey.Get(ch); ok {
-		return other.Load()
-	}
-	return nil
+// joined reports whether [Join] has joined the channel to another.
+func (ch *Channel) joined() bool {
+	other, ok := joinedKey.Get(ch)
+	return ok && other.Load() != nil
 }
 
 // A joint is the handler at the tail of a joined channel. Its channel's loop

@@ -46,9 +46,9 @@ type Sizer interface {
 	Size() int
 }
 
-// Keeper is a message that holds lent bytes. Wherever such a message has to wait,
-// as when another goroutine writes it or it is broadcast, the result of Keep waits
-// in its place.
+// A Keeper is a message that holds lent bytes and can copy itself. Whenever such a
+// message has to be queued, as when it is written to a channel of another loop or is
+// broadcast, the result of Keep is queued in its place.
 type Keeper interface {
 	// Keep returns a message like this one that owns its bytes.
 	Keep() any

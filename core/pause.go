@@ -26,8 +26,9 @@ func (ch *Channel) Pause() (resume func()) {
 	return sync.OnceFunc(func() { ch.onLoop(func() { ch.in.unpause(ch) }) })
 }
 
-// SetPaused starts or ends a pause that belongs to this handler; see
-// [Channel.Pause]. It allocates nothing, and the pause ends when the handler leaves.
+// SetPaused starts or ends this handler's own pause of reading; see [Channel.Pause]. A
+// handler has at most one, which ends when the handler is removed. It allocates
+// nothing.
 func (c *Context) SetPaused(paused bool) {
 	c.mustBeOnLoop("SetPaused")
 	c.setPaused(paused && c.state != contextRemoved)

@@ -13,11 +13,11 @@ const (
 )
 
 // A Timeout calls a function on its channel's loop when a peer has kept a handler
-// waiting for too long. Unlike a [Timer] it can be set again and again without
-// allocating, and it never blames the peer for time in which we were not
-// listening: it expires only after the loop has handled the I/O that was waiting.
+// waiting for too long. Unlike a [Timer], it can be reset without allocating. It
+// expires only after the loop has handled the I/O that was waiting, so a blocked loop
+// does not make a live peer time out.
 //
-// It ends with the channel. Only the channel's loop may call its methods.
+// It stops when the channel closes. Only the channel's loop may call its methods.
 type Timeout struct {
 	timer         Timer
 	link          timerOwner
@@ -31,16 +31,18 @@ type Timeout struct {
 	ignoresPauses bool
 }
 
-// NewTimeout returns a stopped timeout for waits on the peer's input. It starts
-// again rather than expire while the channel is paused, or is over its read limit
-// with a peer that still sends or reads. It does not expire on a closing channel.
-func (c *Context) NewTimeout(expired func()) *Timeout {
-	c.mustBeOnLoop("NewTimeout")
+// NewInputTimeout returns a timeout for a wait on the peer's input; start it with
+// [Timeout.Reset]. If the time runs out while the channel is paused, it starts again.
+// So it does while the channel is over its read limit, if the peer still sends or
+// reads. It never expires on a closing channel.
+func (c *Context) NewInputTimeout(expired func()) *Timeout {
+	c.mustBeOnLoop("NewInputTimeout")
 	return newTimeout(c.ch, expired, true)
 }
 
-// NewOutputTimeout returns a stopped timeout for waits on the peer's reading.
-// Pauses make no difference to it. See [Context.Delivered].
+// NewOutputTimeout returns a timeout that also expires while the channel is paused or
+// closing; start it with [Timeout.Reset]. It suits a wait for the peer to read, which
+// [Context.Delivered] measures.
 func (c *Context) NewOutputTimeout(expired func()) *Timeout {
 	c.mustBeOnLoop("NewOutputTimeout")
 	return newTimeout(c.ch, expired, false)
@@ -61,12 +63,9 @@ func (t *Timeout) Reset(after time.Duration) {
 	t.timer.startAt(t.deadline)
 }
 
-// IgnorePauses lets the timeout expire while the program has paused the channel.
+// ignorePauses lets the timeout expire while the program has paused the channel.
 // The read limit still excuses a live peer.
-func (t *Timeout) IgnorePauses() {
-	t.link.ch.mustBeOnLoop("Timeout.IgnorePauses")
-	t.ignoresPauses = true
-}
+func (t *Timeout) ignorePauses() { t.ignoresPauses = true }
 
 // Stop keeps the timeout from expiring until it is next reset.
 func (t *Timeout) Stop() {

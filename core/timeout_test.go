@@ -16,7 +16,7 @@ import (
 func newTimeout(t *testing.T, options ...core.ChannelOption) (*looptest.Channel, *core.Context, *core.Timeout, *int) {
 	j, expired := &journal{}, 0
 	ch := looptest.NewLoop(t).NewChannel(with(j), options...)
-	return ch, j.c, j.c.NewTimeout(func() { expired++ }), &expired
+	return ch, j.c, j.c.NewInputTimeout(func() { expired++ }), &expired
 }
 
 func TestTimeoutExpiresOnceAtItsLatestSetting(t *testing.T) {

@@ -145,10 +145,10 @@ func (c *Context) Progress() (written, sent int64) {
 	return c.ch.sender.positions()
 }
 
-// Delivered returns how much of what [Context.Progress] counts the peer has
-// acknowledged. It grows while a slow peer reads, even if the kernel's buffer is
-// too full to take more. Where the transport cannot see acknowledgements, it is
-// what the kernel has taken. It costs a system call.
+// Delivered returns how many of the bytes that [Context.Progress] counts the peer has
+// acknowledged. It grows while a slow peer reads, even if the kernel's buffer is too
+// full to take more. Where the transport cannot see acknowledgements, it returns how
+// many the kernel has taken. It costs a system call.
 func (c *Context) Delivered() int64 {
 	c.mustBeOnLoop("Delivered")
 	delivered, _ := c.ch.sender.delivered(c.ch)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/handlerkit"
 )
 
@@ -85,8 +86,8 @@ func (h *idle) start(c *core.Context, expired func()) {
 	if h.kind == WriteIdle {
 		h.timer = c.NewOutputTimeout(expired)
 	} else {
-		h.timer = c.NewTimeout(expired)
-		h.timer.IgnorePauses()
+		h.timer = c.NewInputTimeout(expired)
+		corehook.IgnorePauses(h.timer)
 	}
 	h.period = max(h.period, minPeriod)
 	h.restart()

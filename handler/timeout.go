@@ -52,7 +52,7 @@ func (h *readTimeout) OnAdded(c *core.Context) { h.owner.Claim(c, "a ReadTimeout
 
 func (h *readTimeout) OnActive(c *core.Context) {
 	if h.timeout > 0 && !c.Channel().InputEnded() {
-		h.timer, h.timeout = c.NewTimeout(h.expired), max(h.timeout, minPeriod)
+		h.timer, h.timeout = c.NewInputTimeout(h.expired), max(h.timeout, minPeriod)
 		h.OnResume(c)
 	}
 }

@@ -9,9 +9,8 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// TLSState reports whether a TLS handler has been added to the channel, and returns
-// the state of the connection once the handshake has succeeded, or else nil. It never
-// waits; [TLSHandshake] does.
+// TLSState is [TLSHandshake] without the wait. secured reports whether the channel has
+// a TLS handler. state is nil until the handshake has succeeded.
 func TLSState(ch *core.Channel) (state *tls.ConnectionState, secured bool) {
 	s, secured := sessionKey.Get(ch)
 	if !secured {

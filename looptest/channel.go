@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/handlerkit"
 )
 
@@ -148,7 +149,7 @@ type recorder struct {
 }
 
 func (r *recorder) OnRead(c *core.Context, msg any) {
-	if r.ch.JoinedTo() != nil { // The tail forwards them.
+	if corehook.Of(r.ch.Channel).Joined() { // The tail forwards them.
 		c.FireRead(msg)
 		return
 	}

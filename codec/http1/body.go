@@ -66,8 +66,8 @@ func emptyBody(ch *core.Channel, length int64) *Body {
 	return &Body{ch: ch, length: length, err: io.EOF}
 }
 
-// Len returns the length that the head declared, or -1 if it declared none.
-func (b *Body) Len() int64 { return b.length }
+// ContentLength returns the length that the head declared, or -1 if it declared none.
+func (b *Body) ContentLength() int64 { return b.length }
 
 // Trailer returns the fields that followed a chunked body. It is empty until the
 // body has ended.

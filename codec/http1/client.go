@@ -82,11 +82,11 @@ func (r *Response) Upgrade(initialize core.Initializer) *core.Future[*core.Chann
 }
 
 // NewClient returns a client whose connections live on group.
-func NewClient(group *core.Group, options ...Option) (*Client, error) {
+func NewClient(group *core.Group, options ...ClientOption) (*Client, error) {
 	if group == nil {
 		return nil, errors.New("http1: NewClient: the group is nil")
 	}
-	limits, err := settings.New(settings.Client, options)
+	limits, err := clientSettings(options)
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +197,7 @@ func (r *ClientRequest) length() int64 {
 	case r.Stream == nil:
 		return int64(len(r.Body))
 	case inbound:
-		return body.Len()
+		return body.ContentLength()
 	case r.StreamLength > 0:
 		return r.StreamLength
 	}

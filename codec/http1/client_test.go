@@ -31,7 +31,7 @@ import (
 	"github.com/gyre/gyre/internal/testcert"
 )
 
-func newClient(t testing.TB, group *core.Group, options ...http1.Option) *http1.Client {
+func newClient(t testing.TB, group *core.Group, options ...http1.ClientOption) *http1.Client {
 	t.Helper()
 	client, err := http1.NewClient(group, options...)
 	require.NoError(t, err)
@@ -310,7 +310,7 @@ func TestAnEarlyAnswerEndsAnUpload(t *testing.T) {
 func TestRequestsWaitForAConnectionWithinLimits(t *testing.T) {
 	group, asked := newGroup(t), make(chan http1.ResponseWriter, 9)
 	request := &http1.ClientRequest{URL: "http://" + serveOn(t, group, func(w http1.ResponseWriter, _ *http1.Request) { asked <- w })}
-	client := newClient(t, group, http1.WithMaxConnections(1, 2))
+	client := newClient(t, group, http1.WithPoolLimit(1, 2))
 	ctx := testContext(t)
 	impatient, cancel := context.WithCancel(ctx)
 	first := client.DoAsync(ctx, nil, request)
@@ -351,7 +351,7 @@ func TestIdleConnectionsEnd(t *testing.T) {
 
 func TestAFailedDialFailsItsRequest(t *testing.T) {
 	refused := errors.New("refused")
-	client := newClient(t, newGroup(t), http1.WithMaxConnections(1, 9),
+	client := newClient(t, newGroup(t), http1.WithPoolLimit(1, 9),
 		http1.WithDialOptions(core.WithControl(func(string, string, syscall.RawConn) error { return refused })))
 	request := &http1.ClientRequest{URL: scripted(t, answering())}
 	var futures []*core.Future[*http1.Response]

@@ -32,7 +32,7 @@ type clientConn struct {
 var errNoResponse = fmt.Errorf("the server closed the connection without a response: %w", io.ErrUnexpectedEOF)
 
 func (s *clientConn) OnActive(c *core.Context) {
-	s.c, s.timeout = c, c.NewTimeout(s.expired)
+	s.c, s.timeout = c, c.NewInputTimeout(s.expired)
 	s.pool.dialing--
 	s.pool.offer(s)
 	s.settle()
@@ -277,7 +277,7 @@ func (s *clientConn) expired() {
 		s.close()
 	case was == awaitingBody:
 		s.fail(timedOut(504, "the response's body"))
-	case written > sent && s.pool.client.limits.WriteTimeout > 0: // the request is still being sent
+	case written > sent && s.pool.client.limits.StallTimeout > 0: // the request is still being sent
 		s.await()
 	default:
 		s.fail(timedOut(504, "the response's head"))
@@ -287,7 +287,7 @@ func (s *clientConn) expired() {
 func (s *clientConn) handOver(initialize core.Initializer) (*core.Channel, error) {
 	ch := s.c.Channel()
 	s.switched.Cancel()
-	if s.pool.client.limits.WriteTimeout > 0 {
+	if s.pool.client.limits.StallTimeout > 0 {
 		_ = ch.Configure(core.WithStallTimeout(0)) // the next protocol has its own limits
 	}
 	if err := runInitializer(initialize, ch); err != nil {

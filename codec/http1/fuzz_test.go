@@ -25,7 +25,7 @@ func FuzzServer(f *testing.F) {
 		var methods []string
 		s := newSession(t, func(w http1.ResponseWriter, r *http1.Request) {
 			methods = append(methods, r.Method())
-			w.Header().Set("Echo", r.Query()+r.Header().Get("A"))
+			w.Header().Set("Echo", r.RawQuery()+r.Header().Get("A"))
 			way := ways >> (len(methods) % 4 * 2) & 3
 			switch {
 			case r.Method() == "CONNECT" || way == 0:

@@ -13,9 +13,33 @@ import (
 	"github.com/gyre/gyre/handler"
 )
 
-// An Option configures a [Server], a [Client] or a codec. One that does not
-// apply there is an error: codecs take the limits on sizes, and have no timers.
+// An Option configures a [Server], a [Client] or a codec. Codecs have no timers, so
+// giving one a timeout is an error.
 type Option func(*settings.Settings) error
+
+// A ClientOption configures a [Client]. Every [Option] is one.
+type ClientOption interface{ forClient() Option }
+
+func (o Option) forClient() Option { return o }
+
+// clientOnly is an option that the compiler keeps from servers and codecs.
+type clientOnly Option
+
+func (o clientOnly) forClient() Option { return Option(o) }
+
+func newClientOption(name string, set func(*settings.Settings) error) ClientOption {
+	return clientOnly(newOption(name, settings.Client, set))
+}
+
+func clientSettings(options []ClientOption) (*settings.Settings, error) {
+	plain := make([]Option, len(options))
+	for i, option := range options {
+		if option != nil { // New refuses a nil.
+			plain[i] = option.forClient()
+		}
+	}
+	return settings.New(settings.Client, plain)
+}
 
 const (
 	endpoints = settings.Server | settings.Client
@@ -83,18 +107,18 @@ func WithMaxPipelined(count int) Option {
 		func(s *settings.Settings) error { return setCount(&s.MaxPipelined, count) })
 }
 
-// WithHeadTimeout limits the wait for a head. A server counts from the head's
-// first byte and answers 408; its default is 10 s. A client counts from the end
-// of its request, and gives the wait for a connection as long again; its default
-// is 1 min. Zero or less is no limit.
+// WithHeadTimeout limits the wait for a head, which is the first line and the header
+// fields. A server counts from the first byte and answers 408; its default is 10 s. A
+// client counts from the end of its request; its default is 1 min. A client's wait for
+// a free connection has the same limit. Zero or less is no limit.
 func WithHeadTimeout(timeout time.Duration) Option {
 	return newOption("WithHeadTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.HeadTimeout, timeout) })
 }
 
-// WithBodyTimeout limits the wait for an inbound body. A server must get each
-// 16 KiB of it in that time, and otherwise answers 408; a client must get
-// something. Time in which the program does not read is not counted. The default
-// is 30 s, and zero or less is no limit.
+// WithBodyTimeout limits the wait for an inbound body. A server must receive each 16
+// KiB within that time, or it answers 408. A client must receive at least a byte. Time
+// in which the program is not reading does not count. The default is 30 s, and zero or
+// less is no limit.
 func WithBodyTimeout(timeout time.Duration) Option {
 	return newOption("WithBodyTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.BodyTimeout, timeout) })
 }
@@ -105,27 +129,28 @@ func WithIdleTimeout(timeout time.Duration) Option {
 	return newOption("WithIdleTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.IdleTimeout, timeout) })
 }
 
-// WithWriteTimeout resets a connection with [core.ErrStalled] when its peer takes
+// WithStallTimeout resets a connection with [core.ErrStalled] when its peer takes
 // none of the waiting output for that long. The default is 1 min. Zero or less
 // leaves that to the channel's own [core.WithStallTimeout].
-func WithWriteTimeout(timeout time.Duration) Option {
-	return newOption("WithWriteTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.WriteTimeout, timeout) })
+func WithStallTimeout(timeout time.Duration) Option {
+	return newOption("WithStallTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
 }
 
-// WithMaxConnections limits the connections that a client has from one loop to
+// WithPoolLimit limits the connections that a client has from one loop to
 // one server, and the requests that may wait for one of them. Further requests
 // fail with [core.ErrQueueFull]. The defaults are 512 and 4,096.
-func WithMaxConnections(open, waiting int) Option {
-	return newOption("WithMaxConnections", settings.Client, func(s *settings.Settings) error {
+func WithPoolLimit(open, waiting int) ClientOption {
+	return newClientOption("WithPoolLimit", func(s *settings.Settings) error {
 		s.MaxWaiting = max(waiting, 0)
 		return setCount(&s.MaxConnections, open)
 	})
 }
 
-// WithTLS is how a client secures its https connections. The default verifies
-// servers by the system's roots. Its configuration must not offer "h2".
-func WithTLS(secure *handler.TLS) Option {
-	return newOption("WithTLS", settings.Client, func(s *settings.Settings) error {
+// WithTLS sets how a client secures its https connections. The default verifies servers
+// by the system's roots. The configuration must not offer "h2". A server takes no such
+// option: add [handler.TLS.Server] to the pipeline before [Server.Serve].
+func WithTLS(secure *handler.TLS) ClientOption {
+	return newClientOption("WithTLS", func(s *settings.Settings) error {
 		if secure == nil {
 			return errors.New("the TLS is nil")
 		}
@@ -135,8 +160,8 @@ func WithTLS(secure *handler.TLS) Option {
 }
 
 // WithDialOptions gives options to each channel that a client dials.
-func WithDialOptions(options ...core.ChannelOption) Option {
-	return newOption("WithDialOptions", settings.Client, func(s *settings.Settings) error {
+func WithDialOptions(options ...core.ChannelOption) ClientOption {
+	return newClientOption("WithDialOptions", func(s *settings.Settings) error {
 		s.DialOptions = slices.Concat(s.DialOptions, options)
 		return nil
 	})

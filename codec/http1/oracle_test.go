@@ -89,7 +89,7 @@ func readOurs(input []byte, response bool, step int) (r reading, _ *ProtocolErro
 	r.status, r.fields, r.trailer = h.status, mapOf(&h.header), mapOf(&trailer)
 	if !response {
 		request := Request{head: *h}
-		r.method, r.target, r.host, r.path, r.query = request.Method(), request.Target(), request.Host(), request.Path(), request.Query()
+		r.method, r.target, r.host, r.path, r.query = request.Method(), request.Target(), request.Host(), request.Path(), request.RawQuery()
 	}
 	return r, nil
 }

@@ -72,8 +72,8 @@ func (p *pool) dial() {
 	limits := p.client.limits
 	conn := &clientConn{pool: p}
 	var options []core.ChannelOption
-	if limits.WriteTimeout > 0 {
-		options = append(options, core.WithStallTimeout(limits.WriteTimeout))
+	if limits.StallTimeout > 0 {
+		options = append(options, core.WithStallTimeout(limits.StallTimeout))
 	}
 	options = append(append(options, limits.DialOptions...), core.OnLoop(p.loop))
 	p.open++

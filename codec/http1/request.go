@@ -56,8 +56,8 @@ func (r *Request) decodedPath() []byte {
 	return []byte(decoded)
 }
 
-// Query returns what follows the target's "?", for [url.ParseQuery].
-func (r *Request) Query() string { return string(r.live().bytes(r.query)) }
+// RawQuery returns what follows the target's "?", for [url.ParseQuery].
+func (r *Request) RawQuery() string { return string(r.live().bytes(r.query)) }
 
 // Host returns the host that the target names, or else the Host field.
 func (r *Request) Host() string { return string(r.live().bytes(r.host)) }

@@ -64,7 +64,7 @@ type serverConn struct {
 }
 
 func (s *serverConn) OnActive(c *core.Context) {
-	s.c, s.timeout = c, c.NewTimeout(s.expired)
+	s.c, s.timeout = c, c.NewInputTimeout(s.expired)
 	s.settle()
 }
 

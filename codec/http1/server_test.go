@@ -103,7 +103,7 @@ func TestTheFormsOfATarget(t *testing.T) {
 		require.Len(t, p.r, 1, line)
 		r := p.r[0]
 		assert.Equal(t, line, r.Method()+" "+r.Target())
-		assert.Equal(t, want, [3]string{r.Host(), r.Path(), r.Query()}, line)
+		assert.Equal(t, want, [3]string{r.Host(), r.Path(), r.RawQuery()}, line)
 	}
 }
 
@@ -431,8 +431,10 @@ func TestOptionsAreChecked(t *testing.T) {
 	assert.ErrorContains(t, err, "nil")
 	_, err = http1.NewServer(tellPath, http1.WithMaxHead(0))
 	assert.ErrorContains(t, err, "WithMaxHead")
-	_, err = http1.NewServer(tellPath, http1.WithMaxConnections(1, 1))
-	assert.ErrorContains(t, err, "WithMaxConnections does not apply")
+	_, err = http1.NewClient(newGroup(t), http1.WithMaxPipelined(1))
+	assert.ErrorContains(t, err, "WithMaxPipelined does not apply")
+	_, err = http1.NewClient(newGroup(t), nil)
+	assert.ErrorContains(t, err, "an option is nil")
 	assert.ErrorContains(t, looptest.NewChannel(t).Pipeline().Add(http1.ClientCodec(http1.WithHeadTimeout(1))), "does not apply")
 }
 

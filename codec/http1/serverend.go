@@ -53,7 +53,7 @@ func (s *serverConn) expired() {
 	case was == awaitingAnswer:
 		s.current.lastOutput = written
 		fallthrough
-	case written > sent && s.server.limits.WriteTimeout > 0: // the client is still being answered
+	case written > sent && s.server.limits.StallTimeout > 0: // the client is still being answered
 		s.watchOutput()
 		s.await()
 	default:
@@ -66,7 +66,7 @@ func (s *serverConn) expired() {
 // watchOutput gives the channel the write timeout, the first time that its output
 // backs up. Most connections never need it.
 func (s *serverConn) watchOutput() {
-	if timeout := s.server.limits.WriteTimeout; timeout > 0 && !s.watched && !s.closed && !s.in.removed {
+	if timeout := s.server.limits.StallTimeout; timeout > 0 && !s.watched && !s.closed && !s.in.removed {
 		s.watched = true
 		_ = s.c.Channel().Configure(core.WithStallTimeout(timeout)) // only a closed channel refuses
 	}

@@ -193,7 +193,7 @@ func TestBehindTheProxyProtocolAndTLS(t *testing.T) {
 	authority := testcert.New(t)
 	secure, err := handler.NewTLS(authority.Server())
 	require.NoError(t, err)
-	receiver, err := proxyprotocol.New([]string{"127.0.0.1"})
+	receiver, err := proxyprotocol.NewReceiver([]string{"127.0.0.1"})
 	require.NoError(t, err)
 	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
 		state, _ := handler.TLSState(r.Channel())

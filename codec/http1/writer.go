@@ -131,7 +131,7 @@ func (w ResponseWriter) lockBody() error {
 	if err == nil && w.x.stage == headUnsent {
 		status, length := 200, int64(unknownLength)
 		if w.x.relayed != nil {
-			status, length = w.x.relayStatus, w.x.relayed.Len()
+			status, length = w.x.relayStatus, w.x.relayed.ContentLength()
 		}
 		if err = w.x.startStream(status, length); err != nil {
 			return w.x.unlock(err)
@@ -208,16 +208,16 @@ func (w ResponseWriter) complete(trailer *Header) error {
 	return w.x.unlock(w.x.finishAnswer(trailer))
 }
 
-// Relay answers with an inbound body, this request's or a [Client]'s response's. It
-// streams the body and its trailers at the pace of the client, and ends the answer.
-// If either side fails, so does the other.
+// Relay answers with an inbound body: that of this request, or that of a [Client]'s
+// response. It streams the body and its trailers as fast as the client reads, and ends
+// the answer. If either connection fails, so does the other.
 func (w ResponseWriter) Relay(status int, body *Body) error {
 	err := w.lock(headUnsent)
 	if err == nil {
 		// The head waits for the start of the request's own body, so that a body that is bad
 		// from its start, or never comes, still gets its status.
 		if w.x.relayed, w.x.relayStatus = body, status; body != w.x.body {
-			err = w.x.startStream(status, body.Len())
+			err = w.x.startStream(status, body.ContentLength())
 		}
 		err = w.x.unlock(err)
 	}

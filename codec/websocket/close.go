@@ -70,12 +70,12 @@ func (h *frameCodec) farewell() Status {
 	switch {
 	case chosen:
 		return own
-	case peer.Code != AbnormalClosure:
+	case peer.Code != CodeAbnormalClosure:
 		return Status{Code: peer.Code}
 	case h.closing.shutdown || h.closing.inputEnded:
-		return Status{Code: GoingAway}
+		return Status{Code: CodeGoingAway}
 	}
-	return Status{Code: NormalClosure}
+	return Status{Code: CodeNormalClosure}
 }
 
 func (h *frameCodec) writeClose(status Status) {

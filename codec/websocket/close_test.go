@@ -29,12 +29,12 @@ func TestThePeersCodeIsEchoedOrRefused(t *testing.T) {
 		e := server.open(t, server.codec(""))
 		assert.ErrorContains(t, websocket.Close(e.Channel.Channel, code, ""), "may not be sent")
 		e.feed(closing(code, ""))
-		e.requireFailed(websocket.ErrProtocol, websocket.ProtocolError)
+		e.requireFailed(websocket.ErrProtocol, websocket.CodeProtocolError)
 	}
 	e := server.open(t, server.codec(""))
 	e.feed(frame{closeFrame, ""})
 	assert.Equal(t, []frame{{closeFrame, ""}}, e.sent())
-	assert.Equal(t, websocket.NoStatus, websocket.PeerStatus(e.Channel.Channel).Code)
+	assert.Equal(t, websocket.CodeNoStatus, websocket.PeerStatus(e.Channel.Channel).Code)
 }
 
 func TestCloseWaitsForThePeer(t *testing.T) {
@@ -105,7 +105,7 @@ func TestTheClosingHandshakeHasATimeout(t *testing.T) {
 	e.Loop().Advance(5*time.Second - 1)
 	assert.False(t, e.OutputEnded())
 	e.Loop().Advance(1)
-	e.requireFailed(websocket.ErrTimeout, websocket.NormalClosure)
+	e.requireFailed(websocket.ErrTimeout, websocket.CodeNormalClosure)
 
 	e = client.open(t, client.codec("", websocket.WithCloseTimeout(time.Second)))
 	e.feed(closing(1001, ""))
@@ -134,7 +134,7 @@ func TestAnEOFWithoutACloseFrameIsAbnormal(t *testing.T) {
 	e.FeedEOF()
 	assert.Equal(t, []frame{{fin | text, "last"}, closing(1001, "")}, e.sent())
 	assert.False(t, e.Active())
-	assert.Equal(t, websocket.AbnormalClosure, websocket.PeerStatus(e.Channel.Channel).Code)
+	assert.Equal(t, websocket.CodeAbnormalClosure, websocket.PeerStatus(e.Channel.Channel).Code)
 }
 
 func TestShutdownSaysGoingAway(t *testing.T) {
@@ -158,12 +158,12 @@ func TestOtherFailuresTellThePeerACode(t *testing.T) {
 	} {
 		e := server.open(t, server.codec(""), core.OnMessage(fail))
 		e.feed(frame{fin | text, ""})
-		assert.Equal(t, []frame{closing(websocket.InternalError, "")}, e.sent(), name)
+		assert.Equal(t, []frame{closing(websocket.CodeInternalError, "")}, e.sent(), name)
 		assert.ErrorIs(t, e.Err(), secret, name)
 	}
 	e := server.open(t, server.codec(""), handler.ReadTimeout(time.Second))
 	e.Loop().Advance(time.Second)
-	e.requireFailed(handler.ErrReadTimeout, websocket.PolicyViolation)
+	e.requireFailed(handler.ErrReadTimeout, websocket.CodePolicyViolation)
 }
 
 type lastWords struct{}
@@ -178,7 +178,7 @@ func TestTheApplicationsLastWordsPrecedeTheCloseFrame(t *testing.T) {
 
 func TestAFailureWaitsForALargeMessage(t *testing.T) {
 	large := strings.Repeat("x", 1<<19)
-	for code, fault := range map[websocket.Code]frame{websocket.ProtocolError: {fin | 3, ""}, websocket.InternalError: {fin | data, "panic"}} {
+	for code, fault := range map[websocket.Code]frame{websocket.CodeProtocolError: {fin | 3, ""}, websocket.CodeInternalError: {fin | data, "panic"}} {
 		e := server.open(t, server.codec(alone), core.OnMessage(func(c *core.Context, m *websocket.Message) {
 			if !m.IsText() {
 				panic("asked to")
@@ -231,7 +231,7 @@ func TestHeartbeatsFindADeadPeer(t *testing.T) {
 		pinged(e, 2*period)
 		e.write("its kernel still takes this")
 		e.Loop().Advance(period)
-		e.requireFailed(websocket.ErrTimeout, websocket.PolicyViolation)
+		e.requireFailed(websocket.ErrTimeout, websocket.CodePolicyViolation)
 	})
 }
 

@@ -127,7 +127,7 @@ func TestABombEndsInBoundedMemory(t *testing.T) {
 	counter := turnCounter{until: func() bool { return e.Err() != nil }, watch: func() { most = max(most, inputHeld(e)) }}
 	require.NoError(t, e.Pipeline().AddFirst(&counter))
 	e.feed(frame{fin | rsv1 | data, strings.Repeat(block, 100) + "\x00"})
-	e.requireFailed(websocket.ErrTooBig, websocket.MessageTooBig)
+	e.requireFailed(websocket.ErrTooBig, websocket.CodeMessageTooBig)
 	assert.Greater(t, most, int64(256<<10))
 	assert.Less(t, most, int64(3<<19))
 	assert.Zero(t, inputHeld(e))
@@ -137,7 +137,7 @@ func TestEmptyBlocksAreAFlood(t *testing.T) {
 	e := server.open(t, server.codec(alone), describe)
 	const fourEmptyBlocks = "\x02\x08\x20\x80\x00"
 	e.feed(frame{fin | rsv1 | data, strings.Repeat(fourEmptyBlocks, 100_000) + "\x00"})
-	e.requireFailed(websocket.ErrFlood, websocket.PolicyViolation)
+	e.requireFailed(websocket.ErrFlood, websocket.CodePolicyViolation)
 }
 
 func TestALargeMessageSharesItsLoop(t *testing.T) {
@@ -160,7 +160,7 @@ func TestALargeMessageSharesItsLoop(t *testing.T) {
 	sent := e.sent()
 	assert.GreaterOrEqual(t, compressing.turns, 15)
 	assert.True(t, slices.Equal([]string{content, "second"}, contents(t, sent, false)))
-	assert.Equal(t, websocket.NormalClosure, lastCode(t, sent))
+	assert.Equal(t, websocket.CodeNormalClosure, lastCode(t, sent))
 	assert.NoError(t, outcome(t, first))
 	assert.NoError(t, outcome(t, second))
 }

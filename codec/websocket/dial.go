@@ -65,6 +65,8 @@ type dialing struct {
 	channelOptions []core.ChannelOption
 }
 
+var errNotWebSocketURL = errors.New("websocket: the URL must start with ws:// or wss:// and name a host")
+
 func newDialing(target string, options []DialOption) (*dialing, error) {
 	config := defaultConfig(true)
 	d := &dialing{config: &config, timeout: 10 * time.Second}
@@ -76,13 +78,16 @@ func newDialing(target string, options []DialOption) (*dialing, error) {
 			return nil, err
 		}
 	}
+	if !strings.Contains(target, "://") {
+		return nil, errNotWebSocketURL
+	}
 	u, err := url.Parse(strings.TrimSpace(target))
 	if quoting, ok := errors.AsType[*url.Error](err); ok { // the URL may hold a secret
 		return nil, fmt.Errorf("websocket: the URL is not like ws://host:port/path: %w", quoting.Err)
 	}
 	port := map[string]string{"ws": "80", "http": "80", "wss": "443", "https": "443"}[u.Scheme]
 	if port == "" || u.Hostname() == "" {
-		return nil, errors.New("websocket: the URL must start with ws:// or wss:// and name a host")
+		return nil, errNotWebSocketURL
 	}
 	d.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
 	d.request.Method, d.request.Target = "GET", strings.ReplaceAll(u.RequestURI(), " ", "%20")

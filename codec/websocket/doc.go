@@ -17,15 +17,17 @@
 //
 // # Closing
 //
-// The channel's Close, [Close] and a shutdown send what was written and then a
-// Close frame. They drop further messages, and wait for the peer's Close frame.
-// CloseWrite does the same, but passes on the messages that still arrive.
+// [core.Channel.Close], this package's [Close] and a shutdown all send what was
+// written and then a Close frame. They drop further messages, and wait for the
+// peer's Close frame. CloseWrite does the same, but passes on the messages that
+// still arrive.
 //
-// The peer's Close frame is the EOF, so holds delay the answer to it.
-// [PeerStatus] tells what it said. A stream that ends without one is an EOF
-// too, or inside a message a failure that matches [io.ErrUnexpectedEOF].
+// The peer's Close frame is the channel's EOF, and [PeerStatus] tells what it said.
+// It is answered once the channel has no hold, so work in progress can still reply.
+// A stream that ends between messages without one is an EOF too. One that ends
+// inside a message fails with an error that matches [io.ErrUnexpectedEOF].
 //
 // A channel that fails tells the peer why: the errors of this package name their
-// codes, a timeout sends [PolicyViolation], [core.ErrOverInputBudget]
-// [TryAgainLater], and a panic or another error [InternalError].
+// codes, a timeout sends [CodePolicyViolation], [core.ErrOverInputBudget]
+// [CodeTryAgainLater], and a panic or another error [CodeInternalError].
 package websocket

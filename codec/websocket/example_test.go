@@ -126,7 +126,7 @@ func upload(ctx context.Context, ch *core.Channel, source io.Reader) error {
 	for first := true; ; first = false {
 		n, err := source.Read(buffer)
 		if err != nil && err != io.EOF {
-			return errors.Join(err, websocket.Close(ch, websocket.InternalError, "cannot read"))
+			return errors.Join(err, websocket.Close(ch, websocket.CodeInternalError, "cannot read"))
 		}
 		piece := &websocket.Piece{Data: buffer[:n], First: first, Last: err == io.EOF}
 		if err := ch.WriteContext(ctx, piece); err != nil || piece.Last {

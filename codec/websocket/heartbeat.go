@@ -47,7 +47,7 @@ func (p *pulse) peerIsReading(c *core.Context) bool {
 
 func (h *frameCodec) startHeartbeat() {
 	if h.config.heartbeat > 0 && !h.closing.timed {
-		h.pulse.timeout = h.context.NewTimeout(h.beat)
+		h.pulse.timeout = h.context.NewInputTimeout(h.beat)
 		h.pulse.timeout.Reset(h.config.heartbeat)
 	}
 }

@@ -60,7 +60,7 @@ func (o *opener) begin(ctx context.Context, ch *core.Channel) {
 }
 
 func (o *opener) OnActive(c *core.Context) {
-	o.timer = c.NewTimeout(func() {
+	o.timer = c.NewInputTimeout(func() {
 		o.giveUp(c.Channel(), fmt.Errorf("%w: no answer to the handshake in %v", ErrTimeout, o.timeout))
 	})
 	o.timer.Reset(o.timeout)

@@ -79,10 +79,10 @@ func WithStreaming(maxBytes int64) Option {
 	}
 }
 
-// WithHeartbeat sets how often the peer must show life. One that was silent for
-// a period is pinged, and after another it is closed with [ErrTimeout], unless
-// it is still reading what was sent before the ping. Time during which the
-// channel is paused does not count. The default is 30 s; zero sends no pings.
+// WithHeartbeat sets how long a peer may be silent before it is pinged. After a second
+// period of silence it is closed with [ErrTimeout], unless it is still reading what was
+// sent before the ping. Time during which the channel is paused does not count. The
+// default is 30 s; zero sends no pings.
 func WithHeartbeat(period time.Duration) Option {
 	return func(c *config) error {
 		if c.heartbeat = period; period < 0 {
@@ -114,9 +114,10 @@ func WithDeflate() Option {
 	}
 }
 
-// WithContextTakeover is [WithDeflate] with messages that may refer to earlier
-// ones, where the peer agrees. That shrinks short messages that are alike. It
-// costs each connection up to 64 KiB, and each message the time to go through half of that.
+// WithContextTakeover is [WithDeflate] with messages that may refer to earlier ones, if
+// the peer agrees. That shrinks short messages that are alike. Each connection then
+// keeps up to 32 KiB of history for each direction, and each message is slower because
+// that history is loaded first.
 func WithContextTakeover() Option {
 	return func(c *config) error {
 		c.deflate, c.takeover = true, true

@@ -27,10 +27,10 @@ type rule struct {
 }
 
 var faultCodes = map[error]websocket.Code{
-	nil:                      websocket.NormalClosure,
-	websocket.ErrProtocol:    websocket.ProtocolError,
-	websocket.ErrInvalidData: websocket.InvalidData,
-	websocket.ErrTooBig:      websocket.MessageTooBig,
+	nil:                      websocket.CodeNormalClosure,
+	websocket.ErrProtocol:    websocket.CodeProtocolError,
+	websocket.ErrInvalidData: websocket.CodeInvalidData,
+	websocket.ErrTooBig:      websocket.CodeMessageTooBig,
 }
 
 // checkRules sends a good message before each rule's frames, and a Close frame after.
@@ -114,7 +114,7 @@ func TestMaskingMustMatchTheSide(t *testing.T) {
 	bothSides(t, func(t *testing.T, s side) {
 		e := s.open(t, s.codec(""), describe)
 		e.Feed((!s).wire(frame{fin | text, "hello"}))
-		e.requireFailed(websocket.ErrProtocol, websocket.ProtocolError)
+		e.requireFailed(websocket.ErrProtocol, websocket.CodeProtocolError)
 		assert.Empty(t, e.Messages())
 	})
 }
@@ -212,7 +212,7 @@ func TestHeldInputIsCounted(t *testing.T) {
 func TestTheInputBudgetTellsThePeerToTryLater(t *testing.T) {
 	e := server.openOn(t, looptest.NewLoop(t, quietly, core.WithInputBudget(100_000)), server.codec(""))
 	e.feed(frame{data, noise(200_000)})
-	e.requireFailed(core.ErrOverInputBudget, websocket.TryAgainLater)
+	e.requireFailed(core.ErrOverInputBudget, websocket.CodeTryAgainLater)
 }
 
 func TestFloodsEndQuickly(t *testing.T) {
@@ -223,7 +223,7 @@ func TestFloodsEndQuickly(t *testing.T) {
 			for i := 0; i < 6 && e.Err() == nil; i++ {
 				e.feed(slices.Repeat([]frame{f}, 1000)...)
 			}
-			e.requireFailed(websocket.ErrFlood, websocket.PolicyViolation)
+			e.requireFailed(websocket.ErrFlood, websocket.CodePolicyViolation)
 			assert.Zero(t, inputHeld(e))
 		})
 	}

@@ -35,7 +35,7 @@ func NewServer(options ...ServerOption) (*Server, error) {
 
 // Upgrade answers a request for a WebSocket. It then adds the codec to the
 // request's channel and calls initialize, on the loop, to add the application's
-// handlers. Take from r what those need beforehand, as r ends with the answer.
+// handlers. Copy what those need from r before the call, since r may be reused afterwards.
 //
 // Call it from the HTTP handler, or later from any goroutine. To refuse a
 // handshake, answer with w and do not call it. Fields that are set on w go out

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 )
 
@@ -17,52 +19,64 @@ import (
 // applications to give a meaning.
 type Code uint16
 
-// The codes that IANA has registered. [NoStatus] and [AbnormalClosure] are never
+// The codes that IANA has registered. [CodeNoStatus] and [CodeAbnormalClosure] are never
 // sent: they stand for a Close frame without a code, and for no Close frame.
 const (
-	NormalClosure      Code = 1000
-	GoingAway          Code = 1001
-	ProtocolError      Code = 1002
-	UnsupportedData    Code = 1003
-	NoStatus           Code = 1005
-	AbnormalClosure    Code = 1006
-	InvalidData        Code = 1007
-	PolicyViolation    Code = 1008
-	MessageTooBig      Code = 1009
-	MandatoryExtension Code = 1010
-	InternalError      Code = 1011
-	ServiceRestart     Code = 1012
-	TryAgainLater      Code = 1013
-	BadGateway         Code = 1014
+	CodeNormalClosure      Code = 1000
+	CodeGoingAway          Code = 1001
+	CodeProtocolError      Code = 1002
+	CodeUnsupportedData    Code = 1003
+	CodeNoStatus           Code = 1005
+	CodeAbnormalClosure    Code = 1006
+	CodeInvalidData        Code = 1007
+	CodePolicyViolation    Code = 1008
+	CodeMessageTooBig      Code = 1009
+	CodeMandatoryExtension Code = 1010
+	CodeInternalError      Code = 1011
+	CodeServiceRestart     Code = 1012
+	CodeTryAgainLater      Code = 1013
+	CodeBadGateway         Code = 1014
 )
 
 func (code Code) sendable() bool {
-	return code >= NormalClosure && code <= UnsupportedData || code >= InvalidData && code <= BadGateway || code >= 3000 && code <= 4999
+	return code >= CodeNormalClosure && code <= CodeUnsupportedData || code >= CodeInvalidData && code <= CodeBadGateway || code >= 3000 && code <= 4999
 }
 
-// These errors are what a peer can be closed for. [core.Channel.Err] and OnError
-// report them; match them with [errors.Is].
+// These errors say why a peer was closed. [core.Channel.Err] and OnError report them;
+// match them with [errors.Is]. As with other codecs, bad input also matches
+// [codec.ErrMalformed], too much of it [codec.ErrFrameTooLong], and a timeout
+// [os.ErrDeadlineExceeded].
 var (
-	// ErrProtocol is a frame that breaks RFC 6455. The peer gets [ProtocolError].
-	ErrProtocol = errors.New("websocket: protocol error")
+	// ErrProtocol is a frame that breaks RFC 6455. The peer gets [CodeProtocolError].
+	ErrProtocol error = &kindError{"websocket: protocol error", codec.ErrMalformed}
 	// ErrInvalidData is text that is not UTF-8, or compressed data that is
-	// corrupt. The peer gets [InvalidData]. Writing such text fails with it too.
-	ErrInvalidData = errors.New("websocket: invalid data")
-	// ErrTooBig is a message past its limit. The peer gets [MessageTooBig].
-	ErrTooBig = errors.New("websocket: message too big")
+	// corrupt. The peer gets [CodeInvalidData]. Writing such text fails with it too.
+	ErrInvalidData error = &kindError{"websocket: invalid data", codec.ErrMalformed}
+	// ErrTooBig is a message past its limit. The peer gets [CodeMessageTooBig].
+	ErrTooBig error = &kindError{"websocket: message too big", codec.ErrFrameTooLong}
 	// ErrFlood is a mass of frames that carry next to nothing. The peer gets
-	// [PolicyViolation].
+	// [CodePolicyViolation].
 	ErrFlood = errors.New("websocket: flood")
 	// ErrTimeout is a handshake, a ping or a Close frame that was not answered in
-	// time. It is a [net.Error]. The peer gets [PolicyViolation].
+	// time. It is a [net.Error]. The peer gets [CodePolicyViolation].
 	ErrTimeout error = timeoutError{}
 )
+
+// A kindError also matches the error that other codecs give for such a fault.
+type kindError struct {
+	text string
+	kind error
+}
+
+func (e *kindError) Error() string { return e.text }
+func (e *kindError) Unwrap() error { return e.kind }
 
 type timeoutError struct{}
 
 func (timeoutError) Error() string   { return "websocket: timed out" }
 func (timeoutError) Timeout() bool   { return true }
-func (timeoutError) Temporary() bool { return true }
+func (timeoutError) Temporary() bool { return false }
+func (timeoutError) Unwrap() error   { return os.ErrDeadlineExceeded }
 
 // A Status is what a Close frame says.
 type Status struct {
@@ -84,7 +98,7 @@ func (s Status) String() string {
 func parseStatus(payload []byte) (Status, error) {
 	switch len(payload) {
 	case 0:
-		return Status{Code: NoStatus}, nil
+		return Status{Code: CodeNoStatus}, nil
 	case 1:
 		return Status{}, fmt.Errorf("%w: a Close frame of one byte", ErrProtocol)
 	}
@@ -100,7 +114,7 @@ func parseStatus(payload []byte) (Status, error) {
 
 // payload cuts a reason that does not fit at the end of a character.
 func (s Status) payload() []byte {
-	if s.Code == NoStatus {
+	if s.Code == CodeNoStatus {
 		return nil
 	}
 	reason := strings.ToValidUTF8(s.Reason[:min(len(s.Reason), maxReason)], "")
@@ -114,20 +128,20 @@ func statusFor(cause error) Status {
 		err  error
 		code Code
 	}{
-		{ErrProtocol, ProtocolError}, {ErrInvalidData, InvalidData}, {ErrTooBig, MessageTooBig},
-		{ErrFlood, PolicyViolation}, {ErrTimeout, PolicyViolation},
+		{ErrProtocol, CodeProtocolError}, {ErrInvalidData, CodeInvalidData}, {ErrTooBig, CodeMessageTooBig},
+		{ErrFlood, CodePolicyViolation}, {ErrTimeout, CodePolicyViolation},
 	} {
 		if blamed, ok := errors.AsType[peerError](cause); ok && errors.Is(cause, own.err) {
 			return Status{own.code, strings.TrimPrefix(blamed.Error(), "websocket: ")}
 		}
 	}
 	if errors.Is(cause, core.ErrOverInputBudget) {
-		return Status{TryAgainLater, "out of memory for input"}
+		return Status{CodeTryAgainLater, "out of memory for input"}
 	}
 	if err, ok := errors.AsType[net.Error](cause); ok && err.Timeout() {
-		return Status{PolicyViolation, "timed out"}
+		return Status{CodePolicyViolation, "timed out"}
 	}
-	return Status{Code: InternalError}
+	return Status{Code: CodeInternalError}
 }
 
 // A peerError is a fault of the peer, as opposed to the same fault in a write.
@@ -143,7 +157,7 @@ type closeWith Status
 // [core.Channel.Closed] tells when the closing handshake has ended.
 //
 // Close fails for a code that may not be sent, and on a channel that is closing.
-// The channel's own Close sends [NormalClosure], and a shutdown [GoingAway].
+// The channel's own Close sends [CodeNormalClosure], and a shutdown [CodeGoingAway].
 func Close(ch *core.Channel, code Code, reason string) error {
 	if !code.sendable() {
 		return fmt.Errorf("websocket: Close: the code %d may not be sent: use a constant of this package, or 4000 to 4999", code)
@@ -160,11 +174,11 @@ var (
 )
 
 // PeerStatus returns what the peer's Close frame said. Its code is
-// [AbnormalClosure] if none has come, so ask in OnEOF, in OnInactive or later.
+// [CodeAbnormalClosure] if none has come, so ask in OnEOF, in OnInactive or later.
 // Any goroutine may call it.
 func PeerStatus(ch *core.Channel) Status {
 	if status, ok := peerStatusKey.Get(ch); ok {
 		return status
 	}
-	return Status{Code: AbnormalClosure}
+	return Status{Code: CodeAbnormalClosure}
 }

@@ -69,7 +69,7 @@ func joinRoom(room *core.ChannelSet) core.Initializer {
 }
 
 func TestBroadcast(t *testing.T) {
-	loop, join := quietLoop(t), joinRoom(core.NewChannelSet(core.CloseSlow))
+	loop, join := quietLoop(t), joinRoom(core.NewChannelSet(core.AbortSlow))
 	talker, hearer, stuck := loop.NewChannel(join), loop.NewChannel(join), loop.NewChannel(join)
 	stuck.LimitOutput(0)
 	lines := strings.Repeat(strings.Repeat("a", 999)+"\n", 100)

@@ -78,7 +78,7 @@ func converse(t *testing.T, url string, options ...websocket.DialOption) {
 	ch.CloseWrite()
 	_, err = ch.Closed().Wait(ctx)
 	require.NoError(t, err)
-	assert.Equal(t, websocket.NormalClosure, websocket.PeerStatus(ch).Code)
+	assert.Equal(t, websocket.CodeNormalClosure, websocket.PeerStatus(ch).Code)
 	require.Len(t, answers, cap(answers))
 	for i := range cap(answers) {
 		answer := <-answers

@@ -77,7 +77,7 @@ func startEcho(ch *core.Channel) error { return ch.Pipeline().Add(echo) }
 
 // newRoom returns the initializer of a member.
 func newRoom() core.Initializer {
-	members := core.NewChannelSet(core.CloseSlow)
+	members := core.NewChannelSet(core.AbortSlow)
 	speak := core.OnMessage(func(c *core.Context, m *websocket.Message) {
 		c.FireError(members.Broadcast(m, nil))
 	})

@@ -28,7 +28,7 @@ func Example() {
 	}
 	defer func() { _ = group.Shutdown(ctx) }()
 
-	receiver, err := proxyprotocol.New([]string{"127.0.0.1", "10.0.0.0/8"})
+	receiver, err := proxyprotocol.NewReceiver([]string{"127.0.0.1", "10.0.0.0/8"})
 	if err != nil {
 		log.Fatal(err)
 	}

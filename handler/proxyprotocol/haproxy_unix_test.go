@@ -87,7 +87,7 @@ func setUp(t *testing.T) (*core.Group, *proxyprotocol.Receiver) {
 		defer cancel()
 		assert.NoError(t, group.Shutdown(ctx))
 	})
-	receiver, err := proxyprotocol.New([]string{"127.0.0.1", "unix"}, proxyprotocol.WithTimeout(patience))
+	receiver, err := proxyprotocol.NewReceiver([]string{"127.0.0.1", "unix"}, proxyprotocol.WithHeaderTimeout(patience))
 	require.NoError(t, err)
 	return group, receiver
 }

@@ -39,7 +39,7 @@ func (h *headerReader) OnActive(c *core.Context) {
 	}
 	// A later handler may have paused the channel until it is active.
 	h.stopReading = c.KeepReading()
-	h.timeout = c.NewTimeout(func() {
+	h.timeout = c.NewInputTimeout(func() {
 		c.Fail(fmt.Errorf("proxyprotocol: no whole header from %v within %v: %w", peer, h.receiver.timeout, os.ErrDeadlineExceeded))
 	})
 	h.timeout.Reset(h.receiver.timeout)

@@ -37,41 +37,54 @@ var (
 // A Receiver makes the handlers for any number of channels. Any goroutine may
 // call its methods.
 type Receiver struct {
-	networks      []netip.Prefix
-	trustsUnix    bool
+	networks   []netip.Prefix
+	trustsUnix bool
+	config
+}
+
+// config is what the options set.
+type config struct {
 	directClients bool
 	timeout       time.Duration
 }
 
 // An Option configures a [Receiver].
-type Option func(*Receiver)
+type Option func(*config) error
 
-// WithTimeout limits the wait for the whole header. The default is 5 s.
-func WithTimeout(timeout time.Duration) Option {
-	return func(r *Receiver) { r.timeout = timeout }
+// WithHeaderTimeout limits the wait for the whole header. The default is 5 s.
+func WithHeaderTimeout(timeout time.Duration) Option {
+	return func(c *config) error {
+		if timeout <= 0 {
+			return fmt.Errorf("proxyprotocol: WithHeaderTimeout(%v): the timeout must be positive", timeout)
+		}
+		c.timeout = timeout
+		return nil
+	}
 }
 
 // WithDirectClients serves peers that are not trusted, under their own
 // addresses. Nothing that they send is taken for a header. By default they are
 // refused with [ErrUntrusted].
 func WithDirectClients() Option {
-	return func(r *Receiver) { r.directClients = true }
+	return func(c *config) error {
+		c.directClients = true
+		return nil
+	}
 }
 
-// New returns a receiver that requires a header of each trusted source. A source
+// NewReceiver returns a receiver that requires a header of each trusted source. A source
 // is an address such as "10.0.0.7", a network such as "10.0.0.0/8" or "fd00::/8",
-// or "unix" for every peer on a Unix socket. An entry may list several, parted by
+// or "unix" for every peer on a Unix socket. An entry may list several, separated by
 // commas or spaces, as a flag would.
-func New(trusted []string, options ...Option) (*Receiver, error) {
-	r := &Receiver{timeout: 5 * time.Second}
+func NewReceiver(trusted []string, options ...Option) (*Receiver, error) {
+	r := &Receiver{config: config{timeout: 5 * time.Second}}
 	for _, apply := range options {
 		if apply == nil {
 			return nil, errors.New("proxyprotocol: an option is nil")
 		}
-		apply(r)
-	}
-	if r.timeout <= 0 {
-		return nil, fmt.Errorf("proxyprotocol: WithTimeout(%v): the timeout must be positive", r.timeout)
+		if err := apply(&r.config); err != nil {
+			return nil, err
+		}
 	}
 	sources := strings.Fields(strings.ReplaceAll(strings.Join(trusted, " "), ",", " "))
 	if len(sources) == 0 {
@@ -122,8 +135,8 @@ func (r *Receiver) trusts(peer net.Addr) bool {
 // Handler returns the handler for one stream channel. It leaves the pipeline
 // after the header.
 //
-// A header that names no TCP client, as a proxy's health check does not, leaves
-// the channel's addresses as they are.
+// Some headers name no TCP client, such as those of a proxy's health checks. They
+// leave the channel's addresses as they are.
 func (r *Receiver) Handler() core.Handler { return &headerReader{receiver: r} }
 
 // received is what a channel remembers of its header.

@@ -49,7 +49,7 @@ func (greeter) OnActive(c *core.Context) {
 
 // from returns the initializer of a channel that seems to come from peer.
 func from(t testing.TB, peer string, options ...Option) core.Initializer {
-	receiver, err := New([]string{"10.0.0.0/8"}, options...)
+	receiver, err := NewReceiver([]string{"10.0.0.0/8"}, options...)
 	require.NoError(t, err)
 	return func(ch *core.Channel) error {
 		ch.SetAddrs(tcp("10.0.0.1:80"), tcp(peer))
@@ -163,7 +163,7 @@ func TestShutdownDoesNotWaitForAHeader(t *testing.T) {
 }
 
 func TestSourcesAreTakenAsPeopleTypeThem(t *testing.T) {
-	receiver, err := New([]string{" 10.1.2.3/8, 192.0.2.1", "[::1] fe80::/10", "::ffff:172.16.0.0/108", "UNIX", ""})
+	receiver, err := NewReceiver([]string{" 10.1.2.3/8, 192.0.2.1", "[::1] fe80::/10", "::ffff:172.16.0.0/108", "UNIX", ""})
 	require.NoError(t, err)
 	for peer, want := range map[string]bool{
 		"10.9.9.9:1": true, "[::ffff:10.9.9.9]:1": true, "192.0.2.1:1": true, "[::1]:1": true, "[fe80::1%lo]:1": true, "172.16.0.1:1": true,
@@ -175,13 +175,13 @@ func TestSourcesAreTakenAsPeopleTypeThem(t *testing.T) {
 	assert.False(t, receiver.trusts(nil))
 
 	for _, bad := range []string{"balancer.example", "10.0.0.1:80", "10.0.0.0/33", "fe80::1%lo"} {
-		_, err := New([]string{bad})
+		_, err := NewReceiver([]string{bad})
 		assert.ErrorContains(t, err, bad)
 	}
-	_, err = New(nil)
+	_, err = NewReceiver(nil)
 	assert.ErrorContains(t, err, "no source is trusted")
-	_, err = New([]string{"unix"}, WithTimeout(0))
-	assert.ErrorContains(t, err, "WithTimeout")
+	_, err = NewReceiver([]string{"unix"}, WithHeaderTimeout(0))
+	assert.ErrorContains(t, err, "WithHeaderTimeout")
 }
 
 func FuzzAnyInputGivesAHeaderOrAnError(f *testing.F) {

@@ -12,6 +12,8 @@ type Channel interface {
 	// CloseAsked reports whether the channel has failed or anyone has asked for
 	// its close. A handler may yet defer that close.
 	CloseAsked() bool
+	// Joined reports whether core.Join has joined the channel to another.
+	Joined() bool
 	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
 	OnGroupLoop() bool
 	// Workers is the goroutines that the group's shutdown waits for. Shutdown fails at once in them.
@@ -30,3 +32,7 @@ type Gatherer interface {
 
 // Of takes a *core.Channel. Package core sets it, as this package cannot import that one.
 var Of func(ch any) Channel
+
+// IgnorePauses takes a *core.Timeout for input, and lets it expire while the program
+// has paused the channel, as idle events do. Only the channel's loop may call it.
+var IgnorePauses func(timeout any)

@@ -24,7 +24,7 @@ func Initializer(spec served.Spec) (core.Initializer, error) {
 	if err != nil {
 		return nil, err
 	}
-	members := core.NewChannelSet(core.CloseSlow)
+	members := core.NewChannelSet(core.AbortSlow)
 	echo := programs.Only(core.OnMessage(func(c *core.Context, m *websocket.Message) { c.Write(m) }))
 	speak := core.OnMessage(func(c *core.Context, m *websocket.Message) { c.FireError(members.Broadcast(m, nil)) })
 	join := func(ch *core.Channel) error {

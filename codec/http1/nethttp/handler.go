@@ -5,6 +5,8 @@
 //
 //   - The limits and timeouts are those of http1, which has defaults for all of them.
 //     When a request's body breaks one, the server answers with its status.
+//     Over HTTP/2, reading too large a body fails with an [*http.MaxBytesError], and
+//     the handler answers.
 //   - A panic is answered 500 if nothing has been sent.
 //   - A body can always be read while the answer is written, as after
 //     [http.ResponseController.EnableFullDuplex].

@@ -48,9 +48,9 @@ func (w *response) newRequest() (*http.Request, error) {
 
 	w.ctx.response = w
 	request := r.WithContext(&w.ctx)
-	if framed && in.Body().Len() != 0 {
+	if framed && in.Body().ContentLength() != 0 {
 		w.body = &requestBody{in: in.Body(), request: request}
-		request.Body, request.ContentLength = w.body, in.Body().Len()
+		request.Body, request.ContentLength = w.body, in.Body().ContentLength()
 	}
 	if request.ContentLength < 0 {
 		request.TransferEncoding = []string{"chunked"}

@@ -87,7 +87,7 @@ func (s *Server) serveHTTP2(ch *core.Channel, state *tls.ConnectionState) error 
 		MaxHeaderBytes:    s.limits.MaxHead,
 		ReadHeaderTimeout: s.limits.HeadTimeout,
 		IdleTimeout:       s.limits.IdleTimeout,
-		HTTP2:             &http.HTTP2Config{WriteByteTimeout: s.limits.WriteTimeout},
+		HTTP2:             &http.HTTP2Config{WriteByteTimeout: s.limits.StallTimeout},
 		Protocols:         new(http.Protocols),
 	}
 	server.Protocols.SetUnencryptedHTTP2(true)

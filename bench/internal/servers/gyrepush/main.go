@@ -23,7 +23,7 @@ func listen(spec served.Spec) (served.Server, error) {
 		debug.SetMemoryLimit(served.MemoryLimit)
 		return programs.Listen(group, spec, frames)
 	}
-	members := core.NewChannelSet(core.CloseSlow)
+	members := core.NewChannelSet(core.AbortSlow)
 	return programs.Listen(group, spec, programs.Only(core.OnMessage(func(c *core.Context, in *core.Buffer) {
 		if members.Add(c.Channel()) {
 			c.Write(in)

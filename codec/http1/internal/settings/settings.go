@@ -38,7 +38,7 @@ type Settings struct {
 	HeadTimeout  time.Duration
 	BodyTimeout  time.Duration
 	IdleTimeout  time.Duration
-	WriteTimeout time.Duration
+	StallTimeout time.Duration
 
 	MaxConnections int
 	MaxWaiting     int
@@ -52,7 +52,7 @@ func New[Option ~func(*Settings) error](role Role, options []Option) (*Settings,
 		Role:    role,
 		MaxHead: 32 << 10, MaxFields: 128, MaxBody: 8 << 20, MaxPipelined: 4096,
 		HeadTimeout: 10 * time.Second, BodyTimeout: 30 * time.Second,
-		IdleTimeout: 2 * time.Minute, WriteTimeout: time.Minute,
+		IdleTimeout: 2 * time.Minute, StallTimeout: time.Minute,
 	}
 	if role&(Client|ClientCodec) != 0 {
 		s.MaxHead, s.MaxFields, s.MaxBody = 64<<10, 256, NoLimit
