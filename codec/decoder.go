@@ -123,18 +123,18 @@ func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
 	if d.cutWhole == nil || d.held.Len() > 0 || d.in.need > 0 || d.in.skip > 0 || d.stage != inputOpen {
 		return false
 	}
-	rest := u.lent
-	for ch := c.Channel(); len(rest) > 0 && !d.removed && !ch.Paused(); {
+	consumed := 0
+	for ch := c.Channel(); consumed < len(u.lent) && !d.removed && !ch.Paused(); {
+		rest := u.lent[consumed:]
 		start, end, next := d.cutWhole(rest[:min(len(rest), d.in.max)])
 		if next == 0 {
 			break
 		}
+		consumed += next
 		c.FireBytes(rest[start:end])
-		rest = rest[next:]
 	}
-	consumed := len(u.lent) - len(rest)
 	d.in.position += int64(consumed)
-	u.lent = rest
+	u.lent = u.lent[consumed:]
 	return consumed > 0
 }
 

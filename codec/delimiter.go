@@ -26,7 +26,16 @@ func LineDecoder(maxLine int) core.Handler {
 	}
 	d := &delimited{maxFrame: maxLine, delimiters: lineEndings, lines: true}
 	lines := newDecoder(maxLine, len("\r\n"), d.decode)
-	lines.cutWhole = d.cutLine
+	lines.cutWhole = func(p []byte) (start, end, next int) {
+		at := bytes.IndexByte(p, '\n')
+		if end = at; at > 0 && p[at-1] == '\r' {
+			end--
+		}
+		if d.discarding || end > d.maxFrame {
+			return 0, 0, 0
+		}
+		return 0, end, at + 1
+	}
 	return lines
 }
 
@@ -149,17 +158,6 @@ type delimited struct {
 	delimiters []string
 	lines      bool
 	discarding bool // the rest of a frame that has been refused
-}
-
-func (d *delimited) cutLine(p []byte) (start, end, next int) {
-	at := bytes.IndexByte(p, '\n')
-	if end = at; at > 0 && p[at-1] == '\r' {
-		end--
-	}
-	if d.discarding || end > d.maxFrame {
-		return 0, 0, 0
-	}
-	return 0, end, at + 1
 }
 
 func (d *delimited) decode(c *core.Context, in *Input) error {

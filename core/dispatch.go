@@ -36,7 +36,11 @@ func (p *Pipeline) nextOutbound(origin *Context, events eventSet) *Context {
 		c = origin.prev
 	}
 	for c != nil && (c.events&events == 0 && c.out&outGated == 0 || c.state == contextRemoved) {
-		c = c.prev
+		if c == &formerHead {
+			c = p.lastJoinedAtHead()
+		} else {
+			c = c.prev
+		}
 	}
 	return c
 }

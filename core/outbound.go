@@ -32,8 +32,6 @@ type rareOutbound struct {
 	// for the gates to open.
 	abandonsGates bool
 	gateWait      *gateWait
-
-	beforeHead *Context // see headStandIn
 }
 
 func (o *outbound) more() *rareOutbound {
@@ -67,13 +65,17 @@ const (
 // enter is the one way in for every write. The message is msg, or if that is nil
 // the bytes of parts. It starts behind origin, or at the tail if that is nil.
 func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
-	if how != wayCleared && (how != wayDirect || future != nil || origin == nil && ch.pipeline.midMessage() ||
-		!ch.life.takesNewWrites() || ch.mail.mayHoldEarlier(ch) || ch.meter.full(ch) || !ch.service.expectsWrites()) {
+	switch plain := how == wayDirect && future == nil && origin != nil; {
+	case plain && origin.out&outWriting != 0: // It is part of a message that has been cleared.
+	case plain && ch.service.expectsWrites() && ch.life.takesNewWrites() && !ch.mail.mayHoldEarlier(ch) && !ch.meter.full(ch):
+	case how != wayCleared:
 		return o.clear(ch, origin, msg, parts, future, how)
 	}
 	switch next := ch.pipeline.nextOutbound(origin, onWrite); {
 	case next == nil:
-		ch.sender.take(ch, msg, parts)
+		if msg != nil || !ch.sender.extend(ch, parts) {
+			ch.sender.take(ch, msg, parts)
+		}
 	case next.out != 0: // It has a gate, or is in the middle of a message.
 		o.holdBack(next, signal{kind: signalWrite, parcel: keep(msg, parts), future: o.flight()})
 	default:
@@ -367,22 +369,4 @@ func (o *outbound) discard(ch *Channel) {
 		o.count(ch, -o.rare.counted)
 		o.failDeferred(ch)
 	}
-}
-
-// headStandIn returns a context that stands for whichever handler is next added
-// at the head. A handler that left from there writes through it, and so through
-// those that are added on the socket's side afterwards.
-func (o *outbound) headStandIn() *Context {
-	if o.more().beforeHead == nil {
-		o.rare.beforeHead = &Context{state: contextRemoved}
-	}
-	return o.rare.beforeHead
-}
-
-// takeHeadStandIn returns the stand-in, if one waits for a new head.
-func (o *outbound) takeHeadStandIn() (standIn *Context) {
-	if o.rare != nil {
-		standIn, o.rare.beforeHead = o.rare.beforeHead, nil
-	}
-	return standIn
 }

@@ -60,20 +60,17 @@ func sizeOf(parts [][]byte) (size int) {
 	return size
 }
 
-// fill copies parts to room and returns their size, or -1 if they do not fit.
-func fill(room []byte, parts [][]byte) (size int) {
+// fill copies parts to room, which has their size.
+func fill(room []byte, parts [][]byte) {
+	at := 0
 	for i := range parts {
-		switch part := parts[i]; {
-		case len(part) > len(room)-size:
-			return -1
-		case len(part) == 1: // For a delimiter, a call would cost more than the copy.
-			room[size] = part[0]
-			size++
-		default:
-			size += copy(room[size:], part)
+		if part := parts[i]; len(part) == 1 { // For a delimiter, a call would cost more than the copy.
+			room[at] = part[0]
+			at++
+		} else {
+			at += copy(room[at:], part)
 		}
 	}
-	return size
 }
 
 func join(parts [][]byte) *bytepool.Buffer {

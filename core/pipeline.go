@@ -150,8 +150,9 @@ func (p *Pipeline) link(linked []*Context, after *Context, handlers []Handler) [
 		p.join(c, c.next)
 		if after != nil {
 			p.ch.in.extendFence(after, c)
-		} else if standIn := p.ch.out.takeHeadStandIn(); standIn != nil {
-			standIn.prev = c
+		}
+		if after == nil {
+			c.heard |= joinedAtHead
 		}
 		linked, after = append(linked, c), c
 	}
@@ -177,9 +178,29 @@ func (p *Pipeline) join(prev, next *Context) {
 func (p *Pipeline) unlink(c *Context) {
 	p.join(c.prev, c.next)
 	c.state, c.next = contextRemoved, c.prev
-	if c.prev == nil && p.ch.Active() {
-		c.prev = p.ch.out.headStandIn()
+	if c.prev == nil {
+		c.prev = &formerHead
+		for other := p.first; other != nil; other = other.next {
+			other.heard &^= joinedAtHead
+		}
 	}
+}
+
+// formerHead stands before a handler that has left from the head. What that handler
+// still writes passes those that have been added at the head since.
+var formerHead = Context{state: contextRemoved}
+
+// joinedAtHead marks those handlers. It borrows the bit of an event that is never
+// noted as heard.
+const joinedAtHead = onAdded
+
+// lastJoinedAtHead returns the one of them that is furthest from the socket.
+func (p *Pipeline) lastJoinedAtHead() *Context {
+	c := p.last
+	for c != nil && c.heard&joinedAtHead == 0 {
+		c = c.prev
+	}
+	return c
 }
 
 // following returns the handler that now stands behind c or its former place. Nil

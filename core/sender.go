@@ -82,22 +82,19 @@ func (s *sender) memory() int64 { return s.queue.Memory() }
 
 func (s *sender) positions() (written, sent int64) { return s.queue.Written(), s.queue.Sent() }
 
-// take queues a message that has passed every handler.
-func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
-	// Most writes fit behind an earlier one of their batch.
-	if room := s.queue.Room(); msg == nil && len(room) > 0 && ch.life.headOpen() {
-		if size := fill(room, parts); size > 0 {
-			s.queue.Commit(size)
-			if !ch.meter.addCalmly(ch.config(), int64(size)) {
-				ch.meter.addPastCalm(ch, int64(size))
-			}
-			return
-		}
+// extend is take for bytes that fit behind an earlier write of their batch and
+// come near no limit, as most do. It reports whether they did.
+func (s *sender) extend(ch *Channel, parts [][]byte) bool {
+	size := sizeOf(parts)
+	if !s.queue.Fits(size) || !ch.life.headOpen() || !ch.meter.addCalmly(ch.config(), int64(size)) {
+		return false
 	}
-	s.takeInNewEntry(ch, msg, parts)
+	fill(s.queue.Extend(size), parts)
+	return true
 }
 
-func (s *sender) takeInNewEntry(ch *Channel, msg any, parts [][]byte) {
+// take queues a message that has passed every handler.
+func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	var err error
 	switch config := ch.config(); {
 	case !ch.life.headOpen():

@@ -73,19 +73,17 @@ func (q *Queue) Pinned() bool { return q.last != nil && q.last.next.pinned }
 // Bypass counts n bytes that went to the kernel past an empty queue.
 func (q *Queue) Bypass(n int) { q.sent += int64(n) }
 
-// Room returns the free end of the last buffer of a stream. Commit adds what is
-// put there.
-func (q *Queue) Room() []byte {
-	if q.last == nil {
-		return nil
-	}
-	return q.last.Data[len(q.last.Data):cap(q.last.Data)]
-}
+// Fits reports whether the last buffer of a stream has room for more than size bytes.
+func (q *Queue) Fits(size int) bool { return q.last != nil && size < q.last.room() }
 
-// Commit adds the first size bytes of Room to the output.
-func (q *Queue) Commit(size int) {
-	q.last.Data = q.last.Data[:len(q.last.Data)+size]
-	q.last.end += int64(size)
+// Extend adds size bytes of the last buffer's room to the output, and returns them
+// for the caller to fill.
+func (q *Queue) Extend(size int) []byte {
+	last := q.last
+	used := len(last.Data)
+	last.Data = last.Data[:used+size]
+	last.end += int64(size)
+	return last.Data[used:]
 }
 
 // Append copies bytes of a stream in. It is told of more that will follow at once.
@@ -94,9 +92,7 @@ func (q *Queue) Append(c *Cache, p []byte, more int) {
 		if last := q.last; last == nil || len(p) > last.room() {
 			q.grow(c, len(p)+more)
 		}
-		n := copy(q.Room(), p)
-		q.Commit(n)
-		p = p[n:]
+		p = p[copy(q.Extend(min(len(p), q.last.room())), p):]
 	}
 }
 
