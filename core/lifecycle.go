@@ -163,7 +163,7 @@ func (l *lifecycle) firstCrash() bool { return l.word.Or(lifeCrashLogged)&lifeCr
 // setCause keeps the first cause.
 func (l *lifecycle) setCause(ch *Channel, cause error) {
 	if cause != nil && !l.has(lifeDeparted) {
-		causeKey.setOnce(ch, cause)
+		_ = causeKey.setOnce(ch, cause)
 	}
 }
 
@@ -218,7 +218,7 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 		cause, _ = writeErrorKey.Get(ch)
 	}
 	if t.actions&doDropOutput != 0 {
-		writeErrorKey.setOnce(ch, cause)
+		_ = writeErrorKey.setOnce(ch, cause)
 	} else {
 		l.setCause(ch, cause)
 	}
