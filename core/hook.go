@@ -20,3 +20,10 @@ func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
 func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
 func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
+
+func (h *hooked) WriteError() error {
+	if !h.life.sealed() {
+		return nil
+	}
+	return h.life.refusal((*Channel)(h))
+}

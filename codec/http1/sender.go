@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 )
 
 const (
@@ -81,6 +82,8 @@ func (s *sender) emit(before, body, after []byte) error {
 		}
 	case s.c.Closing():
 		return closedError(ch)
+	case !ch.Writable() && corehook.Of(ch).WriteError() != nil: // WriteBytes would drop it silently
+		return corehook.Of(ch).WriteError()
 	case body == nil:
 		s.c.WriteBytes(before)
 	default:
@@ -147,6 +150,10 @@ func (s *sender) whenWritable() *core.Future[struct{}] {
 	}
 	if s.c.Channel().Writable() {
 		return nil
+	}
+	// An output that has ended, as after EPIPE, stays unwritable and causes no event.
+	if err := corehook.Of(s.c.Channel()).WriteError(); err != nil {
+		return completed(s.loop, struct{}{}, err)
 	}
 	if s.room == nil {
 		s.room, s.makeRoom = core.NewPromise[struct{}](s.loop)

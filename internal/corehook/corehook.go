@@ -12,6 +12,9 @@ type Channel interface {
 	// CloseAsked reports whether the channel has failed or anyone has asked for
 	// its close. A handler may yet defer that close.
 	CloseAsked() bool
+	// WriteError returns why the channel takes no more writes, or nil if it does. It
+	// allocates only for an error.
+	WriteError() error
 	// Joined reports whether core.Join has joined the channel to another.
 	Joined() bool
 	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
