@@ -158,7 +158,8 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 	if asked.headOnly {
 		f.framing = framingOmitted
 	}
-	switch asked.close = asked.close || seen.close; {
+	// What follows a refused CONNECT may have been meant for the tunnel (RFC 9931).
+	switch asked.close = asked.close || seen.close || asked.connect; {
 	case asked.close && !seen.close:
 		b = append(b, "Connection: close\r\n"...)
 	case asked.http10 && !asked.close && !seen.keepAlive:

@@ -211,7 +211,7 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 		request("GET /a/../only"),
 		request("DELETE /only"),
 		request("OPTIONS *"),
-		request("CONNECT h:1"),
+		request("CONNECT h:1", "Connection: close"),
 		request("GET /describe/", "Connection: close"),
 		"GET /describe/ HTTP/1.0\r\n\r\n",
 		"GET /describe/ HTTP/1.0\r\nConnection: keep-alive\r\n\r\n",

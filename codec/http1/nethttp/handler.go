@@ -12,6 +12,7 @@
 //     [http.ResponseController.EnableFullDuplex].
 //   - A deadline set through [http.ResponseController] adds to the server's timeouts,
 //     and does not replace them.
+//   - A CONNECT that is refused ends its connection.
 //   - Date is always sent, and "Transfer-Encoding: identity" is ignored.
 //   - Shutting the group down waits for a hijacked connection to be closed.
 package nethttp
