@@ -3,6 +3,8 @@ package core
 // This file is core's side of package corehook. It owns no state.
 
 import (
+	"time"
+
 	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/loopid"
 )
@@ -27,3 +29,5 @@ func (h *hooked) WriteError() error {
 	}
 	return h.life.refusal((*Channel)(h))
 }
+
+func (h *hooked) StallTimeout() time.Duration { return (*Channel)(h).config().stallTimeout }

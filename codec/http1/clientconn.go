@@ -33,6 +33,7 @@ var errNoResponse = fmt.Errorf("the server closed the connection without a respo
 
 func (s *clientConn) OnActive(c *core.Context) {
 	s.c, s.timeout = c, c.NewInputTimeout(s.expired)
+	limitStalls(c.Channel(), s.pool.client.limits.StallTimeout)
 	s.pool.dialing--
 	s.pool.offer(s)
 	s.settle()
@@ -287,9 +288,7 @@ func (s *clientConn) expired() {
 func (s *clientConn) handOver(initialize core.Initializer) (*core.Channel, error) {
 	ch := s.c.Channel()
 	s.switched.Cancel()
-	if s.pool.client.limits.StallTimeout > 0 {
-		_ = ch.Configure(core.WithStallTimeout(0)) // the next protocol has its own limits
-	}
+	restoreStalls(ch)
 	if err := runInitializer(initialize, ch); err != nil {
 		s.fail(err)
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 )
 
 // later runs task on the channel's loop, after the code that is running there now.
@@ -36,6 +37,23 @@ func runInitializer(initialize core.Initializer, ch *core.Channel) (err error) {
 		}
 	}()
 	return initialize(ch)
+}
+
+var ownStallKey = core.NewKey[time.Duration]("the stall timeout that HTTP has replaced")
+
+// limitStalls gives a channel HTTP's stall timeout, unless its own is shorter.
+func limitStalls(ch *core.Channel, timeout time.Duration) {
+	if own := corehook.Of(ch).StallTimeout(); timeout > 0 && (own == 0 || timeout < own) {
+		ownStallKey.Set(ch, own)
+		_ = ch.Configure(core.WithStallTimeout(timeout)) // only a closed channel refuses
+	}
+}
+
+// restoreStalls undoes limitStalls, for the protocol that follows HTTP.
+func restoreStalls(ch *core.Channel) {
+	if own, replaced := ownStallKey.Get(ch); replaced {
+		_ = ch.Configure(core.WithStallTimeout(own))
+	}
 }
 
 // awaited is what a connection's timeout is running for.

@@ -131,7 +131,8 @@ func WithIdleTimeout(timeout time.Duration) Option {
 
 // WithStallTimeout resets a connection with [core.ErrStalled] when its peer takes
 // none of the waiting output for that long. The default is 1 min. Zero or less
-// leaves that to the channel's own [core.WithStallTimeout].
+// leaves that to the channel's own [core.WithStallTimeout], which also applies
+// if it is shorter, and after an upgrade.
 func WithStallTimeout(timeout time.Duration) Option {
 	return newOption("WithStallTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
 }

@@ -71,11 +71,7 @@ func (p *pool) adjust() {
 func (p *pool) dial() {
 	limits := p.client.limits
 	conn := &clientConn{pool: p}
-	var options []core.ChannelOption
-	if limits.StallTimeout > 0 {
-		options = append(options, core.WithStallTimeout(limits.StallTimeout))
-	}
-	options = append(append(options, limits.DialOptions...), core.OnLoop(p.loop))
+	options := append(slices.Clip(limits.DialOptions), core.OnLoop(p.loop))
 	p.open++
 	p.dialing++
 	p.client.group.DialAsync(p.client.open, "tcp", p.origin.address, func(ch *core.Channel) error {

@@ -6,8 +6,6 @@ package http1
 import (
 	"errors"
 	"time"
-
-	"github.com/gyre/gyre/core"
 )
 
 // bodyStride is how much of a request's body must arrive within the body timeout,
@@ -66,9 +64,9 @@ func (s *serverConn) expired() {
 // watchOutput gives the channel the write timeout, the first time that its output
 // backs up. Most connections never need it.
 func (s *serverConn) watchOutput() {
-	if timeout := s.server.limits.StallTimeout; timeout > 0 && !s.watched && !s.closed && !s.in.removed {
+	if !s.watched && !s.closed && !s.in.removed {
 		s.watched = true
-		_ = s.c.Channel().Configure(core.WithStallTimeout(timeout)) // only a closed channel refuses
+		limitStalls(s.c.Channel(), s.server.limits.StallTimeout)
 	}
 }
 
@@ -139,9 +137,7 @@ func (s *serverConn) leave(next *handOver) {
 		s.drop(closedError(ch))
 		return
 	}
-	if s.watched {
-		_ = ch.Configure(core.WithStallTimeout(0)) // the next protocol has its own limits
-	}
+	restoreStalls(ch)
 	if err := runInitializer(next.initialize, ch); err != nil {
 		s.fail(err)
 		return

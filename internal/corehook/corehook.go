@@ -1,7 +1,11 @@
 // Package corehook is what package core offers the library's other packages, and not its users.
 package corehook
 
-import "github.com/gyre/gyre/internal/loopid"
+import (
+	"time"
+
+	"github.com/gyre/gyre/internal/loopid"
+)
 
 // A Channel is a core.Channel as a goroutine that works for it sees it. Any
 // goroutine may call its methods, and none of them allocates.
@@ -15,6 +19,8 @@ type Channel interface {
 	// WriteError returns why the channel takes no more writes, or nil if it does. It
 	// allocates only for an error.
 	WriteError() error
+	// StallTimeout returns what core.WithStallTimeout has set.
+	StallTimeout() time.Duration
 	// Joined reports whether core.Join has joined the channel to another.
 	Joined() bool
 	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
