@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gyre/gyre/core"
 )
@@ -33,7 +34,8 @@ type exchange struct {
 	sender
 	// generation tells the writers of this request from those of earlier ones. It changes
 	// when an answer ends inside its handler, after which they look at nothing else.
-	generation   uint32
+	// It is atomic since Header and Trailer do not take mu.
+	generation   atomic.Uint32
 	plain        []byte // the memory in which RespondText makes bytes of its text
 	relayStatus  int
 	terms        terms
@@ -144,7 +146,7 @@ func (x *exchange) notify() {
 	disturbed := x.cause != nil || x.handOver != nil || x.terms.close
 	if x.onLoop && x.conn.in.busy {
 		if x.answered, x.disturbed = answered, disturbed; answered && x.inHandler {
-			x.generation++
+			x.generation.Add(1)
 		}
 		return
 	}

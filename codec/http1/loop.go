@@ -69,9 +69,9 @@ const (
 	awaitingAnswer
 )
 
-// change lets a timeout run on while the same thing is awaited. With a limit of zero
-// nothing is. The timeout is then left to expire unheeded, since stopping it for each
-// request would cost the loop's heap two changes.
+// change restarts the timeout if something new is awaited. A limit of zero means that
+// nothing is awaited: the timeout then keeps running and its expiry is ignored, which
+// is cheaper than stopping it for each request.
 func (a *awaited) change(to awaited, timeout *core.Timeout, limit time.Duration) {
 	if limit == 0 {
 		to = awaitingNothing

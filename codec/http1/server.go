@@ -187,7 +187,7 @@ func (s *serverConn) readRequest(p []byte, x *exchange) (n int, spare *exchange)
 	}
 	x.begin(s)
 	s.current, s.awaiting, x.inHandler = x, awaitingNothing, true
-	s.server.handler(ResponseWriter{x, x.loop, x.generation}, &x.request)
+	s.server.handler(ResponseWriter{x, x.loop, x.generation.Load()}, &x.request)
 	x.inHandler = false
 	if !x.answered {
 		return n, nil

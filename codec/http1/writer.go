@@ -23,11 +23,12 @@ type ResponseWriter struct {
 }
 
 // lock takes the exchange's lock if the answer has come no further than stage.
+// Otherwise it returns why nothing can be sent, and holds no lock.
 func (w ResponseWriter) lock(stage sendStage) error {
 	x := w.x
 	x.mu.Lock()
 	err := ErrAnswered
-	if x.generation == w.generation {
+	if x.generation.Load() == w.generation {
 		promised := x.relayed != nil && stage == headUnsent // to Relay, which may have yet to send the head
 		if x.stage <= stage && !promised {
 			x.onLoop = w.loop.InEventLoop()
@@ -42,7 +43,7 @@ func (w ResponseWriter) lock(stage sendStage) error {
 // Header returns the fields of the answer, to be set before it starts. The server
 // adds Date and the framing. "Connection: close" ends the connection afterwards.
 func (w ResponseWriter) Header() *Header {
-	if w.x.generation != w.generation {
+	if w.x.generation.Load() != w.generation {
 		return &Header{}
 	}
 	return &w.x.header
@@ -50,7 +51,7 @@ func (w ResponseWriter) Header() *Header {
 
 // Trailer returns the fields that End sends behind a chunked body.
 func (w ResponseWriter) Trailer() *Header {
-	if w.x.generation != w.generation {
+	if w.x.generation.Load() != w.generation {
 		return &Header{}
 	}
 	return &w.x.trailer
