@@ -115,6 +115,14 @@ func (h *headerReader) OnEOF(c *core.Context) {
 	}
 }
 
+// OnShutdown closes a connection that has sent nothing. The group's own close would
+// wait in a TLS handler whose handshake cannot begin, until the header's timeout.
+func (h *headerReader) OnShutdown(c *core.Context) {
+	if h.activate != nil && h.held.Len() == 0 {
+		c.Close()
+	}
+}
+
 func (h *headerReader) OnRemoved(c *core.Context) {
 	if !h.owner.Owns(c) {
 		return

@@ -38,6 +38,8 @@ func TestShutdownFinishesWhatIsUnderWay(t *testing.T) {
 
 		outcome := s.shutDown(patience)
 		idle.expectEnd()
+		require.NoError(t, silent.conn.SetReadDeadline(time.Now().Add(patience/8))) // less than the PROXY header's timeout
+		silent.expectEnd()
 		close(s.release)
 		lateTunnel.head(200)
 		for _, c := range []*client{tunnel, lateTunnel} {
@@ -61,7 +63,6 @@ func TestShutdownFinishesWhatIsUnderWay(t *testing.T) {
 			c.send(closeFrame(1001))
 			c.expectEnd()
 		}
-		silent.expectEnd()
 		require.NoError(t, <-outcome)
 	})
 }
