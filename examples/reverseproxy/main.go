@@ -16,7 +16,7 @@ import (
 	"github.com/gyre/gyre/examples/internal/server"
 )
 
-var backend = flag.String("to", "http://127.0.0.1:8080", "`URL` or host:port of the server behind the proxy")
+var backend = flag.String("to", "http://127.0.0.1:8081", "`URL` or host:port of the server behind the proxy")
 
 func main() { server.Main("127.0.0.1:8000", listen) }
 

@@ -18,7 +18,7 @@ import (
 
 var std = flag.Bool("std", false, "serve from an http.Handler")
 
-func main() { server.Main("127.0.0.1:8080", listen) }
+func main() { server.Main("127.0.0.1:8081", listen) }
 
 func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, error) {
 	handler := serve

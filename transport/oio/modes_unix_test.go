@@ -14,10 +14,17 @@ import (
 
 	"github.com/gyre/gyre/conformance"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport/oio"
 )
 
-func TestPortableDriverConforms(t *testing.T) { conformance.Run(t, oio.NewPortable()) }
+// TestPortableDriverConforms runs on Unix the driver that Windows uses.
+func TestPortableDriverConforms(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("set " + testenv.LongVariable + " to run it")
+	}
+	conformance.Run(t, oio.NewPortable())
+}
 
 func init() { modes["threaded"], modes["portable"] = oio.NewThreaded, oio.NewPortable }
 
