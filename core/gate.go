@@ -59,6 +59,16 @@ func (o *outbound) gateOf(c *Context) *gate {
 	return o.rare.gates[c]
 }
 
+// hasShutGate leaves out a gate that only waits for the task that opens it.
+func (o *outbound) hasShutGate() bool {
+	for _, g := range o.rare.gates {
+		if g.pauses > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (o *outbound) removeGate(c *Context) {
 	c.out &^= outGated
 	if delete(o.rare.gates, c); len(o.rare.gates) == 0 {

@@ -435,3 +435,16 @@ func TestAWriteThatAHandlerDropsDoesNotFailEarlierOnesBeyondIt(t *testing.T) {
 	assert.NoError(t, outcome(earlier))
 	assert.ErrorIs(t, outcome(later), net.ErrClosed)
 }
+
+func TestAGateThatIsAboutToOpenDoesNotMakeAMemberSlow(t *testing.T) {
+	gate := &journal{}
+	ch := looptest.NewLoop(t).NewChannel(with(gate), core.WithWatermarks(100, 200))
+	var set core.ChannelSet
+	set.Add(ch.Channel)
+	resume := gate.c.PauseWrites()
+	for range 10 {
+		require.NoError(t, set.Broadcast(make([]byte, 100), nil))
+	}
+	resume()
+	assert.Len(t, ch.Output(), 1000)
+}

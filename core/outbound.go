@@ -358,9 +358,9 @@ func (o *outbound) count(ch *Channel, bytes int64) {
 	ch.meter.addHeld(ch, bytes)
 }
 
-// holdsOutput reports whether writes wait in a gate or in a handler's own queue.
+// holdsOutput reports whether writes wait in a shut gate or in a handler's own queue.
 func (o *outbound) holdsOutput() bool {
-	return o.rare != nil && (o.rare.counted > 0 || o.rare.gates != nil)
+	return o.rare != nil && (o.rare.counted > 0 || o.rare.gates != nil && o.hasShutGate())
 }
 
 // discard forgets what the handlers of a finished channel had declared.
