@@ -222,6 +222,10 @@ func readLimitBlamesNobody(x *trial) {
 // blockedLoopStallsNobody has the peer read while the loop is blocked.
 func blockedLoopStallsNobody(x *trial) {
 	x.needSightOfSips()
+	sips := 3
+	if x.info.Lacks&core.CapOSSockets != 0 {
+		sips = 1 // It has no TCP window to open, and may hold less than three.
+	}
 	g := x.group()
 	x.fairly(func(period time.Duration) (time.Duration, error) {
 		near, far := x.accept(g, nil, core.WithStallTimeout(period))
@@ -231,7 +235,7 @@ func blockedLoopStallsNobody(x *trial) {
 		near.await(unwritable)
 		release := x.block(near.ch.Loop())
 		gap := time.Since(start)
-		far.read(3 * sip)
+		far.read(sips * sip)
 		time.Sleep(period + period/4)
 		start = time.Now()
 		release()
