@@ -31,3 +31,5 @@ func (h *hooked) WriteError() error {
 }
 
 func (h *hooked) StallTimeout() time.Duration { return (*Channel)(h).config().stallTimeout }
+
+func (h *hooked) ExcuseReset() { resetExcusedKey.Set((*Channel)(h), true) }

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"sync/atomic"
+	"syscall"
 )
 
 // lifecycle keeps everything in one word, so that each question is one load.
@@ -40,9 +41,10 @@ const (
 
 // Few channels need these, so they are kept as attributes.
 var (
-	causeKey      = NewKey[error]("why the channel closes")
-	writeErrorKey = NewKey[error]("why the output broke before the input ended")
-	closedKey     = NewKey[*Future[struct{}]]("the close future")
+	causeKey        = NewKey[error]("why the channel closes")
+	writeErrorKey   = NewKey[error]("why the output broke before the input ended")
+	resetExcusedKey = NewKey[bool]("a reset would lose nothing")
+	closedKey       = NewKey[*Future[struct{}]]("the close future")
 )
 
 func (s lifeState) bits() uint32 {
@@ -209,6 +211,9 @@ func (l *lifecycle) release(ch *Channel) {
 // fire moves the channel on. The state changes before any action is taken, so an
 // action may fire the next event. Only doAskPipeline runs handlers.
 func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
+	if event == broke && ch.in.finished() && resetIsExcused(ch, cause) {
+		event, cause = aborted, nil
+	}
 	from := l.state()
 	t := lifeTable[from.stage][from.output][event]
 	if t.next == from {
@@ -232,6 +237,11 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	if t.next.stage != stageFinished {
 		ch.service.notify(ch)
 	}
+}
+
+func resetIsExcused(ch *Channel, cause error) bool {
+	excused, _ := resetExcusedKey.Get(ch)
+	return excused && (errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.ENOTCONN))
 }
 
 func (l *lifecycle) act(ch *Channel, do actions, cause error) {

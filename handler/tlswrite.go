@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 )
 
 const (
@@ -129,6 +130,10 @@ func (s *session) endOutput(c *core.Context, next func()) {
 	s.OnFlush(c)
 	// A channel that has failed may have lost a write, so its end must not look clean.
 	if !s.sentNotify && !s.stopped && c.Channel().Err() == nil {
+		if written, _ := c.Progress(); s.inputEnded && c.Channel().Backlog() == 0 && c.Delivered() == written {
+			// A peer that has sent its close_notify need not wait for ours, and may answer it with a reset.
+			corehook.Of(c.Channel()).ExcuseReset()
+		}
 		_ = s.conn.CloseWrite() // The wire takes whatever it is given.
 		s.emit(c)
 	}

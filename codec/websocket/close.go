@@ -131,10 +131,12 @@ func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
 // advanceClosing passes on a close that need wait no longer. The server ends the
 // stream first, so that it is the one to keep the TIME_WAIT state.
 func (h *frameCodec) advanceClosing() {
+	// A client that sent anything more, even TLS's close_notify, could be answered with a reset.
+	peerDone := h.closing.inputEnded && (h.closing.sawEOF || !h.config.client)
 	switch s := &h.closing; {
-	case s.closeAsked && (s.removed || s.inputEnded && (s.sawEOF || !h.config.client)):
+	case s.closeAsked && (s.removed || peerDone):
 		h.context.Close()
-	case s.finAsked && (s.removed || s.inputEnded):
+	case s.finAsked && (s.removed || peerDone):
 		s.finAsked = false
 		h.context.CloseWrite()
 	}

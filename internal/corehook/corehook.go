@@ -21,6 +21,9 @@ type Channel interface {
 	WriteError() error
 	// StallTimeout returns what core.WithStallTimeout has set.
 	StallTimeout() time.Duration
+	// ExcuseReset says that the peer has all the output that matters. Once its input
+	// has ended too, a reset then closes the channel without an error. It allocates.
+	ExcuseReset()
 	// Joined reports whether core.Join has joined the channel to another.
 	Joined() bool
 	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
