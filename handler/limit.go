@@ -21,8 +21,10 @@ type ConnectionLimit struct {
 	limit int64
 	open  atomic.Int64
 
-	mu      sync.Mutex
-	refused []*core.Channel // oldest first; some may have closed since
+	mu sync.Mutex
+	// refused is oldest first, and some may have closed since. The pointer keeps a
+	// ConnectionLimit comparable.
+	refused *[]*core.Channel
 }
 
 // NewConnectionLimit returns a limit of that many channels. Zero or less is no
@@ -68,12 +70,15 @@ func (l *ConnectionLimit) refuse(ch *core.Channel) error {
 func (l *ConnectionLimit) noteRefused(ch *core.Channel) (oldest *core.Channel) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.refused = slices.DeleteFunc(l.refused, func(old *core.Channel) bool { return old == ch || !old.Active() })
-	if len(l.refused) == maxRefused {
-		oldest = l.refused[0]
-		l.refused = slices.Delete(l.refused, 0, 1)
+	if l.refused == nil {
+		l.refused = new([]*core.Channel)
 	}
-	l.refused = append(l.refused, ch)
+	refused := slices.DeleteFunc(*l.refused, func(old *core.Channel) bool { return old == ch || !old.Active() })
+	if len(refused) == maxRefused {
+		oldest = refused[0]
+		refused = slices.Delete(refused, 0, 1)
+	}
+	*l.refused = append(refused, ch)
 	return oldest
 }
 
