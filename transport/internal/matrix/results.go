@@ -63,7 +63,8 @@ func (r *results) add(e event) {
 	}
 	key := [2]string{names[0], strings.Join(names[1:], "/")}
 	r.transports = appendNew(r.transports, key[0])
-	if key[1] != "" {
+	// Each transport runs another sample of the variants, so those are listed only if they fail.
+	if variant := strings.Contains(key[1], "_"); key[1] != "" && (!variant || e.Action == "fail") {
 		r.cases = appendNew(r.cases, key[1])
 	}
 	o := r.outcomes[key]

@@ -10,6 +10,7 @@ import (
 func TestOnlyAPassCountsAsOne(t *testing.T) {
 	results, err := parse(strings.NewReader(`
 		{"Action":"pass","Package":"m/conformance","Test":"TestConformance/a/Loop/FIFO"}
+		{"Action":"pass","Package":"m/conformance","Test":"TestConformance/a/Loop/FIFO_TLS"}
 		{"Action":"output","Package":"m/conformance","Test":"TestConformance/a/Loop/Rebuild","Output":"    trial.go:9: it lacks x|y\n"}
 		{"Action":"skip","Package":"m/conformance","Test":"TestConformance/a/Loop/Rebuild"}
 		{"Action":"output","Package":"m/conformance","Test":"TestConformance/b","Output":"    b_test.go:1: forbidden\n"}
