@@ -29,13 +29,11 @@ func (s *Store) Bytes() []byte {
 func (s *Store) Len() int { return s.queue.Len() }
 
 // Append copies p to the end.
-func (s *Store) Append(ch *core.Channel, p []byte) { s.AppendWithin(ch, p, math.MaxInt) }
+func (s *Store) Append(ch *core.Channel, p []byte) { s.appendWithin(ch, p, math.MaxInt) }
 
-// AppendWithin is Append for content whose final size is expected to be at most
-// largest, so that the store reserves no room beyond that. It is a hint and not a
-// limit. Memory still grows only with what has arrived, so largest may come from the
-// peer.
-func (s *Store) AppendWithin(ch *core.Channel, p []byte, largest int) {
+// appendWithin is Append for content that is not expected to pass largest bytes, so
+// that the store reserves no room beyond that.
+func (s *Store) appendWithin(ch *core.Channel, p []byte, largest int) {
 	before := s.queue.Cap()
 	s.queue.AppendWithin(p, largest)
 	s.count(ch, before)

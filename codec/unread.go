@@ -74,7 +74,7 @@ func (u *unread) drop() {
 // hold appends p to the store, which reserves no room past the largest frame.
 func (u *unread) hold(p []byte) {
 	if u.held.Len()+len(p) <= u.in.max {
-		u.held.AppendWithin(u.ch, p, u.in.max)
+		u.held.appendWithin(u.ch, p, u.in.max)
 	} else {
 		u.held.Append(u.ch, p) // these are several frames, which wait for a pause to end
 	}

@@ -290,11 +290,7 @@ func (h *frameCodec) readContent(p []byte, last bool) error {
 	case last && r.gathered.Len() == 0:
 		h.passWhole(m.opcode, p, nil)
 	default:
-		largest := h.config.maxMessage
-		if r.frame.final && !m.compressed {
-			largest = m.announced
-		}
-		if r.gathered.AppendWithin(ch, p, int(largest)); last {
+		if r.gathered.Append(ch, p); last {
 			h.passWhole(m.opcode, r.gathered.Bytes(), nil)
 		}
 	}
