@@ -16,7 +16,7 @@ import (
 
 func requireHeld(t *testing.T, ch *looptest.Channel, content int) {
 	t.Helper()
-	held := int(ch.Loop().Group().Stats().InputHeld)
+	held := int(ch.Loop().Group().MemoryStats().InputHeld)
 	require.True(t, content <= held && held <= content*3/2, "%d bytes are counted for %d", held, content)
 }
 
@@ -77,7 +77,7 @@ func TestReadingWaitsForTheBudgetsVictimsToLetGo(t *testing.T) {
 		client, server := loop.NewPair(nil, func(ch *core.Channel) error {
 			return ch.Pipeline().Add(core.OnMessage(func(c *core.Context, in *core.Buffer) {
 				c.FireRead(in)
-				peak = max(peak, loop.Group().Stats().InputHeld)
+				peak = max(peak, loop.Group().MemoryStats().InputHeld)
 			}), codec.LineDecoder(1<<20))
 		})
 		server.LimitOutput(0) // Unsent output keeps a victim open for as long as it may be.
@@ -92,7 +92,7 @@ func TestReadingWaitsForTheBudgetsVictimsToLetGo(t *testing.T) {
 	}
 	assert.Less(t, peak, int64(2*budget))
 	loop.Advance(time.Second)
-	assert.LessOrEqual(t, loop.Group().Stats().InputHeld, int64(budget))
+	assert.LessOrEqual(t, loop.Group().MemoryStats().InputHeld, int64(budget))
 }
 
 // sharedSpy notes the Shared that reaches it.

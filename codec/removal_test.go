@@ -23,7 +23,7 @@ func everyCut(t *testing.T, input string, want []string, newRig func() *rig) {
 			r.goOn()
 		}
 		require.Equal(t, want, r.seen, "cut at %d", cut)
-		require.Zero(t, r.Loop().Group().Stats().InputHeld)
+		require.Zero(t, r.Loop().Group().MemoryStats().InputHeld)
 	}
 }
 

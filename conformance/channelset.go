@@ -247,7 +247,7 @@ func broadcastChargedOnce(x *trial) {
 	}
 	r.allExpect(payload(flood))
 	g := r.members[0].ch.Loop().Group()
-	x.eventually(func() bool { return g.Stats().OutputHeld == 0 }, "the group to hold no output")
+	x.eventually(func() bool { return g.MemoryStats().OutputHeld == 0 }, "the group to hold no output")
 }
 
 func closesSlowMember(x *trial) {

@@ -18,7 +18,7 @@ import (
 
 func memoryRules() []rule {
 	return []rule{
-		must("`Stats` shows the input that decoders, TLS, offload queues, netconn and handlers that call `CountInput` hold, and the unsent output. A channel's share is forgotten when it ends.",
+		must("`MemoryStats` shows the input that decoders, TLS, offload queues, netconn and handlers that call `CountInput` hold, and the unsent output. A channel's share is forgotten when it ends.",
 			by("InputInDecoder", inputIsCounted(inDecoder)).varied().except(behindCodec), by("InputInOffload", inputIsCounted(inOffload)),
 			by("InputInHandler", inputIsCounted(inHandler)), by("InputInTLS", inputIsCounted(inTLS)), by("InputInNetConn", netConnInputIsCounted),
 			by("Output", outputIsCounted).varied()),
@@ -84,7 +84,7 @@ func inTLS(x *trial, size int) *probe {
 func (x *trial) awaitInputHeld(g *core.Group, least, most int) {
 	var held int64
 	holds := holdsWithin(x.scaled(patience), func() bool {
-		held = g.Stats().InputHeld
+		held = g.MemoryStats().InputHeld
 		return int64(least) <= held && held <= int64(most)
 	})
 	require.True(x, holds, "expected the group to hold from %d to %d bytes of input, not %d", least, most, held)
@@ -122,12 +122,12 @@ func outputIsCounted(x *trial) {
 		near.await(unwritable)
 	}
 	x.eventually(func() bool {
-		held, backlog := g.Stats().OutputHeld, drained.ch.Backlog()+aborted.ch.Backlog()
+		held, backlog := g.MemoryStats().OutputHeld, drained.ch.Backlog()+aborted.ch.Backlog()
 		return backlog <= held && held <= backlog*3/2
 	}, "the group's output to be about the sum of the backlogs")
 	aborted.ch.Abort(nil)
 	far.expect(payload(x.flood()))
-	x.eventually(func() bool { return g.Stats().OutputHeld == 0 }, "the group to hold no output")
+	x.eventually(func() bool { return g.MemoryStats().OutputHeld == 0 }, "the group to hold no output")
 }
 
 // shortOfAFrame has peers stop one byte short of a frame.
@@ -226,7 +226,7 @@ func inputMatchesHeap(x *trial) {
 	}
 	x.eventually(func() bool { return g.Stats().BytesRead == int64(total) }, "all the input to be read")
 	x.idles(g, "while frames are incomplete")
-	x.requireCounted(g.Stats().InputHeld, before, count)
+	x.requireCounted(g.MemoryStats().InputHeld, before, count)
 	runtime.KeepAlive(frame)
 }
 
@@ -255,7 +255,7 @@ func outputMatchesHeap(x *trial) {
 				}
 				x.on(ch.Loop(), ch.Flush)
 			}
-			x.requireCounted(g.Stats().OutputHeld, before, count)
+			x.requireCounted(g.MemoryStats().OutputHeld, before, count)
 			x.stop(g)
 		}
 	}

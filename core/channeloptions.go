@@ -131,6 +131,10 @@ func (ch *Channel) Configure(options ...ChannelOption) error {
 	return closedError(ch.Err())
 }
 
+// StallTimeout returns the channel's [WithStallTimeout], so that a protocol that
+// changes it with [Channel.Configure] can put it back. Any goroutine may call it.
+func (ch *Channel) StallTimeout() time.Duration { return ch.config().stallTimeout }
+
 // AsAccepted gives a channel that is adopted, or made in a test, the defaults of
 // one that a listener has accepted; see [WithReadLimit].
 func AsAccepted() ChannelOption {

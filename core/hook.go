@@ -3,8 +3,6 @@ package core
 // This file is core's side of package corehook. It owns no state.
 
 import (
-	"time"
-
 	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/loopid"
 )
@@ -22,14 +20,5 @@ func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
 func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
 func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
-
-func (h *hooked) WriteError() error {
-	if !h.life.sealed() {
-		return nil
-	}
-	return h.life.refusal((*Channel)(h))
-}
-
-func (h *hooked) StallTimeout() time.Duration { return (*Channel)(h).config().stallTimeout }
 
 func (h *hooked) ExcuseReset() { resetExcusedKey.Set((*Channel)(h), true) }

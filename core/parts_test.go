@@ -58,3 +58,9 @@ func TestOnlyAChannelsPartTouchesItsFields(t *testing.T) {
 		})
 	}
 }
+
+func TestReleasedStructsStillTakeUnkeyedLiterals(t *testing.T) {
+	assert.EqualValues(t, 8, Stats{1, 2, 3, 4, 5, 6, 7, 8}.AcceptErrors)
+	assert.EqualValues(t, 2, FileRegion{nil, 1, 2}.Length)
+	assert.Len(t, Datagram{[]byte{1}, nil}.Data, 1)
+}

@@ -6,11 +6,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/internal/corehook"
 )
 
 // pipeMaker counts the pipes that are open.
 type pipeMaker struct {
-	Splicer
+	corehook.Splicer
 	io.Reader
 	open int
 }

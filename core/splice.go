@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gyre/gyre/internal/bytepool"
+	"github.com/gyre/gyre/internal/corehook"
 )
 
 const (
@@ -25,29 +26,6 @@ const (
 	// spliceRest is how many large reads are copied after an attempt to splice was in vain.
 	spliceRest = 64
 )
-
-// Splicer is an [Endpoint] of a stream that can move bytes to another of its
-// transport through a pipe in the kernel. [Join] uses it.
-type Splicer interface {
-	// NewPipe makes an empty pipe, whose Read does not block. Any endpoint of the
-	// group may come to use it, one at a time, and any goroutine may close it.
-	NewPipe() (io.ReadCloser, error)
-	// SetSplicing starts or stops offering to read into pipes, if the link is a [PipeLink].
-	SetSplicing(on bool)
-	// TrySendPipe is [TrySender.TrySend] for the length bytes that a pipe holds.
-	TrySendPipe(pipe io.ReadCloser, length int) (n int, err error)
-}
-
-// PipeLink is the [Link] of a [Splicer]. A wrapped link is not one, so its
-// wrapper sees every byte.
-type PipeLink interface {
-	// EmptyPipe returns a pipe to read into and the most to read, or nil for an
-	// ordinary read. It runs no handler. ReceivedInPipe must follow a pipe.
-	EmptyPipe() (pipe io.ReadCloser, room int)
-	// ReceivedInPipe is [Link.Received] for that pipe. With zero bytes it runs no
-	// handler, and only takes the pipe back.
-	ReceivedInPipe(n int)
-}
 
 // splicing is a joint's choice between copying and splicing.
 type splicing struct {
@@ -71,7 +49,7 @@ func (s *splicing) noteRead(j *joint, size int) {
 }
 
 func (s *splicing) setCredit(j *joint, credit int) {
-	if splicer, ok := j.ch.endpoint.(Splicer); ok && (credit > 0) != (s.credit > 0) {
+	if splicer, ok := j.ch.endpoint.(corehook.Splicer); ok && (credit > 0) != (s.credit > 0) {
 		splicer.SetSplicing(credit > 0)
 	}
 	s.credit = credit
@@ -90,7 +68,7 @@ func (j *joint) alone() bool {
 // takesPipe reports whether input would go straight to the joint now.
 func (j *joint) takesPipe() bool { return j.ch.in.flowsFreely(j.ch) && j.alone() }
 
-// EmptyPipe implements [PipeLink].
+// EmptyPipe implements [corehook.PipeLink].
 func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	j := k.pipeline.joint()
 	if j == nil {
@@ -98,7 +76,7 @@ func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	}
 	s := &j.splice
 	if s.rest.Load() == 0 && j.takesPipe() {
-		if pipe := k.loop.group.pipes.get(k.endpoint.(Splicer)); pipe != nil {
+		if pipe := k.loop.group.pipes.get(k.endpoint.(corehook.Splicer)); pipe != nil {
 			s.load = pipeLoad{from: j, pipe: pipe}
 			return pipe, maxSplice
 		}
@@ -108,7 +86,7 @@ func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	return nil, 0
 }
 
-// ReceivedInPipe implements [PipeLink].
+// ReceivedInPipe implements [corehook.PipeLink].
 func (k *link) ReceivedInPipe(n int) {
 	ch, j := k.channel(), k.pipeline.joint()
 	load := &j.splice.load
@@ -176,7 +154,7 @@ func (l *pipeLoad) encode(c *Context) {
 // queuePipe splices what the socket takes at once, and queues the rest.
 func (s *sender) queuePipe(ch *Channel, load *pipeLoad) {
 	s.offerNow(ch)
-	if splicer, ok := ch.endpoint.(Splicer); ok && s.queue.Empty() && ch.life.headOpen() {
+	if splicer, ok := ch.endpoint.(corehook.Splicer); ok && s.queue.Empty() && ch.life.headOpen() {
 		n, err := splicer.TrySendPipe(load.pipe, load.length)
 		load.length -= n
 		s.sentDirectly(ch, n, err)

@@ -8,7 +8,7 @@ import (
 )
 
 // Stats is a snapshot of a loop's counters, or of their sum over a group.
-// Channels, QueuedTasks and the held bytes are current values, and the rest only grow.
+// Channels and QueuedTasks are current values, and the rest only grow.
 type Stats struct {
 	// Channels is how many channels are open, listeners apart.
 	Channels int64
@@ -26,9 +26,16 @@ type Stats struct {
 	Rebuilds int64
 	// AcceptErrors is how often accepting a connection failed.
 	AcceptErrors int64
-	// InputHeld is the memory that [WithInputBudget] counts, and OutputHeld that of
-	// [WithBacklogBudget]. Only a group's Stats has them.
-	InputHeld, OutputHeld int64
+}
+
+// MemoryStats is a snapshot of the memory that a group's budgets count, in bytes.
+type MemoryStats struct {
+	// InputHeld is what counts towards [WithInputBudget].
+	InputHeld int64
+	// OutputHeld is what counts towards [WithBacklogBudget].
+	OutputHeld int64
+
+	_ struct{} // This rules out unkeyed literals, so that fields can be added.
 }
 
 type counters struct {
@@ -64,8 +71,12 @@ func (g *Group) Stats() Stats {
 	for loop := range g.living {
 		sum.add(loop.Stats(), 1)
 	}
-	sum.InputHeld, sum.OutputHeld = g.input.total(), g.output.total()
 	return sum
+}
+
+// MemoryStats returns how much input and output the group's channels hold now.
+func (g *Group) MemoryStats() MemoryStats {
+	return MemoryStats{InputHeld: g.input.total(), OutputHeld: g.output.total()}
 }
 
 func (s *Stats) add(other Stats, times int64) {

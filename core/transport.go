@@ -17,7 +17,7 @@ import (
 //
 // These interfaces never gain methods. They grow by optional ones:
 // [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
-// [FileSender], [Splicer], [DatagramSender], [AckReporter], [UnreadReporter],
+// [FileSender], [DatagramSender], [AckReporter], [UnreadReporter],
 // [SocketController] and [ReplyAddrReporter].
 type Transport interface {
 	// Info describes the transport.

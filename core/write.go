@@ -126,6 +126,16 @@ func (c *Context) Flush() {
 // the kernel. Other goroutines' writes count from the call on.
 func (ch *Channel) Writable() bool { return !ch.meter.unwritable() && !ch.life.sealed() }
 
+// WriteErr returns the error that [Channel.Write] now fails with because the output has
+// ended, or nil if it has not. It tells a channel that will never be writable again from
+// one that is only full. The channel may still be open for reading.
+func (ch *Channel) WriteErr() error {
+	if !ch.life.sealed() {
+		return nil
+	}
+	return ch.life.refusal(ch)
+}
+
 // Backlog returns about how many bytes have been written but not sent. It is
 // exact on the loop.
 func (ch *Channel) Backlog() int64 {

@@ -229,3 +229,15 @@ func TestWaitingFuturesCountTowardsTheBacklog(t *testing.T) {
 	assert.True(t, ch.Writable())
 	assert.Zero(t, ch.Backlog())
 }
+
+func TestWriteErrTellsAnEndedOutputFromAFullOne(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	j.c.CountQueued(1 << 20)
+	require.False(t, ch.Writable())
+	require.NoError(t, ch.WriteErr())
+	ch.CloseWrite()
+	require.True(t, ch.Active())
+	assert.ErrorIs(t, ch.WriteErr(), net.ErrClosed)
+	assert.Equal(t, ch.Write("late"), ch.WriteErr())
+}

@@ -157,7 +157,7 @@ func TestOffloadCountsItsQueueAsHeldInput(t *testing.T) {
 	offloader, _ := newOffloader(t, 1)
 	work, proceed := stuck(t)
 	ch := looptest.NewChannel(t, handler.Offload(offloader, work))
-	held := func() int64 { return ch.Channel.Loop().Group().Stats().InputHeld }
+	held := func() int64 { return ch.Channel.Loop().Group().MemoryStats().InputHeld }
 	ch.Feed(make([]byte, 10_000), make([]byte, 10_000))
 	assert.InDelta(t, 20_000, held(), 1000)
 	proceed()

@@ -32,7 +32,7 @@ func TestTLSKeepsABroadcastByReference(t *testing.T) {
 	require.NoError(t, set.Broadcast("after", nil))
 	set.Close()
 	loop.Run()
-	assert.InDelta(t, size, loop.Group().Stats().OutputHeld, size/8, "one copy for all")
+	assert.InDelta(t, size, loop.Group().MemoryStats().OutputHeld, size/8, "one copy for all")
 	for _, p := range pairs {
 		assert.Greater(t, p.server.Backlog(), int64(size), "each member is that far behind")
 		p.server.LimitOutput(size / 2)
@@ -42,7 +42,7 @@ func TestTLSKeepsABroadcastByReference(t *testing.T) {
 		requireSame(t, slices.Concat([]byte("before"), noise(size), []byte("after")), p.client.data)
 		assert.Equal(t, 1, p.client.eofs)
 	}
-	assert.Zero(t, loop.Group().Stats().OutputHeld)
+	assert.Zero(t, loop.Group().MemoryStats().OutputHeld)
 }
 
 func TestTLSSharedFollowsItsFutureAndEndsWithItsChannel(t *testing.T) {
@@ -60,12 +60,12 @@ func TestTLSSharedFollowsItsFutureAndEndsWithItsChannel(t *testing.T) {
 	p.server.Abort(nil)
 	p.loop.Run()
 	assert.ErrorIs(t, outcome(t, lost), core.ErrAborted)
-	assert.Zero(t, p.loop.Group().Stats().OutputHeld)
+	assert.Zero(t, p.loop.Group().MemoryStats().OutputHeld)
 }
 
 func TestTLSCountsAPartialRecordAndWhatAPauseHolds(t *testing.T) {
 	p := newPair(t).shake()
-	held := func() int64 { return p.loop.Group().Stats().InputHeld }
+	held := func() int64 { return p.loop.Group().MemoryStats().InputHeld }
 	require.Zero(t, held())
 	require.NoError(t, p.client.Write(noise(300<<10))) // Records are small at first.
 	p.carry()
@@ -97,7 +97,7 @@ func TestTLSCountsAnUnfinishedHandshake(t *testing.T) {
 	// This is the first record of a hello that claims 60,000 bytes.
 	server.Feed(append([]byte{22, 3, 1, 0x40, 0, 1, 0, 0xea, 0x60}, make([]byte, 16<<10-4)...))
 	loop.Await(func() bool { return !handler.InTurn(server.secure) })
-	assert.InDelta(t, 20<<10, loop.Group().Stats().InputHeld, 4<<10)
+	assert.InDelta(t, 20<<10, loop.Group().MemoryStats().InputHeld, 4<<10)
 }
 
 // explainer tells the peer of each error.

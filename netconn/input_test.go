@@ -53,12 +53,12 @@ func TestUnreadBytesCountAsHeldInput(t *testing.T) {
 	conn, peer := accepted(t, group, nil)
 	_, err := peer.Write(noise(10_000))
 	require.NoError(t, err)
-	eventually(t, func() bool { return group.Stats().InputHeld == 10_000 }, "the input is counted")
+	eventually(t, func() bool { return group.MemoryStats().InputHeld == 10_000 }, "the input is counted")
 	_, err = io.ReadFull(conn, make([]byte, 4000))
 	require.NoError(t, err)
-	assert.EqualValues(t, 6000, group.Stats().InputHeld)
+	assert.EqualValues(t, 6000, group.MemoryStats().InputHeld)
 	require.NoError(t, conn.Close())
-	assert.Zero(t, group.Stats().InputHeld)
+	assert.Zero(t, group.MemoryStats().InputHeld)
 }
 
 func TestAConnectionClosedForTheInputBudgetKeepsNoBytes(t *testing.T) {

@@ -162,13 +162,13 @@ func TestAllHeldInputCountsAgainstTheBudget(t *testing.T) {
 	} {
 		s := newSession(t, c.handler)
 		s.FeedString(c.input)
-		assert.GreaterOrEqual(t, s.Loop().Group().Stats().InputHeld, int64(len(some)), name)
+		assert.GreaterOrEqual(t, s.Loop().Group().MemoryStats().InputHeld, int64(len(some)), name)
 	}
 	for _, handler := range []http1.Handler{tellPath, echo, gatherAndEcho} {
 		s := newSession(t, handler)
 		s.FeedString("PO", post(sized(20_000))[2:]+some, some)
 		assert.Len(t, s.answers(), 1)
-		assert.Zero(t, s.Loop().Group().Stats().InputHeld)
+		assert.Zero(t, s.Loop().Group().MemoryStats().InputHeld)
 	}
 }
 

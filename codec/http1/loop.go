@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 // later runs task on the channel's loop, after the code that is running there now.
@@ -43,7 +42,7 @@ var ownStallKey = core.NewKey[time.Duration]("the stall timeout that HTTP has re
 
 // limitStalls gives a channel HTTP's stall timeout, unless its own is shorter.
 func limitStalls(ch *core.Channel, timeout time.Duration) {
-	if own := corehook.Of(ch).StallTimeout(); timeout > 0 && (own == 0 || timeout < own) {
+	if own := ch.StallTimeout(); timeout > 0 && (own == 0 || timeout < own) {
 		ownStallKey.Set(ch, own)
 		_ = ch.Configure(core.WithStallTimeout(timeout)) // only a closed channel refuses
 	}

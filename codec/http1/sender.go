@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 const (
@@ -82,8 +81,8 @@ func (s *sender) emit(before, body, after []byte) error {
 		}
 	case s.c.Closing():
 		return closedError(ch)
-	case !ch.Writable() && corehook.Of(ch).WriteError() != nil: // WriteBytes would drop it silently
-		return corehook.Of(ch).WriteError()
+	case ch.WriteErr() != nil: // WriteBytes would drop it silently
+		return ch.WriteErr()
 	case body == nil:
 		s.c.WriteBytes(before)
 	default:
@@ -152,7 +151,7 @@ func (s *sender) whenWritable() *core.Future[struct{}] {
 		return nil
 	}
 	// An output that has ended, as after EPIPE, stays unwritable and causes no event.
-	if err := corehook.Of(s.c.Channel()).WriteError(); err != nil {
+	if err := s.c.Channel().WriteErr(); err != nil {
 		return completed(s.loop, struct{}{}, err)
 	}
 	if s.room == nil {

@@ -201,7 +201,7 @@ func TestAnAbortInsideALargeMessageLeavesNothing(t *testing.T) {
 	e.Loop().Run()
 	assert.Error(t, outcome(t, large))
 	assert.Error(t, outcome(t, behind))
-	assert.Zero(t, e.Loop().Group().Stats().OutputHeld)
+	assert.Zero(t, e.Loop().Group().MemoryStats().OutputHeld)
 }
 
 const period = 30 * time.Second

@@ -181,7 +181,7 @@ func TestStreaming(t *testing.T) {
 	assert.ErrorIs(t, got.Errors[0], websocket.ErrTooBig)
 }
 
-func inputHeld(e end) int64 { return e.Loop().Group().Stats().InputHeld }
+func inputHeld(e end) int64 { return e.Loop().Group().MemoryStats().InputHeld }
 
 func TestStreamingHoldsNothing(t *testing.T) {
 	e := server.open(t, server.codec("", websocket.WithStreaming(1<<40)), core.OnMessage(func(c *core.Context, p *websocket.Piece) { c.Write(p) }))

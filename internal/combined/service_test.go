@@ -236,9 +236,9 @@ func startBackend(t *testing.T) (addr string) {
 // awaitEmpty waits until the service has let go of every connection, and all their memory.
 func (s *service) awaitEmpty() {
 	require.EventuallyWithT(s.t, func(t *assert.CollectT) {
-		stats := s.group.Stats()
+		stats, held := s.group.Stats(), s.group.MemoryStats()
 		assert.Zero(t, stats.Channels, "channels")
-		assert.Zero(t, stats.InputHeld, "input")
-		assert.Zero(t, stats.OutputHeld, "backlog")
+		assert.Zero(t, held.InputHeld, "input")
+		assert.Zero(t, held.OutputHeld, "backlog")
 	}, patience, 5*time.Millisecond)
 }

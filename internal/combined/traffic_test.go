@@ -135,9 +135,9 @@ func TestBudgetsShedTheStalledAndServeTheRest(t *testing.T) {
 			stalled = append(stalled, c)
 		}
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
-			stats := s.group.Stats()
-			assert.LessOrEqual(t, stats.InputHeld, int64(budget))
-			assert.LessOrEqual(t, stats.OutputHeld, int64(2*budget))
+			stats, held := s.group.Stats(), s.group.MemoryStats()
+			assert.LessOrEqual(t, held.InputHeld, int64(budget))
+			assert.LessOrEqual(t, held.OutputHeld, int64(2*budget))
 			assert.LessOrEqual(t, int(stats.Channels), 1+4+3)
 		}, patience, 5*time.Millisecond)
 		steady.send(message(content(3000), true))

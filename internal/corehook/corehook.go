@@ -2,7 +2,7 @@
 package corehook
 
 import (
-	"time"
+	"io"
 
 	"github.com/gyre/gyre/internal/loopid"
 )
@@ -16,11 +16,6 @@ type Channel interface {
 	// CloseAsked reports whether the channel has failed or anyone has asked for
 	// its close. A handler may yet defer that close.
 	CloseAsked() bool
-	// WriteError returns why the channel takes no more writes, or nil if it does. It
-	// allocates only for an error.
-	WriteError() error
-	// StallTimeout returns what core.WithStallTimeout has set.
-	StallTimeout() time.Duration
 	// ExcuseReset says that the peer has all the output that matters. Once its input
 	// has ended too, a reset then closes the channel without an error. It allocates.
 	ExcuseReset()
@@ -40,6 +35,30 @@ type Gatherer interface {
 	Gathering() bool
 	// CollectSend gives that answer to the link now, if the kernel has it.
 	CollectSend()
+}
+
+// A Splicer is the endpoint of a stream that can move bytes to another endpoint of its
+// transport through a pipe in the kernel. core.Join uses it.
+type Splicer interface {
+	// NewPipe makes an empty pipe, whose Read does not block. Any endpoint of the
+	// group may come to use it, one at a time, and any goroutine may close it.
+	NewPipe() (io.ReadCloser, error)
+	// SetSplicing starts or stops asking the link for a pipe before each read. It has
+	// no effect unless the link is a [PipeLink].
+	SetSplicing(on bool)
+	// TrySendPipe sends what the kernel takes at once of the length bytes that a pipe holds.
+	TrySendPipe(pipe io.ReadCloser, length int) (n int, err error)
+}
+
+// A PipeLink is the core.Link of a [Splicer]. A link that has been wrapped is not a
+// PipeLink, so its wrapper still sees every byte.
+type PipeLink interface {
+	// EmptyPipe returns a pipe to read into and the most to read, or nil to ask for an
+	// ordinary read. It runs no handler. If it returns a pipe, ReceivedInPipe must follow.
+	EmptyPipe() (pipe io.ReadCloser, room int)
+	// ReceivedInPipe reports that n bytes were read into that pipe. With zero bytes it
+	// runs no handler, and only takes the pipe back.
+	ReceivedInPipe(n int)
 }
 
 // Of takes a *core.Channel. Package core sets it, as this package cannot import that one.

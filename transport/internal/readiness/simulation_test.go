@@ -110,8 +110,8 @@ func simulate(t *testing.T, seed uint64, shared props) {
 	s.end()
 	assert.Empty(t, s.kernel.violations)
 	assert.Empty(t, s.kernel.pollers, "pollers left open")
-	stats := s.group.Stats()
-	assert.Equal(t, [4]int64{}, [4]int64{stats.Channels, stats.InputHeld, stats.OutputHeld, int64(s.everyone.Len())}, "channels, input, output and members left")
+	stats, held := s.group.Stats(), s.group.MemoryStats()
+	assert.Equal(t, [4]int64{}, [4]int64{stats.Channels, held.InputHeld, held.OutputHeld, int64(s.everyone.Len())}, "channels, input, output and members left")
 	for _, c := range s.conns {
 		if err := s.judge(c); err != nil {
 			t.Errorf("connection %d (TLS: %v, tight: %v): %v\n%s", c.socket.id, s.secure != nil, s.tight, err, strings.Join(c.journal, "\n"))

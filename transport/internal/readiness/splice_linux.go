@@ -1,4 +1,4 @@
-// This file makes a stream's endpoint a [core.Splicer].
+// This file makes a stream's endpoint a [corehook.Splicer].
 
 package readiness
 
@@ -7,11 +7,11 @@ import (
 	"io"
 	"os"
 
-	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-var _ core.Splicer = (*endpoint)(nil)
+var _ corehook.Splicer = (*endpoint)(nil)
 
 func (e *endpoint) NewPipe() (io.ReadCloser, error) {
 	if !e.loop.splices {
@@ -37,7 +37,7 @@ func (e *endpoint) TrySendPipe(pipe io.ReadCloser, length int) (int, error) {
 // readToPipe reports whether it has dealt with the input. If not, an ordinary
 // read must follow, which is also how the end of the stream is found.
 func (e *endpoint) readToPipe() bool {
-	link, ok := e.link.(core.PipeLink)
+	link, ok := e.link.(corehook.PipeLink)
 	if !ok {
 		return false
 	}
