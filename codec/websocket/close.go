@@ -8,6 +8,7 @@ package websocket
 
 import (
 	"fmt"
+	"net"
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
@@ -21,6 +22,7 @@ type closing struct {
 	sentClose  bool
 	sawEOF     bool // the stream has ended, perhaps behind frames that are held
 	inputEnded bool // by a Close frame, the stream's end or a fault
+	peerFault  bool // this codec has failed the channel for something that the peer did
 	timed      bool // the close timeout has taken the heartbeat's place
 	removed    bool
 }
@@ -38,7 +40,7 @@ func (h *frameCodec) OnClose(c *core.Context) {
 	c.EndWrites()
 	h.closing.closeAsked = true
 	h.startCloseTimeout()
-	h.writeClose(h.farewell())
+	h.sayFarewell()
 	if !h.closing.sawEOF {
 		c.KeepReading()
 	}
@@ -49,7 +51,7 @@ func (h *frameCodec) OnClose(c *core.Context) {
 func (h *frameCodec) OnCloseWrite(c *core.Context) {
 	c.EndWrites()
 	h.closing.finAsked = true
-	h.writeClose(h.farewell())
+	h.sayFarewell()
 	h.advanceClosing()
 }
 
@@ -60,7 +62,29 @@ func (h *frameCodec) OnFlush(c *core.Context) {
 		return
 	}
 	if cause := c.Channel().Err(); cause != nil {
-		h.writeClose(statusFor(cause))
+		h.writeClose(h.explain(cause))
+	}
+}
+
+// explain returns the status for a channel that has failed.
+func (h *frameCodec) explain(cause error) Status {
+	if status, ok := statusForFault(cause); ok && h.closing.peerFault {
+		return status
+	}
+	if own, chosen := ownStatusKey.Get(h.context.Channel()); chosen {
+		return own
+	}
+	return statusForFailure(cause)
+}
+
+var errStranded = fmt.Errorf("websocket: messages were not sent, as they waited for a last Piece that was never written: %w", net.ErrClosed)
+
+// sayFarewell sends the Close frame of an orderly close. If that gives up messages
+// whose writes had been accepted, it fails the channel so that the program knows.
+func (h *frameCodec) sayFarewell() {
+	stranded := h.writer != nil && len(h.writer.waiting) > 0
+	if h.writeClose(h.farewell()); stranded {
+		h.context.Fail(errStranded)
 	}
 }
 
@@ -113,8 +137,8 @@ func (h *frameCodec) endInput() {
 
 // fail closes the channel for a fault of the peer. OnFlush sends the code.
 func (h *frameCodec) fail(err error) {
-	h.closing.inputEnded = true
-	h.failBehindSlices(peerError{err}, false)
+	h.closing.inputEnded, h.closing.peerFault = true, true
+	h.failBehindSlices(err, false)
 }
 
 // failBehindSlices waits for a message that is being sent, which a failure would

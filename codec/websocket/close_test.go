@@ -2,6 +2,7 @@ package websocket_test
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -11,9 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/looptest"
 )
 
 func TestThePeersCodeIsEchoedOrRefused(t *testing.T) {
@@ -263,4 +266,108 @@ func TestHeartbeatsCanBeOff(t *testing.T) {
 	e := server.open(t, server.codec("", websocket.WithHeartbeat(0)))
 	e.Loop().Advance(time.Hour)
 	assert.Empty(t, e.sent())
+}
+
+// textEncoder encodes whatever is written, as a JSON encoder would.
+type textEncoder struct{}
+
+func (textEncoder) OnWrite(c *core.Context, msg any) error {
+	c.Write(websocket.Text(fmt.Sprint(msg)))
+	return nil
+}
+
+func TestCloseIsNoMessageForAnEncoder(t *testing.T) {
+	e := server.open(t, server.codec(""), textEncoder{})
+	require.NoError(t, websocket.Close(e.Channel.Channel, 4000, "first"))
+	assert.Equal(t, []frame{closing(4000, "first")}, e.sent())
+}
+
+func TestTheFirstCodeIsKeptWhileACloseWaits(t *testing.T) {
+	e := server.open(t, server.codec(alone), core.OnMessage(func(c *core.Context, _ *websocket.Message) {
+		c.Write(strings.Repeat("x", 1<<19))
+		_ = websocket.Close(c.Channel(), 4000, "")
+		_ = websocket.Close(c.Channel(), 4001, "")
+	}))
+	e.feed(frame{fin | text, ""})
+	assert.EqualValues(t, 4000, lastCode(t, e.sent()))
+}
+
+type ownCode struct{}
+
+func (ownCode) OnError(c *core.Context, _ error) { _ = websocket.Close(c.Channel(), 4408, "") }
+
+func TestOnErrorChoosesTheCodeUnlessTheCodecFoundTheFault(t *testing.T) {
+	e := server.open(t, server.codec(""), handler.ReadTimeout(time.Second), ownCode{})
+	e.Loop().Advance(time.Second)
+	e.requireFailed(handler.ErrReadTimeout, 4408)
+
+	e = server.open(t, server.codec(""), ownCode{})
+	e.feed(frame{fin | 3, ""})
+	e.requireFailed(websocket.ErrProtocol, websocket.CodeProtocolError)
+}
+
+func TestAPeerIsNotBlamedForTheFaultOfAnother(t *testing.T) {
+	upstream := client.open(t, client.codec(""))
+	upstream.feed(frame{fin | 3, ""})
+	e := server.open(t, server.codec(""), core.OnMessage(func(c *core.Context, _ *websocket.Message) { c.Fail(upstream.Err()) }))
+	e.feed(frame{fin | text, ""})
+	assert.Equal(t, []frame{closing(websocket.CodeInternalError, "")}, e.sent())
+}
+
+func TestACloseThatStrandsMessagesSaysSo(t *testing.T) {
+	for _, end := range []func(*core.Channel){func(ch *core.Channel) { ch.Close() }, (*core.Channel).CloseWrite} {
+		e := server.open(t, server.codec(""))
+		e.write(&websocket.Piece{First: true}, "stranded")
+		end(e.Channel.Channel)
+		assert.Equal(t, []frame{{data, ""}, closing(1000, "")}, e.sent())
+		assert.ErrorContains(t, e.Err(), "last Piece")
+	}
+}
+
+func TestCloseWriteGivesUpOnASilentPeer(t *testing.T) {
+	e := client.open(t, client.codec(""))
+	e.CloseWrite()
+	e.Loop().Advance(2 * period)
+	e.requireFailed(websocket.ErrTimeout, websocket.CodeNormalClosure)
+	assert.ErrorContains(t, e.Err(), "no answer to a Close frame")
+}
+
+func TestAnUpgradeDuringAShutdownSaysGoingAway(t *testing.T) {
+	var upgrade func()
+	e := accept(t, func(w http1.ResponseWriter, r *http1.Request) { upgrade = func() { echoing(newServer(t))(w, r) } })
+	e.FeedString(request)
+	terminated := e.Loop().Shutdown()
+	upgrade()
+	e.Loop().Await(func() bool { return e.WriteErr() != nil })
+	_, rest := answerOf(t, e.Output())
+	assert.Equal(t, []frame{closing(1001, "")}, server.frames(t, rest))
+	e.FeedEOF()
+	e.Loop().Await(func() bool { return isDone(terminated) })
+}
+
+// One message may be larger than the limit of the backlog, but no write may follow it then.
+func TestTheCodecsOwnFramesDoNotOverflowTheBacklog(t *testing.T) {
+	content := noise(300_000)
+	slowlyRead := func() end {
+		e := server.on(t, looptest.NewLoop(t, quietly).NewChannel(adding(server.codec("")), core.WithMaxBacklog(100_000)))
+		e.LimitOutput(0)
+		e.write(content)
+		for range 5 {
+			e.LimitOutput(10_000)
+			e.Loop().Advance(period)
+		}
+		require.NoError(t, e.Err())
+		return e
+	}
+	e := slowlyRead()
+	e.Close()
+	e.LimitOutput(1 << 20)
+	assert.True(t, slices.Equal([]frame{{fin | data, content}, closing(1000, "")}, e.sent()))
+
+	e = slowlyRead()
+	e.LimitOutput(1 << 20)
+	require.Len(t, e.sent(), 1)
+	pinged(e, period)
+	e.Loop().Advance(period)
+	e.requireFailed(websocket.ErrTimeout, websocket.CodePolicyViolation)
 }

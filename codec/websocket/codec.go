@@ -90,4 +90,7 @@ func (h *frameCodec) OnRemoved(c *core.Context) {
 	h.closing.removed = true
 	h.dropWriter()
 	h.read(nil)
+	if h.compression != nil {
+		c.Channel().CountInput(-cap(h.compression.received.window()))
+	}
 }

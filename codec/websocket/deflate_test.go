@@ -164,3 +164,20 @@ func TestALargeMessageSharesItsLoop(t *testing.T) {
 	assert.NoError(t, outcome(t, first))
 	assert.NoError(t, outcome(t, second))
 }
+
+func TestARemovedCodecCountsNoHistory(t *testing.T) {
+	codec := server.codec(takeover)
+	e := server.open(t, codec, core.OnMessage(func(c *core.Context, _ *websocket.Message) { c.Pipeline().Context(codec).Remove() }))
+	e.feed(frame{fin | rsv1 | text, deflated("", prose(1000))})
+	require.True(t, e.Active())
+	assert.Zero(t, inputHeld(e))
+}
+
+func TestACompressedMessageIsReleasedBeforeItsContentIsHandled(t *testing.T) {
+	var held int64
+	var e end
+	e = server.open(t, server.codec(alone), core.OnMessage(func(*core.Context, *websocket.Message) { held = inputHeld(e) }))
+	e.feed(frame{fin | rsv1 | data, deflated("", noise(1<<20))})
+	assert.Greater(t, held, int64(1<<20))
+	assert.Less(t, held, int64(2<<20))
+}

@@ -82,8 +82,11 @@ func newDialing(target string, options []DialOption) (*dialing, error) {
 		return nil, errNotWebSocketURL
 	}
 	u, err := url.Parse(strings.TrimSpace(target))
-	if quoting, ok := errors.AsType[*url.Error](err); ok { // the URL may hold a secret
-		return nil, fmt.Errorf("websocket: the URL is not like ws://host:port/path: %w", quoting.Err)
+	// The parser's error quotes the URL, and its cause may quote a part of a password.
+	if err != nil && strings.Contains(target, "@") {
+		return nil, errors.New("websocket: the URL is not like ws://user:password@host:port/path, with special characters escaped")
+	} else if err != nil {
+		return nil, fmt.Errorf("websocket: the URL is not like ws://host:port/path: %w", errors.Unwrap(err))
 	}
 	port := map[string]string{"ws": "80", "http": "80", "wss": "443", "https": "443"}[u.Scheme]
 	if port == "" || u.Hostname() == "" {

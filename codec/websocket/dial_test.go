@@ -201,8 +201,10 @@ func TestALargeMessageMayFollowTheAnswerAtOnce(t *testing.T) {
 func TestDialRefusesABadAnswer(t *testing.T) {
 	group := newGroup(t)
 	for answer, want := range map[string]string{
-		strings.Replace(switching, "ACCEPT", exampleAccept, 1):                                 "does not match the key",
-		strings.Replace(switching, "WebSocket", "h2c", 1):                                      `switched to "h2c"`,
+		strings.Replace(switching, "ACCEPT", exampleAccept, 1): "does not match the key",
+		strings.Replace(switching, "WebSocket", "h2c", 1):      `switched to "h2c"`,
+		"SSH-2.0-server\r\n": "status line",
+		strings.Replace(switching, "Connection: upgrade\r\n", "", 1):                           "left out Connection",
 		switching + "Sec-WebSocket-Protocol: other\r\n":                                        `"other" was not offered`,
 		switching + "Sec-WebSocket-Extensions: permessage-deflate\r\n":                         "permessage-deflate was not offered",
 		switching + "Sec-WebSocket-Extensions: mux\r\n":                                        `"mux" is not`,
@@ -257,7 +259,7 @@ func TestDialGivesUp(t *testing.T) {
 
 func TestDialRefusesBadArguments(t *testing.T) {
 	group := newGroup(t)
-	for _, url := range []string{"", "localhost:80/ws", "127.0.0.1:80", "ftp://127.0.0.1", "ws:///path", "ws://me:secret@127.0.0.1:port"} {
+	for _, url := range []string{"", "localhost:80/ws", "127.0.0.1:80", "ftp://127.0.0.1", "ws:///path", "ws://me:secret@127.0.0.1:port", "ws://me:secret/1@127.0.0.1"} {
 		_, err := websocket.Dial(patient(t), group, url, nil)
 		if assert.ErrorContains(t, err, "ws://", url) {
 			assert.NotContains(t, err.Error(), "secret")

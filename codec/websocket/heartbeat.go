@@ -20,6 +20,7 @@ type pulse struct {
 type question struct {
 	position  int64 // in the output
 	delivered int64 // at the last look
+	pingOwed  bool  // the ping has been put off, because the peer is behind with its reading
 }
 
 func (p *pulse) stop() {
@@ -54,20 +55,37 @@ func (h *frameCodec) startHeartbeat() {
 
 // beat runs once in each period, so that a read only has to set a flag.
 func (h *frameCodec) beat() {
-	p := &h.pulse
+	p, c := &h.pulse, h.context
+	// A ping would wait behind a backlog, and could be the write that overflows it.
+	// Whether the peer reads that backlog tells as much as a pong would.
+	written, sent := c.Progress()
+	behind := sent < written && !c.Channel().Writable()
 	switch {
 	case h.heard:
 		h.heard, p.question = false, nil
-	case p.question == nil:
-		p.ask(h.context)
-		h.writeControl(opPing, []byte(heartbeatPayload))
-	case !p.peerIsReading(h.context):
-		h.fail(fmt.Errorf("%w: no answer to a ping in %v", ErrTimeout, h.config.heartbeat))
+	case p.question == nil || p.question.pingOwed && !behind:
+		p.ask(c)
+		if p.question.pingOwed = behind; !behind {
+			h.writeControl(opPing, []byte(heartbeatPayload))
+		}
+	case !p.peerIsReading(c):
+		h.fail(fmt.Errorf("%w: %s in %v", ErrTimeout, h.missingSign(), h.config.heartbeat))
 		return
 	}
 	if !h.closing.timed {
 		p.timeout.Reset(h.config.heartbeat)
 	}
+}
+
+// missingSign names the sign of life that the heartbeat has waited for in vain.
+func (h *frameCodec) missingSign() string {
+	switch {
+	case h.pulse.question.pingOwed:
+		return "the peer has neither sent nor read anything"
+	case h.closing.sentClose:
+		return "no answer to a Close frame"
+	}
+	return "no answer to a ping"
 }
 
 const (

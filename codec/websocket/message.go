@@ -83,6 +83,8 @@ type Piece struct {
 	Text bool
 	// First and Last mark the ends of the message. One piece may be both.
 	First, Last bool
+
+	_ struct{} // so that fields can be added
 }
 
 // Size returns the length of Data.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -141,7 +142,12 @@ func (o *opener) verify(answer *http1.Header) (agreed agreement, err error) {
 	return agreed, err
 }
 
-func (o *opener) OnError(c *core.Context, err error) { o.giveUp(c.Channel(), err) }
+func (o *opener) OnError(c *core.Context, err error) {
+	if _, ok := errors.AsType[*http1.ProtocolError](err); ok {
+		err = fmt.Errorf("%w: %w", ErrHandshake, err)
+	}
+	o.giveUp(c.Channel(), err)
+}
 
 func (o *opener) OnInactive(c *core.Context) {
 	ch := c.Channel()

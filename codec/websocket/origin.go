@@ -62,6 +62,10 @@ func parsePattern(text string) (origin, bool) {
 	if anyPort {
 		o.port = "*"
 	}
+	// No page is served by WebSocket, and any page can make its origin "null".
+	if o.scheme == "ws" || o.scheme == "wss" || o.host == "null" {
+		return o, false
+	}
 	return o, ok && (o == anyOrigin || !strings.Contains(strings.TrimPrefix(o.host, "*."), "*"))
 }
 

@@ -331,6 +331,9 @@ func (h *frameCodec) inflate() error {
 	// A step that yields nothing may still have copied a window or built tables.
 	const leastCost = 512
 	r.inflated += max(len(out), leastCost) + r.inflater.offset - offset
+	if done {
+		r.packed.Reset(c.Channel()) // Handlers may now copy the content, so free this memory first.
+	}
 	return h.readContent(out, done)
 }
 

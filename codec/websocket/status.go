@@ -121,9 +121,8 @@ func (s Status) payload() []byte {
 	return append(binary.BigEndian.AppendUint16(nil, uint16(s.Code)), reason...)
 }
 
-// statusFor returns what to tell a peer whose channel has failed. The text of an
-// application's error may be private, so it is not sent.
-func statusFor(cause error) Status {
+// statusForFault returns what to tell a peer of a fault that its own codec has found.
+func statusForFault(cause error) (_ Status, ok bool) {
 	for _, own := range []struct {
 		err  error
 		code Code
@@ -131,10 +130,16 @@ func statusFor(cause error) Status {
 		{ErrProtocol, CodeProtocolError}, {ErrInvalidData, CodeInvalidData}, {ErrTooBig, CodeMessageTooBig},
 		{ErrFlood, CodePolicyViolation}, {ErrTimeout, CodePolicyViolation},
 	} {
-		if blamed, ok := errors.AsType[peerError](cause); ok && errors.Is(cause, own.err) {
-			return Status{own.code, strings.TrimPrefix(blamed.Error(), "websocket: ")}
+		if errors.Is(cause, own.err) {
+			return Status{own.code, strings.TrimPrefix(cause.Error(), "websocket: ")}, true
 		}
 	}
+	return Status{}, false
+}
+
+// statusForFailure returns what to tell a peer whose channel has failed for any other
+// cause. The text of an application's error may be private, so it is not sent.
+func statusForFailure(cause error) Status {
 	if errors.Is(cause, core.ErrOverInputBudget) {
 		return Status{CodeTryAgainLater, "out of memory for input"}
 	}
@@ -144,27 +149,24 @@ func statusFor(cause error) Status {
 	return Status{Code: CodeInternalError}
 }
 
-// A peerError is a fault of the peer, as opposed to the same fault in a write.
-type peerError struct{ error }
-
-func (e peerError) Unwrap() error { return e.error }
-
-// closeWith is the message through which [Close] tells the codec what to send.
-type closeWith Status
-
 // Close is [core.Channel.Close] with a code and a reason for the peer. A reason
 // is cut to the 123 bytes that fit. Any goroutine may call it. It does not wait;
 // [core.Channel.Closed] tells when the closing handshake has ended.
 //
-// Close fails for a code that may not be sent, and on a channel that is closing.
-// The channel's own Close sends [CodeNormalClosure], and a shutdown [CodeGoingAway].
+// Close fails only for a code that may not be sent, and calling it again does nothing.
+// In OnError it chooses the code that a failure sends, unless the error is one of this
+// package's. The channel's own Close sends [CodeNormalClosure], and a shutdown
+// [CodeGoingAway].
 func Close(ch *core.Channel, code Code, reason string) error {
 	if !code.sendable() {
 		return fmt.Errorf("websocket: Close: the code %d may not be sent: use a constant of this package, or 4000 to 4999", code)
 	}
-	err := ch.Write(closeWith{code, reason})
+	// The status does not travel as a message, which an encoder could take for one of its own.
+	if _, chosen := ownStatusKey.Get(ch); !chosen {
+		ownStatusKey.Set(ch, Status{code, reason})
+	}
 	ch.Close()
-	return err
+	return nil
 }
 
 // An open connection needs neither status, so they are attributes.

@@ -36,7 +36,7 @@ var (
 	errNoMessage   = errors.New("websocket: a Message that is empty, or was kept past its callback: make one with Text, Binary or Clone")
 )
 
-func (h *frameCodec) OnWrite(c *core.Context, msg any) error {
+func (h *frameCodec) OnWrite(_ *core.Context, msg any) error {
 	if h.closing.sentClose {
 		return errClosed
 	}
@@ -52,10 +52,6 @@ func (h *frameCodec) OnWrite(c *core.Context, msg any) error {
 			return fmt.Errorf("websocket: a Ping of %d bytes: the limit is %d", len(m), maxControl)
 		}
 		h.writeControl(opPing, []byte(m))
-	case closeWith:
-		if _, chosen := ownStatusKey.Get(c.Channel()); !chosen {
-			ownStatusKey.Set(c.Channel(), Status(m))
-		}
 	default: // passed on, a file region would be bytes outside any frame
 		return fmt.Errorf("websocket: cannot send a %T: write a *Message, a *Piece, a Ping or bytes", msg)
 	}

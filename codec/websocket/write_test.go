@@ -150,6 +150,8 @@ func TestBadOptions(t *testing.T) {
 		`"a, b"`:               websocket.WithSubprotocols("a, b"),
 		"example.com/app":      websocket.WithOrigins("https://example.com/app"),
 		"*example.com":         websocket.WithOrigins("*example.com"),
+		`"null"`:               websocket.WithOrigins("null"),
+		"wss://example.com":    websocket.WithOrigins("wss://example.com"),
 		"is nil":               nil,
 	} {
 		_, err := websocket.NewServer(option)
