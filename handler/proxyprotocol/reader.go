@@ -20,7 +20,6 @@ type headerReader struct {
 	timeout  *core.Timeout
 	// These are nil unless the header is awaited.
 	activate, stopReading func()
-	sawEOF                bool
 }
 
 func (h *headerReader) OnAdded(c *core.Context) { h.owner.Claim(c, "a PROXY handler") }
@@ -53,9 +52,6 @@ func (h *headerReader) OnRead(c *core.Context, msg any) {
 	}
 	ch := c.Channel()
 	h.held.Append(ch, in.Bytes())
-	if h.activate == nil {
-		return
-	}
 	length, err := headerLength(h.held.Bytes())
 	if length > 0 {
 		err = adopt(ch, h.held.Bytes()[:length])
@@ -68,7 +64,7 @@ func (h *headerReader) OnRead(c *core.Context, msg any) {
 		activate := h.activate
 		h.activate = nil
 		activate()
-		h.OnResume(c)
+		c.Remove()
 	}
 }
 
@@ -97,21 +93,11 @@ func (h *headerReader) stopWaiting() {
 	}
 }
 
-// OnResume passes on what came behind the header, which a pause may have delayed.
-func (h *headerReader) OnResume(c *core.Context) {
-	if h.activate == nil && (h.held.Len() == 0 || !c.Channel().Paused()) {
-		c.Remove()
-	}
-}
-
 func (h *headerReader) OnEOF(c *core.Context) {
-	switch {
-	case h.activate == nil:
-		h.sawEOF = true
-	case h.held.Len() > 0:
+	if h.held.Len() > 0 {
 		h.refuse(c, io.ErrUnexpectedEOF)
-	default:
-		c.Close() // a health check that only connects
+	} else {
+		c.Close() // The peer is a health check that only connects.
 	}
 }
 
@@ -127,12 +113,46 @@ func (h *headerReader) OnRemoved(c *core.Context) {
 	if !h.owner.Owns(c) {
 		return
 	}
-	defer h.held.Reset(c.Channel())
 	h.stopWaiting()
-	if h.held.Len() > 0 {
-		c.FireBytes(h.held.Bytes())
-	}
-	if h.sawEOF {
-		c.FireEOF()
+	if ch := c.Channel(); h.held.Len() == 0 || !ch.Active() || c.HandOver(&leftover{held: &h.held}) != nil {
+		h.held.Reset(ch)
 	}
 }
+
+// A leftover takes the reader's place to pass on the bytes that came behind the
+// header. Core calls its OnResume when later handlers want input, which a TLS
+// handshake does even while the channel is paused.
+type leftover struct {
+	held     *codec.Store
+	holdsEOF bool
+}
+
+func (l *leftover) OnRead(c *core.Context, msg any) {
+	if in, ok := msg.(*core.Buffer); ok {
+		l.held.Append(c.Channel(), in.Bytes())
+		l.OnResume(c)
+	} else {
+		c.FireRead(msg)
+	}
+}
+
+func (l *leftover) OnEOF(c *core.Context) {
+	l.holdsEOF = true
+	l.OnResume(c)
+}
+
+func (l *leftover) OnResume(c *core.Context) {
+	ch := c.Channel()
+	if l.held.Len() > 0 {
+		c.FireBytes(l.held.Bytes())
+		if l.held.Reset(ch); l.holdsEOF && ch.Paused() {
+			return
+		}
+	}
+	if l.holdsEOF {
+		c.FireEOF()
+	}
+	c.Remove()
+}
+
+func (l *leftover) OnRemoved(c *core.Context) { l.held.Reset(c.Channel()) }

@@ -18,6 +18,8 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/looptest"
 )
 
@@ -153,6 +155,67 @@ func TestAPauseDelaysTheDataButNotTheHeader(t *testing.T) {
 	resume()
 	ch.Loop().Run()
 	assert.Len(t, ch.Messages(), 1)
+}
+
+// A server that pauses a channel until TLS is established must still get the hello.
+func TestAHandshakeBehindTheHeaderGoesOnDuringAPause(t *testing.T) {
+	ca := testcert.New(t)
+	clientTLS, err := handler.NewTLS(ca.Client())
+	require.NoError(t, err)
+	serverTLS, err := handler.NewTLS(ca.Server())
+	require.NoError(t, err)
+	receiver, err := NewReceiver([]string{"10.0.0.0/8"})
+	require.NoError(t, err)
+	loop := looptest.NewLoop(t)
+	client := loop.NewChannel(func(ch *core.Channel) error { return ch.Pipeline().Add(clientTLS.Client("")) })
+	server := loop.NewChannel(func(ch *core.Channel) error {
+		ch.Pause()
+		ch.SetAddrs(tcp("10.0.0.1:80"), tcp(balancer))
+		return ch.Pipeline().Add(receiver.Handler(), serverTLS.Server())
+	})
+	var hello []byte
+	loop.Await(func() bool {
+		hello = client.Output()
+		return len(hello) > 0
+	})
+	server.FeedString(line + string(hello))
+	loop.Await(func() bool {
+		client.Feed(server.Output())
+		server.Feed(client.Output())
+		state, _ := handler.TLSState(server.Channel)
+		return state != nil
+	})
+}
+
+// pauser pauses its channel at each read.
+type pauser struct {
+	events []string
+	resume func()
+}
+
+func (p *pauser) OnRead(c *core.Context, msg any) {
+	p.events, p.resume = append(p.events, msg.(*core.Buffer).String()), c.Channel().Pause()
+}
+
+func (p *pauser) OnEOF(*core.Context) { p.events = append(p.events, "EOF") }
+
+func TestAnEOFWaitsBehindWhatFollowedTheHeader(t *testing.T) {
+	receiver, err := NewReceiver([]string{"10.0.0.0/8"})
+	require.NoError(t, err)
+	last := &pauser{}
+	ch := looptest.NewLoop(t).NewChannel(func(ch *core.Channel) error {
+		last.resume = ch.Pause()
+		ch.SetAddrs(tcp("10.0.0.1:80"), tcp(balancer))
+		return ch.Pipeline().Add(receiver.Handler(), last)
+	})
+	ch.FeedString(line + "early")
+	ch.FeedEOF()
+	for _, want := range [][]string{{"early"}, {"early", "EOF"}} {
+		last.resume()
+		ch.Loop().Run()
+		assert.Equal(t, want, last.events)
+	}
+	assert.Zero(t, ch.Loop().Group().Stats().InputHeld)
 }
 
 func TestShutdownDoesNotWaitForAHeader(t *testing.T) {
