@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -151,6 +152,25 @@ func TestAWriterThatIgnoresWritabilityMeetsTheBacklogLimit(t *testing.T) {
 	_, err := first.Wait(t.Context())
 	assert.Error(t, err)
 	assert.Zero(t, ch.Backlog())
+}
+
+func TestTheSentPartOfALargeWriteIsLetGo(t *testing.T) {
+	const size = 8 << 20
+	liveHeap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	ch := looptest.NewLoop(t).NewChannel(with(shape.Writes(rate.NewLimiter(size, 64<<10))))
+	before := liveHeap()
+	ch.LimitOutput(size - 256<<10)
+	require.NoError(t, ch.Write(noise(size)))
+	ch.Loop().Advance(2 * time.Second)
+	require.True(t, bytes.Equal(noise(size)[:size-256<<10], ch.Output()), "the bytes differ")
+	assert.EqualValues(t, 256<<10, ch.Backlog())
+	assert.Less(t, liveHeap()-before, 1<<20, "the backlog and the budget count only what is unsent")
 }
 
 func TestChannelsShareALimitFairlyBesideTheirOwn(t *testing.T) {

@@ -30,6 +30,7 @@ type writer struct {
 	owner     handlerkit.Owner
 	allowance allowance
 	bytes     []byte
+	copySize  int             // of the private copy that bytes is the end of, or zero if they are shared
 	uncount   func(bytes int) // takes some of those off the backlog
 	file      core.FileRegion
 	resume    func() // set while writes are paused
@@ -82,6 +83,7 @@ func (w *writer) writeBytes(c *core.Context, out *core.Buffer) {
 		w.uncount = c.CountShared(shared, len(w.bytes))
 	} else {
 		w.bytes, w.uncount = bytes.Clone(out.Bytes()[n:]), func(n int) { c.CountQueued(-n) }
+		w.copySize = len(w.bytes)
 		c.CountQueued(len(w.bytes))
 	}
 	if n > 0 {
@@ -132,7 +134,10 @@ func (w *writer) cut(n int) any {
 	piece := w.bytes[:n]
 	w.uncount(n)
 	if w.bytes = w.bytes[n:]; len(w.bytes) == 0 {
-		w.bytes, w.uncount = nil, nil
+		w.bytes, w.copySize, w.uncount = nil, 0, nil
+	} else if len(w.bytes) < w.copySize-w.copySize/3 {
+		// The bytes that were sent no longer count in any limit, so their memory must go too.
+		w.bytes, w.copySize = bytes.Clone(w.bytes), len(w.bytes)
 	}
 	return piece
 }
