@@ -6,8 +6,11 @@ package handler_test
 
 import (
 	"crypto/tls"
+	"fmt"
 	"io"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,6 +42,41 @@ func liveHeap() int {
 	runtime.GC() // the second empties the pools
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)
+}
+
+// docs/production.md allows this much for each TLS channel, beside the input budget.
+const tlsAllowance = 64 << 10
+
+func TestWhatCryptoTLSKeepsIsCountedOrWithinItsAllowance(t *testing.T) {
+	for _, helloSize := range []int{0, 7000, 34_000, 60_000} {
+		for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+			if !testenv.Long() && (helloSize != 60_000 || version != tls.VersionTLS12) {
+				continue
+			}
+			t.Run(fmt.Sprint(tls.VersionName(version), " hello of ", helloSize), func(t *testing.T) {
+				const count = 12
+				ca, loop := testcert.New(t), looptest.NewLoop(t)
+				config := ca.Client()
+				config.MaxVersion, config.DynamicRecordSizingDisabled = version, true
+				config.NextProtos = slices.Repeat([]string{strings.Repeat("x", 249)}, helloSize/250)
+				client, server := newTLS(t, config), newTLS(t, ca.Server())
+				uncounted := func() int { return liveHeap() - int(loop.Group().MemoryStats().InputHeld) }
+				pairOf(loop, client, server).shake()
+				before := uncounted()
+				for range count {
+					p := pairOf(loop, client, server).shake()
+					for _, size := range []int{15_800, 16 << 10} { // The second makes crypto/tls double its buffer.
+						require.NoError(t, p.client.Write(noise(size)))
+						p.carry()
+					}
+					*p.server.witness = witness{}
+					p.client.Abort(nil)
+				}
+				loop.Run()
+				assert.Less(t, (uncounted()-before)/count, tlsAllowance)
+			})
+		}
+	}
 }
 
 func TestTLSIdleChannelsAreSmall(t *testing.T) {

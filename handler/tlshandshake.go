@@ -16,6 +16,15 @@ import (
 // reading stops. It is more than a record, which a first turn waits for.
 const maxHandshakeInput = 32 << 10
 
+// A tls.Conn keeps the buffer that its handshake's messages were collected in, and parts
+// of those messages, for life. The allowance for a TLS channel in docs/production.md
+// covers a handshake of usualHandshake bytes. Each byte past that was measured to cost
+// up to handshakeCostFactor bytes, which count against the input budget.
+const (
+	usualHandshake      = 8 << 10
+	handshakeCostFactor = 4
+)
+
 // handshake runs a tls.Conn's handshake in turns. The loop hands the wire, with
 // all the input so far, to a goroutine. That hands it back when it needs more,
 // and parks. Only one of them has the wire at a time, so it needs no lock.
@@ -162,7 +171,7 @@ func (h *handshake) turnEnded(finished bool, err error) {
 		h.fed.Append(s.held.Bytes())
 		s.held, h.fed = h.fed, s.held
 	}
-	s.wire.in = nil
+	s.wire.in, s.handshakeCost = nil, handshakeCostFactor*max(h.given-usualHandshake, 0)
 	h.fed.Reset()
 	s.sendOutput(c)
 	switch {

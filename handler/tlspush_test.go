@@ -97,7 +97,7 @@ func TestTLSCountsAnUnfinishedHandshake(t *testing.T) {
 	// This is the first record of a hello that claims 60,000 bytes.
 	server.Feed(append([]byte{22, 3, 1, 0x40, 0, 1, 0, 0xea, 0x60}, make([]byte, 16<<10-4)...))
 	loop.Await(func() bool { return !handler.InTurn(server.secure) })
-	assert.InDelta(t, 20<<10, loop.Group().MemoryStats().InputHeld, 4<<10)
+	assert.InDelta(t, 32<<10, loop.Group().MemoryStats().InputHeld, 4<<10, "crypto/tls holds the record, and a copy of its content")
 }
 
 // explainer tells the peer of each error.

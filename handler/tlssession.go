@@ -43,6 +43,7 @@ type session struct {
 	// afterTransfer is a close that found a transfer under way.
 	afterTransfer func()
 	replies       int // bytes of answers to key updates, since the backlog was last empty
+	handshakeCost int // what the tls.Conn keeps of an unusually large handshake
 	counted       int // what the input budget has been told
 
 	client     bool
@@ -117,9 +118,9 @@ func (s *session) countInput(progressed bool) {
 	switch {
 	case s.inputEnded:
 	case s.handshake != nil:
-		holds = s.held.Cap() + s.handshake.given
+		holds = s.held.Cap() + max(s.handshake.given, s.handshakeCost)
 	default:
-		holds = s.held.Cap() + s.wire.kept()
+		holds = s.held.Cap() + s.wire.kept() + s.handshakeCost
 	}
 	if progressed && s.counted > 0 {
 		s.wire.ch.CountInput(-s.counted) // Letting go is how the budget hears of progress.

@@ -215,7 +215,7 @@ func TestAnEOFWaitsBehindWhatFollowedTheHeader(t *testing.T) {
 		ch.Loop().Run()
 		assert.Equal(t, want, last.events)
 	}
-	assert.Zero(t, ch.Loop().Group().Stats().InputHeld)
+	assert.Zero(t, ch.Loop().Group().MemoryStats().InputHeld)
 }
 
 func TestShutdownDoesNotWaitForAHeader(t *testing.T) {
