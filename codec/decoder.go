@@ -27,10 +27,10 @@ import (
 // consume or skip the frame and call [core.Context.FireError].
 type DecodeFunc func(c *core.Context, in *Input) error
 
-// Decoder returns a decoder that calls decode for each frame, and keeps the
-// promises of this package for it. A frame may take up maxFrame bytes of the
-// stream, header and ending included; a longer one ends the input with
-// [ErrFrameTooLong].
+// Decoder returns a decoder that calls decode for each frame. It keeps the
+// promises that the package's documentation lists. A frame may take up maxFrame
+// bytes of the stream, header and ending included; a longer one ends the input
+// with [ErrFrameTooLong].
 func Decoder(maxFrame int, decode DecodeFunc) core.Handler {
 	switch {
 	case maxFrame < 1:
@@ -41,7 +41,8 @@ func Decoder(maxFrame int, decode DecodeFunc) core.Handler {
 	return newDecoder(maxFrame, 0, decode)
 }
 
-// newDecoder shows decode enough for a frame and the bytes that frame it.
+// newDecoder lets decode see up to maxFrame bytes at once, plus the framing bytes
+// of a header or delimiter that do not count towards the limit.
 func newDecoder(maxFrame, framing int, decode DecodeFunc) *decoder {
 	return &decoder{decode: decode, in: Input{max: min(maxFrame, math.MaxInt-1-framing) + framing}}
 }
@@ -57,15 +58,15 @@ const (
 
 type decoder struct {
 	decode DecodeFunc
-	// cutWhole, unless nil, is a short cut past decode for the usual frame: one
-	// that is good and lies whole at the start of p. It returns where the message
-	// starts and ends, and where the next frame begins, which is otherwise zero.
+	// cutWhole, unless nil, is a fast path for a valid frame that lies whole at the
+	// start of p. It returns where the message starts and ends, and where the next
+	// frame begins. For any other input next is zero, and decode is called instead.
 	cutWhole func(p []byte) (start, end, next int)
 	owner    handlerkit.Owner
 	in       Input
 	held     Store
 	stage    inputStage
-	busy     bool
+	busy     bool // run is on the stack
 	removed  bool
 }
 
@@ -96,8 +97,9 @@ func (d *decoder) OnRemoved(c *core.Context) {
 	}
 }
 
-// run emits what it may of the held bytes and read, and holds the rest. If the
-// decoder is removed from inside a run, that run hands over when its frame is done.
+// run decodes the held bytes and then read, until the channel pauses or more input
+// is needed, and holds the rest. If a later handler removes the decoder meanwhile,
+// the nested call does nothing, and this one hands the rest over after that frame.
 func (d *decoder) run(c *core.Context, read []byte) {
 	if d.busy {
 		return
@@ -138,7 +140,7 @@ func (d *decoder) emitWhole(c *core.Context, u *unread) bool {
 	return consumed > 0
 }
 
-// step emits at most one thing, and reports whether to go on.
+// step emits at most one frame, error or EOF, and reports whether to go on.
 func (d *decoder) step(c *core.Context, u *unread) bool {
 	in, front := &d.in, u.front()
 	switch {
@@ -180,7 +182,8 @@ func (d *decoder) call(c *core.Context, u *unread, atEOF bool) {
 	in.data = nil
 	consumed := int(in.position - start)
 	u.consume(consumed)
-	// A function that only changed its maximum gets to look again.
+	// A function that consumed nothing needs more input, unless it changed its
+	// maximum and so may now see more of what has arrived.
 	stuck := consumed == 0 && shown > 0 && in.max == limit
 	if stuck {
 		in.need = max(in.need, shown+1)
@@ -202,7 +205,7 @@ func (d *decoder) fail(c *core.Context, err error) {
 	c.FireError(err)
 }
 
-// handOver leaves what the decoder holds or owes in its place.
+// handOver puts a remainder in the removed decoder's place, if any work is left for one.
 func (d *decoder) handOver(c *core.Context, u *unread) {
 	u.keep()
 	r := &remainder{skip: d.in.skip, stage: d.stage}

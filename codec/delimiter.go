@@ -90,7 +90,8 @@ func DelimiterEncoder(delimiter string) core.Handler {
 	return newSuffixEncoder(delimiter, len(delimiter))
 }
 
-// suffixEncoder appends suffix, whose end is the mark that decoders look for.
+// suffixEncoder appends suffix to each message. mark is the end of suffix that a
+// decoder looks for, such as the LF of CRLF, so no message may contain it.
 type suffixEncoder struct {
 	suffix, mark []byte
 	// format is a suffixFormat, made when a broadcast first needs it. Channels on
@@ -98,7 +99,8 @@ type suffixEncoder struct {
 	format atomic.Value
 }
 
-// suffixFormat is equal for the encoders that frame a message alike.
+// A suffixFormat is the key of [core.Shared.Encoded]. It is equal for encoders
+// that frame a message alike, so that they share one frame.
 type suffixFormat struct{ suffix, mark string }
 
 func newSuffixEncoder(suffix string, markSize int) *suffixEncoder {
@@ -157,7 +159,7 @@ type delimited struct {
 	maxFrame   int
 	delimiters []string
 	lines      bool
-	discarding bool // the rest of a frame that has been refused
+	discarding bool // the input is the rest of a frame that has been refused
 }
 
 func (d *delimited) decode(c *core.Context, in *Input) error {

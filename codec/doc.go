@@ -21,13 +21,15 @@
 //     and bytes that it skipped stay skipped. The next handlers get them as they
 //     would a later read: after the running callback has returned, and not during
 //     a pause. So it does not matter whether the next handler is added by
-//     [core.Context.Replace], before the removal, or after it. A handler that is added on the socket's side of a decoder
-//     that is still there misses what that decoder holds.
+//     [core.Context.Replace], before the removal, or after it. But a handler that
+//     is added in front of a decoder does not see the bytes that it already holds.
 //
 // A decoder joins one pipeline, once, so make it in the initializer. Channels
-// can share an encoder, and a [core.Shared] is framed once for all of them. A message that an encoder refuses fails alone if it has
-// a future, from Send. After a Write the error goes to OnError, and closes the
-// channel unless a handler takes it.
+// can share an encoder, and a [core.Shared] is framed once for all of them.
+//
+// If an encoder refuses a message from Send, only that message's future fails.
+// If it refuses one from Write, the error goes to OnError, and closes the channel
+// unless a handler takes it.
 //
 // Any goroutine may call the constructors. Given a bad argument they return an
 // error in the handler's place, with which [core.Pipeline.Add] then fails.

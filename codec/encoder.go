@@ -9,8 +9,8 @@ import (
 	"github.com/gyre/gyre/internal/bytepool"
 )
 
-// maxJoined is the largest frame that is copied in behind its length. That spares
-// a second buffer if another encoder follows.
+// maxJoined is the largest frame whose length and body are joined before they are
+// written. If another encoder follows, core then need not join them in a second buffer.
 const maxJoined = 128
 
 // A lengthFormat is a framing that adds at most a length to a message. It is a

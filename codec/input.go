@@ -18,18 +18,18 @@ type Input struct {
 	// data is what the function sees. Its capacity covers the bytes past the
 	// maximum that have arrived too.
 	data     []byte
-	position int64 // of data in the stream
+	position int64 // where data starts in the stream
 	need     int   // how long data must be for another call to be of use
 	skip     int64 // bytes beyond data that are already consumed
-	// max is the most that the function sees at once, so that a long frame
-	// fares the same in one read as in many.
+	// max is the most that the function sees at once, so that a frame that is
+	// too long is refused whether it arrives in one read or in many.
 	max       int
 	searches  *search
 	atEOF     bool
 	callAtEOF bool
 }
 
-// search says that no delimiter starts before a position in the stream.
+// A search remembers how far into the stream Index has looked for one delimiter.
 type search struct {
 	delimiter string
 	from      int64
@@ -115,9 +115,9 @@ func (in *Input) SetMax(n int) {
 }
 
 // CallAtEOF asks for one more call of the function if the input ends between
-// frames, which it would otherwise not hear of. In that call there are no bytes
-// and AtEOF is true. The function may then pass on a last message, such as the
-// end of a body that runs until EOF, or return an error.
+// frames. Without it the function is not told of such an end. In that call there
+// are no bytes and AtEOF is true. The function may then pass on a last message,
+// such as the end of a body that runs until EOF, or return an error.
 func (in *Input) CallAtEOF() { in.callAtEOF = true }
 
 // AtEOF reports that the input has ended, and that this is the last chance to

@@ -46,7 +46,7 @@ func FixedLengthEncoder(size int) core.Handler {
 	return &sizeChecker{size}
 }
 
-// sizeChecker passes on the message that it was given, which so stays shared.
+// sizeChecker passes on the very message that it was given, so a broadcast is not copied.
 type sizeChecker struct{ size int }
 
 func (e *sizeChecker) OnWrite(c *core.Context, msg any) error {
@@ -99,7 +99,7 @@ func (f LengthField) shift(i int) int {
 // limits the message that it emits, so the header counts only if it is kept.
 //
 // A frame that is too long gives one error. If a handler takes that, decoding
-// goes on behind the frame. A length that leaves a body of less than nothing ends
+// goes on behind the frame. A length that gives the body a negative size ends
 // the input with [ErrMalformed].
 func LengthFieldDecoder(maxFrame int, field LengthField) core.Handler {
 	if maxFrame < 1 {
@@ -227,7 +227,8 @@ func (varint) frame(room, msg []byte) (before, length, after []byte, _ error) {
 	return nil, binary.AppendUvarint(room, uint64(len(msg))), msg, nil
 }
 
-// takeFrame emits the size bytes that follow strip, once they are all there.
+// takeFrame drops strip bytes and emits the size bytes behind them, once all have
+// arrived. It skips a frame that is too long.
 func takeFrame(c *core.Context, in *Input, strip int, size int64, maxFrame int) {
 	if size > int64(maxFrame) {
 		in.Skip(int64(strip) + size)

@@ -1,19 +1,20 @@
-// This file owns what a removed decoder still holds or owes.
+// This file owns the handler that finishes the work of a removed decoder.
 
 package codec
 
 import "github.com/gyre/gyre/core"
 
-// A remainder stands in a removed decoder's place until its debts are paid, so
-// that it makes no difference how much had arrived when the decoder left.
+// A remainder takes a removed decoder's place. It passes on the bytes and the EOF
+// that the decoder held, and drops the bytes that the decoder had yet to skip. Later
+// handlers so get the same input however much had arrived when the decoder left.
 type remainder struct {
 	rest  Store
 	skip  int64 // bytes that the decoder consumed before they arrived
 	stage inputStage
 }
 
-// isDone is never true once the input has ended. If an error ended it, the bytes
-// and the FIN that follow must still be dropped.
+// isDone reports whether the remainder has nothing to do. That is never so once the
+// input has ended: after an error, the bytes and the FIN that follow must be dropped.
 func (r *remainder) isDone() bool { return r.rest.Len() == 0 && r.skip == 0 && r.stage == inputOpen }
 
 func (r *remainder) dropSkipped(ch *core.Channel) {
@@ -43,7 +44,7 @@ func (r *remainder) OnEOF(c *core.Context) {
 	}
 }
 
-// OnResume passes on the bytes, and then the end unless they have caused a pause.
+// OnResume passes on the bytes, and then EOF unless the bytes have caused a pause.
 func (r *remainder) OnResume(c *core.Context) {
 	ch := c.Channel()
 	if r.rest.Len() > 0 {

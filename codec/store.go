@@ -50,9 +50,10 @@ func (s *Store) Discard(ch *core.Channel, n int) {
 // Reset empties the store.
 func (s *Store) Reset(ch *core.Channel) { s.Discard(ch, s.Len()) }
 
-// count tells the channel if the store's memory has changed. Letting go of the old
-// buffer tells the budget of progress. A trickle cannot keep that up, since the
-// buffer grows only when the content has grown by a share of itself.
+// count tells the input budget if the store has changed its buffer. It subtracts the
+// old size first, which the budget takes for progress. A peer cannot keep that up by
+// trickling bytes, since the buffer grows only when the content has grown by a share
+// of itself.
 func (s *Store) count(ch *core.Channel, before int) {
 	if now := s.queue.Cap(); now != before {
 		ch.CountInput(-before)

@@ -1,10 +1,11 @@
-// This file owns the joining of what a decoder holds with the read that it is lent.
+// This file joins the bytes that a decoder holds with those of a new read.
 
 package codec
 
 import "github.com/gyre/gyre/core"
 
-// minTopUp is how much of a read joins a partial frame of unknown length at first.
+// minTopUp is how much of a new read is first copied behind a partial frame whose
+// length is unknown.
 const minTopUp = 64
 
 // unread is a decoder's input during one event: what it held, and then the read
@@ -26,7 +27,8 @@ func (u *unread) front() []byte {
 	return u.lent
 }
 
-// extend makes front longer, up to what the input needs, and reports whether it did.
+// extend copies more of the read behind the held bytes, up to what the decode
+// function needs, and reports whether it did.
 func (u *unread) extend() bool {
 	held, rest := u.held.Len(), u.lent[u.copied:]
 	if held == 0 || len(rest) == 0 {
@@ -43,7 +45,8 @@ func (u *unread) extend() bool {
 	return true
 }
 
-// consume drops n bytes of front, and returns to reading in place once it can.
+// consume drops n bytes of front. Once the store holds only copies of lent bytes,
+// it is emptied, and decoding goes on in the read itself.
 func (u *unread) consume(n int) {
 	switch held := u.held.Len(); {
 	case held == 0:

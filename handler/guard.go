@@ -24,8 +24,8 @@ func guard(work func() error, done func(error)) {
 }
 
 // onLoop returns a function that any goroutine may call, once, to have callback
-// run on the channel's loop. Unlike a task it cannot be refused. If the channel
-// has closed and its loop has ended, callback runs in the caller.
+// run on the channel's loop. Unlike Execute it cannot be refused. If the
+// channel has closed and its loop has ended, callback runs in the caller.
 func onLoop[T any](ch *core.Channel, callback func(T, error)) func(T, error) {
 	future, complete := core.NewPromise[T](ch.Loop())
 	future.OnComplete(callback)

@@ -123,12 +123,12 @@ func (h *idle) expired() {
 	h.owner.Context().FireEvent(IdleEvent{Kind: h.kind, Count: int(h.count)})
 }
 
-// outputIdle hears of writes from any handler, since a flush follows each. No
-// event tells of the peer taking them, so it looks for as long as some wait.
+// outputIdle watches flushes, since one follows each write by any handler. No event
+// says that the peer has taken output, so it checks on a timer while some waits.
 type outputIdle struct {
 	idle
 	poll      outputPoll
-	delivered int64 // at the last look
+	delivered int64 // what the peer had acknowledged at the last look
 	waited    bool  // some output was undelivered then
 }
 
@@ -170,7 +170,7 @@ func (h *outputIdle) look() (moved bool) {
 	if moved = delivered > h.delivered && (waits || h.waited); moved {
 		h.restart()
 	}
-	// A stalled peer is looked at only once a period, by the timer of the event.
+	// Once a whole period has been idle, the event's own timer does the looking.
 	if h.delivered, h.waited = delivered, waits; waits && h.count == 0 {
 		h.poll.soon()
 	}

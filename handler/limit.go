@@ -22,8 +22,8 @@ type ConnectionLimit struct {
 	open  atomic.Int64
 
 	mu sync.Mutex
-	// refused is oldest first, and some may have closed since. The pointer keeps a
-	// ConnectionLimit comparable.
+	// refused lists the refused channels, oldest first. Some may have closed since.
+	// It is a pointer so that a ConnectionLimit stays comparable.
 	refused *[]*core.Channel
 }
 
@@ -49,8 +49,9 @@ func (l *ConnectionLimit) Admit(ch *core.Channel) error {
 			break
 		}
 	}
-	// A handler leaves before the close future completes, so whoever waits for
-	// that finds the place free. Added from elsewhere, it might never join.
+	// A handler is removed before the close future completes, so with one to count
+	// down, whoever waits for that future finds the place free. A handler that is added
+	// off the loop might never join the pipeline, so there the future counts down.
 	if !ch.Loop().InEventLoop() || ch.Pipeline().Add(admitted{l}) != nil {
 		ch.Closed().OnComplete(func(struct{}, error) { l.open.Add(-1) })
 	}

@@ -15,14 +15,14 @@ const queuedOverhead = 64
 // Offload returns a handler, for one channel, that gives messages of type T to
 // work on an executor, one at a time and in order. Other messages pass on at
 // once. work may block, and answers through the Channel. A [*core.Buffer],
-// [*core.Datagram] or []byte is copied for it, and is its to keep.
+// [*core.Datagram] or []byte is copied first, so work may keep it.
 //
 // Reading pauses while the queue is full (see [WithQueueLimit]), and work waits
 // while the channel is over its read limit. The queue counts towards
 // [core.WithInputBudget]. The peer's FIN and the errors of earlier handlers wait
-// behind it. At shutdown reading stops, and the channel closes when the queue, and
-// the frames that decoders hold, are done. Since the group waits for work, its
-// Shutdown fails there with [core.ErrOnLoop].
+// behind the queue. At shutdown reading stops, and the channel closes when the queue
+// and the frames that decoders hold are done. The group waits for work, so if work
+// calls the group's Shutdown, that fails with [core.ErrOnLoop].
 //
 // An error from work, a panic in it or an executor's refusal closes the channel,
 // and is the cause; earlier answers are still sent. A later OnError hears of an
@@ -42,17 +42,17 @@ type offload[T any] struct {
 	work      func(*core.Channel, T) error
 	job       *offloadJob[T] // nil until the first message
 
-	queue    []queued[T]  // the first is the job's
+	queue    []queued[T]  // the first is the message that the job works on
 	single   [1]queued[T] // the queue's memory, until it needs more
 	bytes    int
-	release  func() // of the hold that outlasts the handler's removal
-	resume   func() // of the pause, while it is full
-	restart  func() // of the pause for shutdown
-	eof      bool   // waits behind the queue
+	release  func() // ends the hold that keeps the channel open after the handler's removal
+	resume   func() // ends the pause for a full queue
+	restart  func() // ends the pause for shutdown
+	eof      bool   // EOF waits behind the queue
 	backedUp bool   // the next job waits for the peer to take earlier answers
 	stopped  bool
 	removed  bool
-	reported error // later handlers have had it, and need not again as the cause
+	reported error // an error of work that later handlers have heard, and must not hear twice
 }
 
 // queued is a message, or an error that keeps its place among them.
@@ -100,9 +100,10 @@ func (h *offload[T]) OnWritability(c *core.Context, writable bool) {
 	}
 }
 
-// OnShutdown stops reading, or a busy peer would renew the hold for ever. That
-// pause would also strand what decoders have held back, so it starts at the end
-// of a resume, which comes before any further read.
+// OnShutdown stops reading, or a busy peer would keep the queue from ever emptying.
+// Pausing at once would also keep decoders from emitting the frames that they hold.
+// So it pauses and resumes, which makes them emit those, and starts the lasting pause
+// at the end of that resume, before any further read.
 func (h *offload[T]) OnShutdown(c *core.Context) {
 	ch := c.Channel()
 	defer ch.Pause()()
@@ -133,7 +134,7 @@ func (h *offload[T]) OnRemoved(c *core.Context) {
 		if len(h.queue) > 0 {
 			h.release = c.Channel().Hold()
 		}
-		h.removed = true // it hears of writability no more
+		h.removed = true // A removed handler gets no OnWritability, so it must not wait for one.
 		h.OnWritability(c, true)
 	}
 }
@@ -209,8 +210,8 @@ func (h *offload[T]) finish(c *core.Context, started bool, err error) {
 	}
 }
 
-// fail lets later handlers have a last word on an error, and has one that they
-// leave alone logged. They cannot keep the channel open, as a message is lost.
+// fail gives an error to later handlers, which may write a last message. If none
+// takes it, it is logged. The channel closes either way, since a message is lost.
 func (h *offload[T]) fail(c *core.Context, err error) {
 	if _, panicked := errors.AsType[*core.PanicError](err); !panicked {
 		h.reported = err

@@ -7,8 +7,8 @@ import (
 	"github.com/gyre/gyre/internal/corehook"
 )
 
-// An offloadJob serves all the messages of one channel. Its fields are the loop's
-// until it is submitted, and the executor's until it is back.
+// An offloadJob carries each message of one channel in turn. Its fields belong to the
+// executor from when it is submitted until it is back, and otherwise to the loop.
 type offloadJob[T any] struct {
 	place job
 	ch    *core.Channel

@@ -1,5 +1,6 @@
-// This file owns what the timing handlers share: how a period is sliced, and the
-// timer that looks at waiting output, as no kernel reports acknowledgements.
+// This file owns what the timing handlers share: how a period is cut into slices, and
+// a timer for checking on waiting output. No kernel reports acknowledgements as
+// events, so the handlers have to ask.
 
 package handler
 
@@ -36,7 +37,7 @@ func (p *outputPoll) setUp(c *core.Context, period time.Duration, look func()) {
 	})
 }
 
-// soon asks for a look unless one is on its way, and reports whether it did.
+// soon schedules the call unless one is pending, and reports whether it did.
 func (p *outputPoll) soon() bool {
 	if p.pending || p.timer == nil {
 		return false

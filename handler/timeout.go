@@ -112,24 +112,25 @@ func abortIfStalled(c *core.Context, period time.Duration, cause error) {
 // WriteTimeout returns a handler, for one channel, that aborts it with
 // [ErrWriteTimeout] when something written is still not in the kernel after
 // that long, or has waited there that long while the peer acknowledged nothing.
-// It notices within an eighth more. Zero or less is no limit. It may stand
-// anywhere in the pipeline.
+// The abort can come an eighth of the timeout late. Zero or less is no limit. The
+// handler may stand anywhere in the pipeline.
 //
 // A peer that reads too slowly is cut off. To cut off only one that has stopped,
 // use [core.WithStallTimeout].
 func WriteTimeout(timeout time.Duration) core.Handler { return &writeTimeout{timeout: timeout} }
 
-// writeTimeout notes at each look how much has been written, which must have been
-// sent one timeout's worth of looks later. It counts looks and not time, so that
-// a blocked loop costs the peer only one. With nothing undelivered it does not look.
+// writeTimeout looks at the output eight times in each timeout. At each look it notes
+// how much has been written, and that much must have been sent eight looks later. It
+// counts looks and not time, so that a blocked loop costs the peer only one look. It
+// stops looking while the peer has all the output.
 type writeTimeout struct {
 	owner     handlerkit.Owner
 	timeout   time.Duration
 	poll      outputPoll
-	due       [slicesInPeriod]int64
-	delivered int64 // at the last look
-	oldest    uint8 // the index in due
-	stalls    uint8 // looks in a row that found nothing more delivered
+	due       [slicesInPeriod]int64 // a ring of what had been written at the last eight looks
+	delivered int64                 // what the peer had acknowledged at the last look
+	oldest    uint8                 // the index of the oldest entry in due
+	stalls    uint8                 // looks in a row that found nothing more delivered
 }
 
 func (h *writeTimeout) OnAdded(c *core.Context) { h.owner.Claim(c, "a WriteTimeout handler") }

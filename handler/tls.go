@@ -25,9 +25,9 @@ var errNoTLS = errors.New("gyre: the channel has no TLS handler")
 //
 // The handshake starts when the channel is active, even a paused one. It runs
 // on a goroutine, so the callbacks of the [tls.Config] may block; their context
-// ends with the channel. Writes wait for it, and fail if it does. After it
-// records are handled on the loop, with no goroutine. TLS 1.3 sends session
-// tickets then, so a ClientSessionCache must not block.
+// ends with the channel. Writes wait for the handshake, and fail if it fails.
+// Afterwards records are handled on the loop, with no goroutine. TLS 1.3 sends
+// session tickets only then, so a ClientSessionCache must not block.
 //
 // Close and CloseWrite send close_notify. The peer's close_notify is the EOF,
 // and a FIN without it is [ErrTLSTruncated]. That, like any failure of TLS,
@@ -58,8 +58,9 @@ type tlsLimits struct {
 }
 
 // WithHandshakeTimeout closes a channel with [ErrHandshakeTimeout] if its
-// handshake takes longer, waiting for its turn included. A blocked loop uses up
-// an eighth of the time at most. The default is 10 s.
+// handshake takes longer, including any wait under [WithMaxHandshakes]. However
+// long the loop is blocked, that uses up at most an eighth of the time. The default
+// is 10 s.
 func WithHandshakeTimeout(timeout time.Duration) TLSOption {
 	return func(t *tlsLimits) error {
 		t.handshakeTimeout = timeout
@@ -71,8 +72,8 @@ func WithHandshakeTimeout(timeout time.Duration) TLSOption {
 // once. The default is 64. Others wait their turn, those under way first.
 //
 // A handshake that waits for its peer does not count, so silent peers keep
-// nobody out. It has no goroutine until its first turn, which on a server
-// follows the client's first whole record, and a parked one from then on.
+// nobody out. A server starts a handshake's goroutine only once the client's
+// first whole record has arrived. That goroutine is parked whenever it waits.
 func WithMaxHandshakes(count int) TLSOption {
 	return func(t *tlsLimits) error {
 		t.maxHandshakes = count

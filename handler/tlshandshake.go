@@ -13,7 +13,7 @@ import (
 )
 
 // maxHandshakeInput is how much may wait for a handshake's next turn before
-// reading stops. It is more than a record, which a first turn waits for.
+// reading stops. It must be more than a record, since the first turn waits for a whole one.
 const maxHandshakeInput = 32 << 10
 
 // A tls.Conn keeps the buffer that its handshake's messages were collected in, and parts
@@ -25,16 +25,17 @@ const (
 	handshakeCostFactor = 4
 )
 
-// handshake runs a tls.Conn's handshake in turns. The loop hands the wire, with
-// all the input so far, to a goroutine. That hands it back when it needs more,
-// and parks. Only one of them has the wire at a time, so it needs no lock.
+// handshake runs a tls.Conn's handshake on a goroutine, in turns. A turn begins when
+// the loop hands the wire, with all the input so far, to the goroutine. It ends when
+// the goroutine needs more input, hands the wire back and parks. Only one of them has
+// the wire at a time, so the wire needs no lock. Each turn takes one of the [slots].
 type handshake struct {
 	s        *session
 	c        *core.Context
 	complete func(tls.ConnectionState, error)
 	ctx      context.Context
 	cancel   context.CancelFunc
-	wake     chan struct{} // carries a slot to the parked goroutine, or is closed
+	wake     chan struct{} // starts the parked goroutine's next turn, or is closed to end it
 	turn     turn
 
 	// Only the goroutine uses these.
@@ -44,7 +45,7 @@ type handshake struct {
 	// Only the loop uses these.
 	started, inTurn bool
 	finished        bool            // the goroutine has left the tls.Conn
-	fed             bytequeue.Queue // what the turn was given
+	fed             bytequeue.Queue // the input of the current turn
 	timer           *core.Timeout
 	given           int // how much the tls.Conn has been fed, which it may keep
 	watcher         *core.Context
@@ -66,8 +67,8 @@ func (h *handshake) begin() {
 	}
 }
 
-// startTimer counts the timeout in slices, each of which starts when the last has
-// been noticed. However long the loop is blocked, the peer loses only one.
+// startTimer counts the timeout in slices, each of which starts when the timer of the
+// last one has run. However long the loop is blocked, the peer loses only one slice.
 func (h *handshake) startTimer() {
 	timeout := h.s.settings.handshakeTimeout
 	left := timeout
@@ -86,7 +87,8 @@ func (h *handshake) startTimer() {
 	nextSlice()
 }
 
-// advance asks for a turn if there is something to do, and regulates reading.
+// advance asks for a turn if there is something to do, and stops reading while too
+// much input waits.
 func (h *handshake) advance() {
 	s := h.s
 	switch {
@@ -142,6 +144,7 @@ func (h *handshake) run() {
 	}, func(err error) { h.yield(true, err) })
 }
 
+// await is called by the wire when the input runs out. It parks until the next turn.
 func (h *handshake) await() error {
 	h.yield(false, nil)
 	if _, h.hasSlot = <-h.wake; !h.hasSlot {
@@ -150,6 +153,7 @@ func (h *handshake) await() error {
 	return h.ctx.Err()
 }
 
+// yield ends the goroutine's turn, if it has one.
 func (h *handshake) yield(finished bool, err error) {
 	if h.hasSlot {
 		h.hasSlot = false
@@ -158,6 +162,7 @@ func (h *handshake) yield(finished bool, err error) {
 	}
 }
 
+// turnEnded runs on the loop, which has the wire again.
 func (h *handshake) turnEnded(finished bool, err error) {
 	s, c := h.s, h.c
 	if !c.Channel().Active() || s.handshake != h {
@@ -191,19 +196,21 @@ func (h *handshake) succeed() {
 	s, c := h.s, h.c
 	state := s.conn.ConnectionState()
 	s.wire.await, s.wire.undigested = nil, 0
-	// Input that came early is delivered on resuming, as a batch like any other.
+	// A brief pause makes core call OnResume, which delivers the input that came
+	// early as an ordinary batch of reads.
 	if s.held.Len() > 0 || s.heardFIN {
 		defer c.Channel().Pause()()
 	}
-	// The gate opens in a task, which must come before any that the future's waiters post.
+	// Core passes on the waiting writes in a task. Resuming first puts that task ahead
+	// of any that the future's waiters post.
 	h.resumeWrites()
 	h.complete(state, nil)
 	h.end(nil)
 	c.FireEvent(TLSEstablished{State: state})
 }
 
-// end gives up all that the handshake has, except the pause on writes: after a
-// failure those stay where they are, and fail as the channel closes.
+// end frees all that the handshake holds, except its pause on writes. After a
+// failure the waiting writes must not go out, so they fail as the channel closes.
 func (h *handshake) end(cause error) {
 	h.s.handshake = nil
 	h.s.ownsWire = h.finished // Otherwise the goroutine needs the wire in order to end.
@@ -225,9 +232,9 @@ func (h *handshake) end(cause error) {
 
 var errAbandoned = handshakeError(net.ErrClosed)
 
-// closeWatcher stands behind the TLS handler during the handshake. It keeps a
-// close from waiting for that when no write does, so that a silent peer delays
-// neither Close nor shutdown.
+// closeWatcher stands behind the TLS handler during the handshake, where it sees a
+// close before that waits with the paused writes. If no write is waiting it abandons
+// the handshake, so that a silent peer delays neither Close nor shutdown.
 type closeWatcher struct{ h *handshake }
 
 func (w closeWatcher) OnAdded(c *core.Context) { w.h.watcher = c }

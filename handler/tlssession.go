@@ -40,7 +40,7 @@ type session struct {
 	held      bytequeue.Queue // ciphertext that waits for a turn or a resume
 	pending   bytequeue.Queue // plaintext that waits to fill a record
 	transfer  *transfer       // a file or broadcast that is being encrypted in pieces
-	// afterTransfer is a close that found a transfer under way.
+	// afterTransfer finishes a close that arrived while a transfer was under way.
 	afterTransfer func()
 	replies       int // bytes of answers to key updates, since the backlog was last empty
 	handshakeCost int // what the tls.Conn keeps of an unusually large handshake
@@ -75,7 +75,7 @@ func (s *session) OnRemoved(c *core.Context) {
 		return
 	}
 	if ch := c.Channel(); ch.Active() {
-		ch.Abort(errTLSRemoved) // or waiting writes would go out in the clear
+		ch.Abort(errTLSRemoved) // Otherwise waiting writes would go out unencrypted.
 	}
 	s.stop(closeCause(c.Channel()))
 }
@@ -123,7 +123,7 @@ func (s *session) countInput(progressed bool) {
 		holds = s.held.Cap() + s.wire.kept() + s.handshakeCost
 	}
 	if progressed && s.counted > 0 {
-		s.wire.ch.CountInput(-s.counted) // Letting go is how the budget hears of progress.
+		s.wire.ch.CountInput(-s.counted) // The budget takes a decrease for progress.
 		s.counted = 0
 	}
 	if holds != s.counted {
@@ -161,7 +161,8 @@ func (s *session) OnResume(c *core.Context) {
 	}
 }
 
-// proceed takes the held input as far as it can go, and then the FIN.
+// proceed gives the held input to the handshake or decrypts it. Once none is left,
+// it deals with the peer's FIN.
 func (s *session) proceed(c *core.Context) {
 	if s.handshake != nil {
 		s.handshake.advance()
@@ -219,6 +220,7 @@ func (s *session) decrypt(c *core.Context, ciphertext []byte) (rest []byte) {
 	return rest
 }
 
+// sendReply sends what the tls.Conn wrote while reading, which answers a key update.
 func (s *session) sendReply(c *core.Context) {
 	if c.Channel().Backlog() == 0 {
 		s.replies = 0

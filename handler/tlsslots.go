@@ -12,7 +12,7 @@ import (
 type slots struct {
 	mu      sync.Mutex
 	free    int
-	waiting [2]list.List // of *turn: handshakes under way, and then new ones
+	waiting [2]list.List // the turns of handshakes under way, and then those of new ones
 }
 
 // turn is a request for a slot. start must not block.

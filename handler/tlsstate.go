@@ -9,8 +9,10 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// TLSState is [TLSHandshake] without the wait. secured reports whether the channel has
-// a TLS handler. state is nil until the handshake has succeeded.
+// TLSState returns the state of the channel's TLS without waiting, for code such as
+// a request handler that serves both plain and secured channels. secured reports
+// whether the channel has a TLS handler. state is nil unless the handshake has
+// succeeded; to wait for that, or to learn why it failed, use [TLSHandshake].
 func TLSState(ch *core.Channel) (state *tls.ConnectionState, secured bool) {
 	s, secured := sessionKey.Get(ch)
 	if !secured {

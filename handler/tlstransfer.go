@@ -12,11 +12,12 @@ import (
 	"github.com/gyre/gyre/internal/bytepool"
 )
 
-// minKeptShared is the size below which a copy costs less than waiting would.
+// minKeptShared is the size below which a broadcast is encrypted at once. Keeping a
+// smaller one by reference would take more memory than a copy.
 const minKeptShared = 256
 
-// A transfer is the rest of one message. Whatever follows that message, its own
-// future included, waits in the session's gate until the transfer ends.
+// A transfer is the part of one message that is not yet encrypted. The session pauses
+// writes until the transfer ends, so later writes wait, and so does the message's future.
 type transfer struct {
 	file         core.FileRegion
 	shared       []byte
@@ -26,8 +27,8 @@ type transfer struct {
 
 func (t *transfer) left() int64 { return t.file.Length + int64(len(t.shared)) }
 
-// unsealed returns how much of a channel's output TLS has begun on, and has yet
-// to encrypt. Only the channel's loop may call it.
+// unsealed returns how many bytes of a channel's transfer have yet to be encrypted.
+// Only the channel's loop may call it.
 func unsealed(ch *core.Channel) int64 {
 	if s, ok := sessionKey.Get(ch); ok && s.transfer != nil {
 		return s.transfer.left()
@@ -78,8 +79,9 @@ func kernelIsFull(c *core.Context, size int) bool {
 	return sent < written
 }
 
-// sendPiece encrypts the next piece of the transfer. One is on its way at a time.
-// Writability cannot set the pace, since the writes in the gate count towards it.
+// sendPiece encrypts the next piece of the transfer, once the kernel has the last.
+// It cannot wait for the channel to be writable instead, since the paused writes
+// count towards the watermarks and might keep it unwritable for ever.
 func (s *session) sendPiece(c *core.Context) {
 	if t := s.transfer; len(t.shared) > 0 {
 		piece := t.shared[:min(len(t.shared), maxPlaintext)]
@@ -134,12 +136,12 @@ func (s *session) finishTransfer(c *core.Context) {
 	s.transfer = nil
 	if closeNow := s.afterTransfer; closeNow != nil {
 		s.afterTransfer = nil
-		// This runs after the task in which the gate passes on what it holds.
+		// The close runs after the task in which core passes on the paused writes.
 		onLoop(c.Channel(), func(struct{}, error) { closeNow() })(struct{}{}, nil)
 	}
 }
 
-// dropTransfer leaves the gate shut, so that what waits there fails with the channel.
+// dropTransfer does not resume writes, so those that wait fail as the channel closes.
 func (s *session) dropTransfer() {
 	if t := s.transfer; t != nil && len(t.shared) > 0 {
 		t.uncount(len(t.shared))

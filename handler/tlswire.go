@@ -20,8 +20,8 @@ const (
 	maxMessage = 256 << 10
 )
 
-// errStarved is temporary, which is the one kind of error that leaves a
-// tls.Conn able to read on.
+// errStarved tells the tls.Conn that no more input has arrived. It is a temporary
+// error, since after any other kind a tls.Conn refuses to read again.
 var errStarved error = starvedError{}
 
 type starvedError struct{}
@@ -40,13 +40,13 @@ type wire struct {
 	await func() error
 
 	header   [recordHeaderSize]byte
-	position int // in the current record
+	position int // how much of the current record has been read
 	// undigested is how much has been read since the last plaintext.
 	undigested int
 }
 
-// Read stops at the end of a record. The tls.Conn thus never has a whole one in
-// store, and its buffer, which it keeps for life, grows no larger than one.
+// Read stops at the end of a record. So no whole record waits unseen inside the
+// tls.Conn, and the buffer that it keeps for life never has to hold more than one.
 func (w *wire) Read(p []byte) (int, error) {
 	for len(w.in) == 0 {
 		if w.await == nil {
@@ -59,7 +59,8 @@ func (w *wire) Read(p []byte) (int, error) {
 	if w.position < recordHeaderSize {
 		copy(w.header[w.position:], w.in)
 	}
-	// While the header is incomplete this size is stale, but beyond the input.
+	// While the header is incomplete this size is wrong. That does no harm, since it
+	// is at least a header's size, and the input ends before that.
 	size := recordSize(w.header[:])
 	n := copy(p, w.in[:min(len(w.in), size-w.position)])
 	w.in, w.undigested = w.in[n:], min(w.undigested+n, maxMessage)
@@ -69,9 +70,9 @@ func (w *wire) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// kept returns about how much unfinished input the tls.Conn holds. It makes room
+// kept estimates how much unfinished input the tls.Conn holds. A tls.Conn makes room
 // for a whole record as soon as it has the header. A long run of records without
-// plaintext is taken for parts of a message that it is collecting.
+// plaintext is taken for a handshake message that the tls.Conn is collecting.
 func (w *wire) kept() (size int) {
 	if size = w.position; size >= recordHeaderSize {
 		size = recordSize(w.header[:])
@@ -82,8 +83,8 @@ func (w *wire) kept() (size int) {
 	return size
 }
 
-// Write only collects. The tls.Conn holds its locks now, and the pipeline might
-// come back to it.
+// Write only collects the output. The tls.Conn holds its locks during this call, and
+// writing to the pipeline could call into it again and deadlock.
 func (w *wire) Write(p []byte) (int, error) {
 	w.out.Reserve(len(p))
 	w.out.Append(p)
@@ -93,7 +94,7 @@ func (w *wire) Write(p []byte) (int, error) {
 func (w *wire) LocalAddr() net.Addr  { return w.ch.LocalAddr() }
 func (w *wire) RemoteAddr() net.Addr { return w.ch.RemoteAddr() }
 
-// The channel has its own closing and timeouts, so a tls.Conn's come to nothing.
+// The channel has its own closing and timeouts, so these calls do nothing.
 
 func (*wire) Close() error                     { return nil }
 func (*wire) SetDeadline(time.Time) error      { return nil }
@@ -104,8 +105,8 @@ func recordSize(header []byte) int {
 	return recordHeaderSize + int(binary.BigEndian.Uint16(header[3:]))
 }
 
-// decidesHello reports whether a client's first bytes are a whole record, or
-// cannot become one that starts a handshake.
+// decidesHello reports whether a client's first bytes are worth a goroutine: they are
+// a whole record, or they cannot start a handshake and so are refused at once.
 func decidesHello(p []byte) bool {
 	if len(p) < recordHeaderSize {
 		return false

@@ -1,4 +1,4 @@
-// This file owns the outbound half of a TLS session: sealing records, and close_notify.
+// This file owns the outbound half of a TLS session: encrypting records, and close_notify.
 
 package handler
 
@@ -13,7 +13,7 @@ import (
 const (
 	// maxSeal is how much is encrypted before it is passed on.
 	maxSeal = 4 * maxPlaintext
-	// sealRoom covers what encrypting usually adds to that much.
+	// sealRoom covers the headers and tags that encrypting usually adds to maxSeal bytes.
 	sealRoom = 256
 )
 
@@ -70,7 +70,7 @@ func (s *session) OnFlush(c *core.Context) {
 	s.emit(c)
 }
 
-// seal adds records to the wire's output.
+// seal encrypts plaintext, and adds the records to the wire's output.
 func (s *session) seal(c *core.Context, plaintext []byte) {
 	s.wire.out.Reserve(len(plaintext) + sealRoom)
 	if _, err := s.conn.Write(plaintext); err != nil && !s.stopped {
@@ -78,15 +78,15 @@ func (s *session) seal(c *core.Context, plaintext []byte) {
 	}
 }
 
-// abort is for output that has been lost, so that no future succeeds for it.
+// abort ends the channel when output has been lost, so that no future succeeds for it.
 func (s *session) abort(c *core.Context, cause error) {
 	c.Channel().Abort(cause)
 	s.stop(cause)
 }
 
-// emit passes the wire's output on. It is only for outbound events: elsewhere a
-// write first runs those that other goroutines have queued, and their records
-// would overtake these.
+// emit passes the wire's output on. Only outbound callbacks such as OnWrite may call
+// it. Anywhere else core would first run the writes that other goroutines have
+// queued, and their records would overtake these.
 func (s *session) emit(c *core.Context) {
 	if !s.ownsWire || s.wire.out.Len() == 0 {
 		return
@@ -98,7 +98,7 @@ func (s *session) emit(c *core.Context) {
 	out.Reset()
 }
 
-// sendOutput is emit for everywhere else.
+// sendOutput has the wire's output sent from outside an outbound callback, by way of OnFlush.
 func (s *session) sendOutput(c *core.Context) {
 	if s.ownsWire && s.wire.out.Len() > 0 {
 		c.Channel().Flush()
@@ -108,7 +108,8 @@ func (s *session) sendOutput(c *core.Context) {
 func (s *session) OnCloseWrite(c *core.Context) { s.endOutput(c, c.CloseWrite) }
 
 func (s *session) OnClose(c *core.Context) {
-	// While this close is kept, the handlers behind get nothing that a decoder holds.
+	// The close may wait here. The pause keeps a later decoder from emitting the
+	// frames that it holds meanwhile.
 	c.SetPaused(true)
 	s.endOutput(c, func() { s.awaitNotify(c) })
 }
@@ -117,7 +118,7 @@ func (s *session) OnClose(c *core.Context) {
 // then calls next.
 func (s *session) endOutput(c *core.Context, next func()) {
 	c.EndWrites()
-	if s.transfer != nil { // One of those writes has begun it.
+	if s.transfer != nil { // The transfer may have been started by one of those writes.
 		earlier := s.afterTransfer
 		s.afterTransfer = func() {
 			if earlier != nil {
@@ -148,7 +149,7 @@ func (s *session) awaitNotify(c *core.Context) {
 		c.Close()
 		return
 	}
-	c.KeepReading() // until the channel closes
+	c.KeepReading() // Reading goes on until the channel closes.
 	s.closing = true
 	c.NewOutputTimeout(c.Close).Reset(wait)
 	if !s.decrypting {

@@ -149,12 +149,12 @@ type recorder struct {
 }
 
 func (r *recorder) OnRead(c *core.Context, msg any) {
-	if corehook.Of(r.ch.Channel).Joined() { // The tail forwards them.
-		c.FireRead(msg)
+	if corehook.Of(r.ch.Channel).Joined() {
+		c.FireRead(msg) // The pipeline's tail forwards it to the other channel.
 		return
 	}
 	if !r.atTail {
-		// Handlers may have been added behind it, so it moves to the end first.
+		// Handlers may have been added behind the recorder, so it moves to the end first.
 		r.atTail = true
 		c.Remove()
 		if c.Pipeline().Add(r) == nil {
@@ -166,8 +166,8 @@ func (r *recorder) OnRead(c *core.Context, msg any) {
 	r.ch.messages = append(r.ch.messages, keep(msg))
 }
 
-// keep copies a message that is lent by its type. A bare slice is not, so it is
-// left alone, and a handler that passes lent bytes on in one is found out.
+// keep copies a message whose type says that it is only lent. A bare []byte is not
+// copied, so that a test fails if a handler passes lent bytes on as one.
 func keep(msg any) any {
 	if _, bare := msg.([]byte); !bare {
 		msg, _ = handlerkit.Keep(msg)

@@ -51,7 +51,8 @@ func NewLoop(t testing.TB, options ...core.Option) *Loop {
 // Run runs the tasks and due timers, and those that they add, until none is left.
 func (l *Loop) Run() { l.settle() }
 
-// settle returns how long it is until the next timer, or a negative time.
+// settle runs the loop until it is idle. It returns the time until the next timer,
+// which is negative if there is none.
 func (l *Loop) settle() time.Duration {
 	for range maxTurns {
 		wait := l.driver.Step(0)
@@ -115,10 +116,10 @@ type driver struct {
 	elapsed atomic.Int64
 	woken   chan struct{}
 	owner   *Loop
-	ready   []*wire // that may have something to report
+	ready   []*wire // the wires that may have something to report
 }
 
-// serveWires stands for a poll, and reports whether any wire had news.
+// serveWires does what a poll does for sockets, and reports whether any wire had an event.
 func (d *driver) serveWires() (moved bool) {
 	ready := d.ready
 	d.ready = nil

@@ -12,7 +12,7 @@ import (
 // would be, in one channel of this package.
 type Tap struct {
 	owner   handlerkit.Owner
-	waiting []any // fed during a pause
+	waiting []any // the messages that were fed during a pause
 	written []any
 }
 

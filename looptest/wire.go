@@ -33,8 +33,8 @@ type wire struct {
 
 	reading  bool
 	input    [][]byte // what the peer's wire has sent, and the channel has yet to read
-	unread   int      // their size
-	inputErr error    // what follows them, until it is reported
+	unread   int      // the bytes in input
+	inputErr error    // the FIN or error behind input, until it is reported
 
 	output []byte
 	room   int  // how much more the test lets the peer take
@@ -134,7 +134,8 @@ func (w *wire) markReady() {
 	}
 }
 
-// serve reports what a socket would, and returns whether there was anything.
+// serve tells the link of room, input and the input's end, as a transport would. It
+// returns whether there was anything to tell.
 func (w *wire) serve() (moved bool) {
 	if w.peer != nil && (w.peer.closed || w.sendable() > 0) {
 		moved = w.reportRoom()
@@ -156,7 +157,8 @@ func (w *wire) serve() (moved bool) {
 	return moved
 }
 
-// reportRoom answers a short send, and returns whether there was one.
+// reportRoom tells the link that it may send again, if its last send was short. It
+// returns whether it did.
 func (w *wire) reportRoom() bool {
 	owed := w.owes
 	if w.owes = false; owed {

@@ -134,7 +134,7 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 		err = c.ch.WriteContext(ctx, &c.outgoing)
 		c.outgoing = core.Buffer{}
 		switch {
-		case err == context.Canceled: // the next round finds out why
+		case err == context.Canceled: // writeContext will say why.
 		case err != nil:
 			return n, c.opError("write", err)
 		default:
@@ -145,7 +145,8 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 	}
 }
 
-// writeContext returns a context that ends when writing has to, or why it has.
+// writeContext returns a context that ends when a write must stop waiting, or else
+// the reason why no write may start.
 func (c *Conn) writeContext() (context.Context, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -18,8 +18,8 @@ const maxUnread = 128 << 10
 // input is guarded by the connection's mutex.
 type input struct {
 	unread bytequeue.Queue
-	end    error  // what follows the unread bytes
-	resume func() // of the pause, while too much is unread
+	end    error  // what Read returns after the unread bytes
+	resume func() // ends the pause that lasts while too much is unread
 
 	// A Read that waits lends its buffer, so that input is copied only once.
 	lent   []byte
@@ -57,7 +57,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // awaitInput waits for any change, and returns how much input was put in p meanwhile.
 func (c *Conn) awaitInput(p []byte) (n int) {
-	if c.in.lent != nil { // by another Read
+	if c.in.lent != nil { // Another Read has lent its buffer.
 		c.readable.Wait()
 		return 0
 	}
@@ -104,7 +104,8 @@ func (c *Conn) receive(p []byte) {
 func (c *Conn) endInput(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if errors.Is(err, core.ErrOverInputBudget) { // which is to free memory, whether or not the owner reads
+	// The budget closes a channel to free memory, which must not wait for the owner to read.
+	if errors.Is(err, core.ErrOverInputBudget) {
 		c.dropUnread()
 		c.in.end = err
 		c.readable.Broadcast()

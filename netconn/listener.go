@@ -20,7 +20,7 @@ type Listener struct {
 	arrived  sync.Cond
 	waiting  []*Conn
 	resume   func()
-	ended    bool // by Close, or with its group
+	ended    bool // it accepts no more, after Close or the group's shutdown
 	closed   bool
 }
 
@@ -138,7 +138,8 @@ var noWait = func() context.Context {
 	return ctx
 }()
 
-// onLoopOf reports whether the caller is a loop of a pending future's group.
+// onLoopOf reports whether the caller is a loop of the future's group. The future must
+// be pending, since only then does Wait refuse a loop.
 func onLoopOf(future *core.Future[struct{}]) bool {
 	_, err := future.Wait(noWait)
 	return err == core.ErrOnLoop

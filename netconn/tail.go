@@ -9,7 +9,8 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// tail keeps the handler's methods off Conn.
+// tail is a Conn as the last handler of its pipeline. It is a type of its own so that
+// the handler's methods are not part of Conn's API.
 type tail Conn
 
 func (t *tail) conn() *Conn { return (*Conn)(t) }
@@ -40,13 +41,13 @@ func (t *tail) OnRead(c *core.Context, msg any) {
 	}
 }
 
-// OnEOF keeps the FIN from closing the channel, which is the owner's to do.
+// OnEOF does not pass EOF on, since that would close the channel before its owner does.
 func (t *tail) OnEOF(*core.Context) { t.conn().endInput(io.EOF) }
 
-// OnError lets a handler's error close the channel. An I/O error has closed it
-// already, and is for Read and Write to report rather than the log.
+// OnError passes a handler's error on, which closes the channel. An I/O error has
+// closed it already, and is not passed on: Read and Write report it instead of the log.
 func (t *tail) OnError(c *core.Context, err error) {
-	if err == io.EOF { // which Read must not pass off as the peer's FIN
+	if err == io.EOF { // Read must return io.EOF only for the peer's FIN.
 		err = io.ErrUnexpectedEOF
 	}
 	t.conn().endInput(err)
@@ -63,7 +64,7 @@ func (t *tail) OnShutdown(*core.Context) {
 	}
 }
 
-// OnClose spares a reader the wait for the output to drain.
+// OnClose ends a waiting Read at once, rather than after the output has been sent.
 func (t *tail) OnClose(c *core.Context) {
 	t.conn().endInput(net.ErrClosed)
 	c.Close()

@@ -1,5 +1,5 @@
-// This file finds where a header ends. go-proxyproto reads from a blocking
-// reader, so it is given only whole headers.
+// This file finds where a header ends, and parses it. go-proxyproto expects a reader
+// that blocks, so it is given only whole headers.
 
 package proxyprotocol
 
@@ -17,8 +17,8 @@ import (
 const (
 	// maxLine is the longest header of version 1.
 	maxLine = 107
-	// fixedPart is the start of a header of version 2, which ends with the length
-	// of the rest.
+	// fixedPart is the size of the first part of a version 2 header. Its last two
+	// bytes give the length of the rest.
 	fixedPart = 16
 )
 
@@ -70,7 +70,8 @@ func parseHeader(raw []byte) (*proxyproto.Header, error) {
 	return header, nil
 }
 
-// checksumHolds checks a sum that was taken with its own field's value zeroed.
+// checksumHolds verifies a header's CRC32C, which the sender computes while the
+// checksum's own field is zero.
 func checksumHolds(raw, sum []byte) bool {
 	if len(sum) != crc32.Size {
 		return false

@@ -36,7 +36,7 @@ func (h *headerReader) OnActive(c *core.Context) {
 		c.Fail(fmt.Errorf("%w: %v", ErrUntrusted, peer))
 		return
 	}
-	// A later handler may have paused the channel until it is active.
+	// The initializer may have paused the channel, and the header must be read anyway.
 	h.stopReading = c.KeepReading()
 	h.timeout = c.NewInputTimeout(func() {
 		c.Fail(fmt.Errorf("proxyprotocol: no whole header from %v within %v: %w", peer, h.receiver.timeout, os.ErrDeadlineExceeded))

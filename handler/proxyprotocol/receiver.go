@@ -1,11 +1,11 @@
 // Package proxyprotocol reads the PROXY protocol's header, versions 1 and 2, by
 // which a load balancer such as HAProxy tells a server who its client is.
 //
-// Put a [Receiver.Handler] first in the pipeline, before TLS. The handlers behind
-// it hear OnActive only once the header has arrived, and from then on the
-// channel's addresses are those of the client's own connection. TLS callbacks
-// and package netconn see them too. The initializer runs earlier, and so still
-// sees the balancer.
+// Put a [Receiver.Handler] first in the pipeline, before shaping and TLS. The
+// handlers behind it hear OnActive only once the header has arrived, and from then
+// on the channel's addresses are those of the client's own connection. TLS
+// callbacks and package netconn see them too. The initializer runs earlier, and so
+// still sees the balancer.
 //
 // Whoever may send a header may claim any address, so a receiver believes only
 // the sources that it is told to.
@@ -104,7 +104,8 @@ func NewReceiver(trusted []string, options ...Option) (*Receiver, error) {
 	return r, nil
 }
 
-// parseNetwork gives IPv4 networks in one spelling, as trusts does addresses.
+// parseNetwork turns an IPv4-mapped IPv6 network into a plain IPv4 one, since trusts
+// does the same with the peer's address.
 func parseNetwork(source string) (netip.Prefix, error) {
 	if !strings.Contains(source, "/") {
 		addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(source, "["), "]"))

@@ -17,7 +17,7 @@ import (
 // read. Read timeouts do not count that time against the peer.
 //
 // A handshake that reads in spite of pauses, as TLS does, gets its bytes at once,
-// and they are paid for afterwards.
+// and later input waits for that much longer.
 func Reads(limiter *rate.Limiter) core.Handler {
 	if limiter == nil {
 		return errors.New("shape: Reads: the limiter is nil")
@@ -44,7 +44,8 @@ func (r *reader) OnRead(c *core.Context, msg any) {
 	switch m := msg.(type) {
 	case *core.Buffer:
 		if ch := c.Channel(); ch.Paused() || r.held.Len() > 0 {
-			// Input keeps coming during a handshake, so holding it would have no bound.
+			// Input arrives during a pause only if a handshake wants it. Holding it
+			// back would have no bound, so it passes at once.
 			r.held.Append(ch, m.Bytes())
 			r.passHeld(c, true)
 		} else {
@@ -84,7 +85,8 @@ func (r *reader) passHeld(c *core.Context, urgent bool) {
 	r.held.Discard(c.Channel(), r.held.Len()-len(rest))
 }
 
-// pass gives later handlers what they may have of p now, and returns the rest.
+// pass gives later handlers as much of p as the limiter allows now, or all of it if
+// it is urgent, and returns the rest.
 func (r *reader) pass(c *core.Context, p []byte, urgent bool) (rest []byte) {
 	r.passing = true
 	defer func() { r.passing = false }()
@@ -106,7 +108,8 @@ func (r *reader) pass(c *core.Context, p []byte, urgent bool) (rest []byte) {
 	return nil
 }
 
-// finish ends each event: it pauses for a wait, or passes on the end of input.
+// finish runs after each event. It pauses the channel if the limiter has to be waited
+// for, and passes EOF on once no bytes are held.
 func (r *reader) finish(c *core.Context) {
 	if !r.removed && (!r.allowance.settle(c) || r.allowance.timer != nil) {
 		c.SetPaused(true)

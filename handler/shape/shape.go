@@ -9,8 +9,9 @@
 // time, and a rate of zero stops the traffic.
 //
 // The handlers cut a stream's bytes into pieces, so they belong at the head of
-// the pipeline, before TLS and codecs. A datagram is never cut: it passes whole,
-// and the next one waits until it has been paid for.
+// the pipeline, before TLS and codecs, and behind only a PROXY protocol handler. A
+// datagram is never cut: it passes whole, and the next one waits for as long as
+// the rate requires.
 package shape
 
 import (
@@ -22,8 +23,8 @@ import (
 )
 
 const (
-	// turn is the most that a channel waits for at once, so that the others on its
-	// limiter do not wait behind a large message.
+	// turn is the most bytes that a channel reserves when it has to wait, so that the
+	// other channels on its limiter do not wait behind a large message.
 	turn = 16 << 10
 	// stoppedCheck is how often a limiter that allows nothing is asked again.
 	stoppedCheck = 100 * time.Millisecond
@@ -35,7 +36,8 @@ func PerSecond(bytes int) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(max(bytes, 0)), max(bytes/10, min(bytes, 1), 0))
 }
 
-// An allowance is one handler's dealings with its limiter.
+// An allowance takes tokens from a limiter for one handler, and waits for them on
+// the channel's loop.
 type allowance struct {
 	limiter *rate.Limiter
 	wake    func()      // called when a wait is over
@@ -43,7 +45,7 @@ type allowance struct {
 	// reserved bytes may pass once the wait is over.
 	reserved    int
 	reservation rate.Reservation
-	// debt is bytes that could not wait, and have passed unpaid.
+	// debt counts bytes that had to pass before their tokens were taken.
 	debt int
 }
 
@@ -68,6 +70,7 @@ func (a *allowance) settle(c *core.Context) bool {
 	return true
 }
 
+// draw is take without regard to the debt.
 func (a *allowance) draw(c *core.Context, wanted int) int {
 	if a.timer == nil && a.reserved == 0 {
 		a.reserve(c, wanted)
@@ -105,8 +108,8 @@ func (a *allowance) reserve(c *core.Context, wanted int) {
 	}
 }
 
-// giveUp returns what was waited for, or channels that come and go would leave a
-// shared limiter ever further in debt.
+// giveUp returns the tokens of an unfinished wait to the limiter. Otherwise channels
+// that come and go would leave a shared limiter ever further behind.
 func (a *allowance) giveUp(c *core.Context) {
 	if a.timer == nil {
 		return

@@ -16,7 +16,8 @@ import (
 // Writes returns a handler for one channel that lets output pass no faster than
 // limiter allows, file regions included. Writes wait in order, count towards the
 // watermarks and the backlog's limits, and keep their futures. A close waits
-// behind them.
+// behind them. A channel that has failed gives them up once the limiter has let
+// nothing through for a second.
 func Writes(limiter *rate.Limiter) core.Handler {
 	if limiter == nil {
 		return errors.New("shape: Writes: the limiter is nil")
@@ -24,14 +25,14 @@ func Writes(limiter *rate.Limiter) core.Handler {
 	return &writer{allowance: allowance{limiter: limiter}}
 }
 
-// A writer keeps the rest of at most one message. Later ones wait in core, behind
-// its pause of writes, and so does that message's future.
+// A writer keeps the unsent part of at most one message, and pauses writes meanwhile.
+// Core holds the later messages, and completes that message's future afterwards.
 type writer struct {
 	owner     handlerkit.Owner
 	allowance allowance
 	bytes     []byte
 	copySize  int             // of the private copy that bytes is the end of, or zero if they are shared
-	uncount   func(bytes int) // takes some of those off the backlog
+	uncount   func(bytes int) // takes sent bytes off the backlog
 	file      core.FileRegion
 	resume    func() // set while writes are paused
 }
@@ -75,7 +76,7 @@ func (w *writer) writeBytes(c *core.Context, out *core.Buffer) {
 	}
 	n := w.allowance.take(c, out.Len())
 	if n == out.Len() {
-		c.Write(out) // the same buffer, so shared bytes stay shared
+		c.Write(out) // The same buffer passes on, so a broadcast is not copied.
 		return
 	}
 	if shared := out.Shared(); shared != nil {

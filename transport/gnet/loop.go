@@ -22,7 +22,8 @@ import (
 
 const (
 	// maxUnreportedIO is how much time handlers may spend on input before core is
-	// told of it. Left to add up, it would all become one turn's budget for tasks.
+	// told of it. Core gives tasks time in proportion to the I/O's, so reporting a
+	// long stretch at once would let tasks hold up the I/O for as long.
 	maxUnreportedIO = 2 * time.Millisecond
 	// maxAlarm keeps a distant timer within the seconds of a 32-bit kernel.
 	maxAlarm = 24 * time.Hour
@@ -37,8 +38,8 @@ type loop struct {
 	client  *gnet.Client
 	sockets core.Poller // the socket layer, for what gnet does not do
 	watcher *watcher
-	bell    waker.Waker
-	alarm   *alarm
+	bell    waker.Waker // wakes the loop now
+	alarm   *alarm      // wakes the loop for the next timer
 	null    *os.File
 	epoch   time.Time
 
@@ -47,11 +48,11 @@ type loop struct {
 	released atomic.Bool
 
 	// The rest belongs to the loop's goroutine.
-	streams   map[int]*stream // by the adapter's descriptor
+	streams   map[int]*stream // keyed by the adapter's descriptor
 	signals   []gnet.Conn     // the bell and the alarm
 	vector    [][]byte
 	ioTime    time.Duration
-	busySince time.Duration // the end of a step that left work, or zero
+	busySince time.Duration // when the last step ended, if it left work to do, or else zero
 	alarmAt   time.Duration // zero if the alarm is not set
 	stranded  bool          // gnet's loop will not run again
 }
@@ -118,7 +119,7 @@ func (l *loop) stopClient() error {
 	if l.stranded {
 		l.bell.Wake()
 	} else {
-		l.lending.Wait() // each needs gnet's loop to answer
+		l.lending.Wait() // A goroutine that lends a stream ends only when gnet's loop answers.
 	}
 	return l.client.Stop()
 }
@@ -154,8 +155,8 @@ func (l *loop) AttachListener(listener net.Listener, link core.ListenerLink) (co
 	return l.sockets.AttachListener(listener, link)
 }
 
-// receive is all that a round trip costs: the link sends the answer as the
-// batch ends.
+// receive gives input to a stream. The link sends any answer as the batch ends, so a
+// round trip needs no step of the loop.
 func (l *loop) receive(s *stream, p []byte) {
 	start := l.now()
 	s.receive(p)
@@ -164,7 +165,8 @@ func (l *loop) receive(s *stream, p []byte) {
 	}
 }
 
-// turn answers the bell or the alarm.
+// turn runs when the bell or the alarm fires. It serves the sockets that gnet does not
+// hold, and then runs core's tasks and timers.
 func (l *loop) turn() {
 	for l.watcher.hasEvents() {
 		l.serveWatched()
@@ -186,7 +188,7 @@ func (l *loop) serveWatched() {
 func (l *loop) step() {
 	ioTime := l.ioTime
 	if l.busySince != 0 && ioTime > 0 {
-		// gnet has not slept since, so this counts its own calls as well.
+		// gnet has not slept since the last step, so all that time was spent on I/O.
 		ioTime = l.now() - l.busySince
 	}
 	l.ioTime, l.busySince = 0, 0

@@ -39,21 +39,22 @@ type stream struct {
 	fd   int
 
 	conn    gnet.Conn // nil unless gnet holds the stream
-	awaited bool      // gnet is about to
+	awaited bool      // the stream is being lent, and gnet has yet to answer
 	reading bool
 	blocked bool // the last write fell short
 	closed  bool
-	lendAt  time.Duration // no sooner than this
+	lendAt  time.Duration // the stream is not lent again before this time
 	// ahead is how much of the channel's queue gnet has been given beyond what
 	// was reported as sent. Those bytes are in gnet's buffer or in the kernel.
 	ahead   int
-	failure error // what every later write answers
-	// readsFirst has one write fall short instead, so that a read comes before.
+	failure error // the error that every later write returns
+	// readsFirst makes the next write fall short instead of returning failure, so that
+	// what the peer sent is read before the channel fails.
 	readsFirst bool
 }
 
-// SetReading leaves a stream with gnet when it stops, since most pauses end
-// before more input arrives. One that waits for a slow peer does not.
+// SetReading leaves a paused stream with gnet, since most pauses end before more input
+// arrives. A stream whose output is blocked will stay paused, so it is taken back.
 func (s *stream) SetReading(on bool) {
 	s.reading = on
 	if !on && s.blocked {
@@ -82,7 +83,8 @@ func (s *stream) offer() {
 	}
 }
 
-// handOver ends in opened or refused.
+// handOver lends the stream on a goroutine, since gnet's call waits for gnet's loop.
+// The loop later hears the outcome in opened or refused.
 func (s *stream) handOver(carrier net.Conn) {
 	l := s.loop
 	s.awaited = true
@@ -154,7 +156,7 @@ func (s *stream) returned(reason error) {
 		s.failure = call.Err
 		s.link.ReadFailed(call)
 	default:
-		// gnet writes before it reads, and the peer may have left last words.
+		// gnet writes before it reads, so input from the peer may still be unread.
 		s.failure, s.readsFirst = call.Err, s.reading
 		s.chooseReader()
 	}

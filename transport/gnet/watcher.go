@@ -30,8 +30,8 @@ type watcher struct {
 	quit      chan struct{}
 	running   sync.WaitGroup
 
-	offered atomic.Bool       // events belongs to the loop
-	events  []readiness.Event // by turns the goroutine's and the loop's
+	offered atomic.Bool       // set while events belongs to the loop
+	events  []readiness.Event // the goroutine fills it, and then the loop serves it
 	taken   int
 
 	// These belong to the loop.
@@ -43,7 +43,7 @@ type watcher struct {
 	watched     map[int]readiness.Event // by descriptor, with the interest as Ready
 	polling     bool
 	interrupted bool
-	polls       uint64 // that have ended
+	polls       uint64 // how many polls have ended
 }
 
 func startWatcher(wakeLoop func()) (*watcher, error) {
@@ -72,7 +72,8 @@ func (w *watcher) Watch(fd int, token int32, _, to readiness.Interest) error {
 		return nil
 	}
 	delete(w.watched, fd)
-	// A close may follow, and a socket keeps its address while a poll holds it.
+	// The socket may be closed next, but would keep its address until the poll that
+	// includes it returns. So this waits for that poll.
 	for polls := w.polls; w.polling && w.polls == polls; {
 		w.pollEnded.Wait()
 	}
@@ -94,8 +95,8 @@ func (w *watcher) hasEvents() bool {
 }
 
 // glance polls on the loop, without sleeping, and reports whether Wait has something to give.
-// It is for a loop that has nothing else to do, since the goroutine may be waiting
-// for a processor. That may report the same events later, which does no harm.
+// A loop that is awake with no I/O calls it, since the watcher's goroutine may be waiting
+// for a processor. The goroutine may report the same events later, which does no harm.
 func (w *watcher) glance() bool {
 	w.mu.Lock()
 	few := len(w.watched) <= maxGlance
@@ -111,7 +112,7 @@ func (w *watcher) glance() bool {
 	return len(w.glanced) > 0
 }
 
-// Wait never sleeps, and follows a true hasEvents or glance.
+// Wait never sleeps. Call it only after hasEvents or glance has returned true.
 func (w *watcher) Wait(events []readiness.Event, _ time.Duration) (int, error) {
 	if len(w.glanced) > 0 {
 		n := copy(events, w.glanced) // any others are still ready at the next poll

@@ -9,9 +9,9 @@ import (
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-// acceptor only waits in the ring. A multishot accept would take every waiting
-// connection at once: past a pause, with a descriptor each, and away from the
-// process that takes the listener over.
+// acceptor uses the ring only to poll, and then calls accept4. A multishot accept
+// would take every waiting connection at once. That would overrun a pause, use a
+// descriptor for each, and leave none for a process that takes the listener over.
 type acceptor struct {
 	watch
 	listener *sock.Listener

@@ -9,9 +9,9 @@ import (
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-// datagrams only waits in the ring. recvmmsg and sendmmsg batch already, and
-// they leave a paused channel's datagrams in the kernel, whereas a multishot
-// receive would take each into a buffer fit for the largest.
+// datagrams uses the ring only to poll, and then calls recvmmsg and sendmmsg. Those
+// batch already, and leave a paused channel's datagrams in the kernel. A multishot
+// receive would take each into a buffer large enough for any datagram.
 type datagrams struct {
 	endpoint
 	sock.DatagramPort

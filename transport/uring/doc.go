@@ -1,11 +1,11 @@
-// Package uring is the transport on Linux's io_uring. The kernel receives
-// by itself, into buffers that a loop's channels share, and a turn's
-// sends go out in one system call. That pays most on loops with many busy
-// connections. It lacks no capability.
+// Package uring is the transport on Linux's io_uring. The kernel receives by
+// itself, into buffers that a loop's channels share, and a turn's sends go out in
+// one system call. That pays most on loops with many busy connections. The
+// transport has every capability.
 //
-// Listeners, datagram channels and file regions only wait in the ring, and then
-// call accept4, recvmmsg, sendmmsg and sendfile.
-// Flush and large writes also send directly.
+// Listeners, datagram channels and file regions use the ring only to wait, and
+// then call accept4, recvmmsg, sendmmsg and sendfile. Flush and large writes also
+// send with a system call of their own.
 //
 // It needs Linux 6.1 or later. Where the kernel is older, or seccomp or the
 // sysctl kernel.io_uring_disabled forbids io_uring, as Docker does by default,

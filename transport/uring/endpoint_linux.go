@@ -49,11 +49,12 @@ func (e *endpoint) Unread() (int, error) { return e.socket.Unread() }
 
 func (e *endpoint) Control(use func(fd uintptr)) error { return e.guard.Control(int(e.fd), use) }
 
-// awaitRoom owes a Sent of nothing.
+// awaitRoom polls for writability. completeWait then tells the link, by a Sent of no bytes.
 func (e *endpoint) awaitRoom() { e.request(kindOutput, pollRequest(unix.POLLOUT)) }
 
-// completeWait follows awaitRoom. The kernel adds the peer's FIN to every poll,
-// so from then on only a multishot poll, which reports changes, can sleep.
+// completeWait handles the result of awaitRoom. Once the peer has sent FIN, the kernel
+// completes every plain poll at once to report it. So from then on the wait uses a
+// multishot poll, which reports only changes.
 func (e *endpoint) completeWait(c completion) {
 	onlyFIN := c.result > 0 && c.result&(unix.POLLOUT|unix.POLLERR|unix.POLLHUP) == 0
 	switch ended := c.flags&cqeMore == 0; {

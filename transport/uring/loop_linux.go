@@ -13,9 +13,10 @@ import (
 	"github.com/gyre/gyre/transport/internal/waker"
 )
 
-// loop is the transport's [core.Poller]. A request passes through queued, the
-// kernel and completed. Reaping only keeps the books, so it may happen inside a
-// handler; only Dispatch calls links in ways that run handlers.
+// loop is the transport's [core.Poller]. A request waits in queued until it is
+// submitted, and its result waits in completed until it is dispatched. Reaping, which
+// moves results from the ring to completed, runs no handler and so may happen inside
+// one. Only Dispatch runs handlers.
 type loop struct {
 	*core.Loop
 	sizes sizes
@@ -26,14 +27,14 @@ type loop struct {
 	woken      bool
 
 	watches tokens.Table[*watch]
-	unarmed []*watch // waiting to ask for input, oldest first
+	unarmed []*watch // the watches that have yet to ask for input, oldest first
 
 	queued     []sqe
 	submitted  uint64 // how many requests have ever left queued
 	inKernel   int    // the watches' requests that have yet to end
 	completed  []completion
 	dispatched int    // how much of completed is done with
-	cleared    uint32 // how many have ever left completed, which numbers the rest
+	cleared    uint32 // how many have ever left completed; an index plus this is a lasting number
 	quiet      bool   // the turn is unlikely to have sends to gather
 	turns      uint32
 
@@ -58,7 +59,7 @@ func (l *loop) Wait(timeout time.Duration) (int, error) {
 func (l *loop) Submit() {
 	switch {
 	case len(l.queued) == 0:
-	case l.dispatched > 0: // a handler has a buffer, which must not be published
+	case l.dispatched > 0: // A handler is reading a receive buffer, so the kernel must not get it back yet.
 		_ = l.exchange(submitOnly)
 	default:
 		_ = l.advance(0)
@@ -84,7 +85,8 @@ func (l *loop) advance(timeout time.Duration) error {
 		if err := l.exchange(patience); err != nil {
 			return err
 		}
-		// A kernel that wakes the loop completes just one request of those ready.
+		// When the kernel wakes the loop it completes only one of the ready requests,
+		// so a second call fetches the others.
 		if patience != 0 && l.ring.hasWork() {
 			return l.exchange(0)
 		}
@@ -208,8 +210,8 @@ func (l *loop) leaveRing() error {
 	return l.ring.close()
 }
 
-// replaceRing moves to a new ring once vacate has had its go at the old one.
-// Dispatch then asks again for whatever was cancelled.
+// replaceRing makes a new ring, calls vacate to end the requests in the old one, and
+// switches. Dispatch then asks again for whatever was cancelled.
 func (l *loop) replaceRing(vacate func()) error {
 	fresh, err := newRing(l.sizes)
 	if err != nil {

@@ -44,7 +44,7 @@ type ring struct {
 	offers    []bufferEntry
 	offerTail uint16
 
-	// These are here since a stack may move.
+	// The kernel is given the addresses of these, so they must not be on a stack, which may move.
 	waitArgument waitArgument
 	timeout      timespec
 }
@@ -141,7 +141,8 @@ func (r *ring) offer(id uint16, buffer []byte) {
 	r.offerTail++
 }
 
-// publishOffers stores the tail with its neighbour, for want of 16-bit atomics.
+// publishOffers gives the kernel the offered buffers. Go has no 16-bit atomics, so it
+// stores the ring's tail in one word with the field before it.
 func (r *ring) publishOffers() {
 	var word uint32
 	first := &r.offers[0]
@@ -155,8 +156,8 @@ func (r *ring) hasWork() bool { return r.flags.Load()&(ringHasWork|ringOverflowe
 func (r *ring) overflowed() bool { return r.flags.Load()&ringOverflowed != 0 }
 
 // enter submits the first of requests, and returns how many the kernel took.
-// Only if that is all does it go on to complete what is ready, and to wait for
-// a completion as long as timeout says, so a cancel overtakes any further input.
+// Only if all of them fit in the ring does it also complete what is ready, and wait
+// as long as timeout says. A queued cancel therefore takes effect before more input.
 func (r *ring) enter(requests []sqe, timeout time.Duration) (taken int, _ error) {
 	if !r.enabled {
 		if err := r.register(registerEnableRings, nil, 0); err != nil {

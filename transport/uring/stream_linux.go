@@ -19,21 +19,21 @@ type stream struct {
 	chunk  *byte
 	vector *vector
 	full   bool // the kernel has just refused bytes, so the next send waits for room
-	// rationed has the stream take one buffer a turn. A multishot receive takes
-	// all it can, which suits neither a stream that has fallen behind nor its
-	// neighbours.
+	// rationed makes the stream use single receives, and so take one buffer a turn.
+	// A multishot receive takes every buffer that it can fill, which would let a
+	// stream that has fallen behind starve its neighbours.
 	rationed bool
 	run      uint8 // receives in a row that left input waiting
 
 	reading  bool
 	reminded bool   // a completion of kindWake is due, for the surplus
-	share    uint8  // buffers reported in turn
+	share    uint8  // how many buffers it has reported in this turn
 	turn     uint32 // the loop's turn that share counts
 	surplus  []completion
 }
 
-// longestRun is the run that gets a stream rationed. That also avoids kernels'
-// stalling a multishot receive that never catches up.
+// longestRun is how many receives in a row may leave input waiting before a stream is
+// rationed. Some kernels also stall a multishot receive that never catches up.
 const longestRun = 8
 
 // sendFlags keep a send from waiting for room by itself. After the peer's FIN
@@ -152,8 +152,9 @@ func (s *stream) CollectSend() {
 	}
 }
 
-// Send joins the turn's one submission. The first send of a quiet turn has
-// nothing to share a system call with, and saves its completion by going at once.
+// Send queues a request, so that all the sends of a turn share one system call. In a
+// turn with at most one event there is unlikely to be a second send, so the first
+// goes directly, which saves its completion.
 func (s *stream) Send(chunks [][]byte) (int, error) {
 	sock.NoteSending()
 	switch first := chunks[0]; {

@@ -29,15 +29,15 @@ func unpack(userData uint64) (token int32, _ kind) { return int32(userData >> 8)
 
 func pollRequest(events uint16) sqe { return sqe{opcode: opPoll, opFlags: pollEvents(events)} }
 
-// completion holds the watch rather than its token or descriptor, so it cannot
-// reach whoever reuses those.
+// A completion is a request's result. It holds the watch rather than a token or a
+// descriptor, so that it cannot reach a later socket that reuses those numbers.
 type completion struct {
 	watch    *watch
 	input    []byte
 	result   int32
 	flags    uint32
 	kind     kind
-	followed bool // by another completion of the same watch and kind
+	followed bool // the next completion has the same watch and kind
 }
 
 func (c completion) buffer() (id uint16, ok bool) {
@@ -53,6 +53,7 @@ func (c completion) failure() error {
 	return lasting(syscall.Errno(-c.result))
 }
 
+// lasting returns nil for an error that asking again will cure.
 func lasting(err error) error {
 	if sock.Transient(err) || err == unix.ECANCELED {
 		return nil
@@ -74,7 +75,7 @@ type owner interface {
 type watch struct {
 	loop       *loop
 	owner      owner
-	lastQueued uint64 // the loop's submitted, once the kernel has its requests
+	lastQueued uint64 // what loop.submitted will be once the kernel has all of its requests
 	fd         int32
 	token      int32
 	lastOutput uint32 // the number of its latest completion of kindOutput; see loop.cleared
@@ -160,7 +161,7 @@ func (w *watch) record(k kind, result int32, flags uint32) {
 	}
 }
 
-// abandon ends the requests of a ring that will not.
+// abandon records the watch's requests as cancelled, when their ring is being closed.
 func (w *watch) abandon() {
 	for _, k := range directions {
 		if w.inKernel&k != 0 {

@@ -30,8 +30,8 @@ func (Network) Listen(ctx context.Context, network, address string, options core
 	return listener, nil
 }
 
-// TuneListener gives its options to a socket that is listening already, as an
-// adopted one is.
+// TuneListener applies options to a socket that is listening already, such as an
+// adopted one.
 func TuneListener(fd uintptr, options core.SocketOptions) error {
 	StopLingering(fd)
 	if err := bequeath(fd, options); err != nil {

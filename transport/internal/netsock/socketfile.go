@@ -15,7 +15,7 @@ func Closer(listener net.Listener) func() error {
 		return listener.Close
 	}
 	path := unix.Addr().String()
-	own, _ := os.Lstat(path) // a missing file is the same as no other
+	own, _ := os.Lstat(path) // If this fails own is nil, and no file is removed.
 	return func() error {
 		// The open socket keeps its inode from being reused, so the check comes first.
 		if current, _ := os.Lstat(path); !os.SameFile(own, current) {

@@ -43,8 +43,8 @@ type Poller interface {
 	Close() error
 }
 
-// Syscalls is the rest of the kernel, for tests to play. The methods are those
-// of package sock, and return bare errnos.
+// Syscalls are the calls on sockets, as an interface so that a test can replace the
+// kernel. The methods are those of package sock, and return bare errnos.
 type Syscalls interface {
 	Accept(l *sock.Listener) (*sock.Socket, error)
 	Read(s *sock.Socket, p []byte) (int, error)

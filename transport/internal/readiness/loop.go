@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// MaxEvents is the most that one Wait is asked for. More would save few calls,
-	// and a batch that goroutines answer would be out of the cache by then.
+	// MaxEvents is the most that one Wait is asked for. More would save few calls. And
+	// when handlers pass work to goroutines, a larger batch would have left the CPU's
+	// cache before their answers came.
 	MaxEvents = 64
 	minEvents = 4
 )
@@ -25,7 +26,7 @@ type Transport struct {
 	Name      string
 	NewPoller func() (Poller, error)
 	Syscalls  Syscalls
-	// Splices lets joined channels go past Syscalls, through pipes, on Linux.
+	// Splices lets joined channels move bytes through pipes on Linux, which bypasses Syscalls.
 	Splices bool
 }
 
@@ -79,7 +80,7 @@ type watch struct {
 	fd       int32
 	token    int32
 	interest Interest
-	splicing bool // It is an endpoint's, and takes no room here.
+	splicing bool // Only an endpoint uses it, but here it fits in padding.
 	guard    sock.Guard
 }
 
@@ -184,8 +185,8 @@ func (w *watch) set(direction Interest, on bool) error {
 	return nil
 }
 
-// remove comes before the close, which alone would leave the descriptor watched
-// for as long as a forked child holds a copy.
+// remove must come before the descriptor is closed. Closing alone would leave it
+// watched for as long as a forked child holds a copy.
 func (w *watch) remove() {
 	_ = w.set(Readable|Writable, false)
 	w.loop.watched.Remove(w.token)

@@ -14,7 +14,8 @@ import (
 // before it looks at the queue, so that call costs seven times as much as asking
 // for the queue's length.
 type acceptQueue struct {
-	// inRun is set from a run's first accept, which a poller has called for, until its EAGAIN.
+	// inRun is set from a successful accept until the queue is found empty. While it is
+	// not set, a poller has just reported a connection, so there is no need to ask.
 	inRun bool
 	// waiting is how many more connections the kernel was known to hold.
 	waiting uint32
@@ -48,7 +49,7 @@ func queueLength(listener int) uint32 {
 	size := uint32(unsafe.Sizeof(info))
 	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(listener), unix.IPPROTO_TCP, unix.TCP_INFO,
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	// For a listener these two fields are the queue's length and its limit.
+	// For a listener, Unacked is the queue's length and Sacked is its limit.
 	if errno != 0 || info.Sacked == 0 {
 		return 1
 	}

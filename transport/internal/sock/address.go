@@ -37,7 +37,8 @@ func netAddr(network string, address syscall.Sockaddr) net.Addr {
 	}
 }
 
-// inetAddr copies ip. Every datagram has a sender, so that takes one allocation.
+// inetAddr copies ip. A UDP address is made for every datagram, so it shares one
+// allocation with that copy.
 func inetAddr(network string, ip []byte, port int, zone string) net.Addr {
 	if network == "tcp" {
 		return &net.TCPAddr{IP: append(make(net.IP, 0, len(ip)), ip...), Port: port, Zone: zone}
@@ -50,8 +51,8 @@ func inetAddr(network string, ip []byte, port int, zone string) net.Addr {
 	return &sender.addr
 }
 
-// tcpPeer is a TCP address in a third of the memory of package net's, for each
-// idle channel to keep.
+// tcpPeer is a TCP address in a third of the memory of a net.TCPAddr. Every accepted
+// channel keeps one, even while it is idle.
 type tcpPeer struct {
 	ip     [net.IPv6len]byte
 	zone   uint32
@@ -78,8 +79,8 @@ func (p *tcpPeer) expand() *net.TCPAddr {
 func (p *tcpPeer) Network() string { return "tcp" }
 func (p *tcpPeer) String() string  { return p.expand().String() }
 
-// receiver returns a datagram's address in the socket's own family, or nil for
-// none.
+// receiver returns a datagram's destination in the socket's own address family, or nil
+// if the datagram names none.
 func (s *Socket) receiver(to net.Addr, room *inetRoom) (syscall.Sockaddr, error) {
 	local, isUDP := s.Local.(*net.UDPAddr)
 	switch to := to.(type) {

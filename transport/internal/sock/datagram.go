@@ -30,8 +30,8 @@ func (a Arrival) report(link core.Link) {
 	}
 }
 
-// canAwaitRoom reports whether writability ends a datagram send's EAGAIN. On an
-// unconnected Unix socket it is the receiver that is full, which no poller shows.
+// canAwaitRoom reports whether a datagram send that met EAGAIN can wait for writability.
+// On an unconnected Unix socket it is the receiver that is full, which no poller shows.
 func (s *Socket) canAwaitRoom() bool { return !s.isUnix() || s.Remote != nil }
 
 // datagramsPerTurn keeps one busy channel from starving its neighbours.
@@ -56,7 +56,7 @@ func (SystemDatagrams) WriteDatagrams(s *Socket, batch []core.Datagram) (int, er
 	return s.WriteDatagrams(batch)
 }
 
-// A DatagramPort moves a socket's datagrams, whatever does the waiting.
+// A DatagramPort receives and sends a socket's datagrams. Its transport does the waiting.
 type DatagramPort struct {
 	Socket *Socket
 	Guard  *Guard
@@ -73,7 +73,7 @@ func (p *DatagramPort) ReportReplyAddrs() error {
 }
 
 // Receive gives the link one turn's share of the waiting datagrams. It asks the
-// kernel only while reading holds, and stops if a handler closes the socket.
+// kernel only while reading returns true, and stops if a handler closes the socket.
 func (p *DatagramPort) Receive(in *Inbox, reading func() bool) {
 	in.replyAddrs = p.replyAddrs
 	for count := 0; count < datagramsPerTurn && reading(); {

@@ -45,7 +45,7 @@ func (b *messageBatch) call(number uintptr, fd, count int) (int, error) {
 
 // Inbox is the memory that datagrams are received into.
 type Inbox struct {
-	replyAddrs bool // of the socket that is being read
+	replyAddrs bool // the socket that is being read reports local addresses
 	batch      messageBatch
 	arrivals   [datagramsPerCall]Arrival
 	// The padding keeps the datagrams from all starting in one set of the CPU's cache.

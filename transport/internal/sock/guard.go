@@ -27,7 +27,7 @@ func (g *Guard) Close() {
 	guards.Unlock()
 }
 
-// Closed is for the loop.
+// Closed reports whether Close has been called. Only the loop may call it, as it takes no lock.
 func (g *Guard) Closed() bool { return g.closed }
 
 // Control calls use with a duplicate of fd, from any goroutine. The loop can

@@ -54,11 +54,11 @@ func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener,
 }
 
 // ReportConnections gives a link one turn's share of the waiting connections.
-// It takes each from the kernel only while accepting holds, so those that it
-// leaves are still there for another process that shares the listener.
+// It takes each from the kernel only while accepting returns true, so those that
+// it leaves are still there for another process that shares the listener.
 func (l *Listener) ReportConnections(link core.ListenerLink, accept func(*Listener) (*Socket, error), accepting func() bool) {
-	// All copies of a descriptor share this flag, and Go clears it on a copy that
-	// is handed to a child process. The accept would then block the loop.
+	// All copies of a descriptor share the non-blocking flag, and Go clears it on a copy
+	// that is handed to a child process. The accept would then block the loop.
 	_ = unix.SetNonblock(l.FD, true)
 	for accepts := 0; accepts < AcceptsPerTurn && accepting(); accepts++ {
 		switch socket, err := accept(l); {

@@ -14,8 +14,8 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// controlRoom holds the message of each family, which both come with an IPv4
-// datagram on an IPv6 socket, and others that the user has asked for.
+// controlRoom has room for one datagram's control messages. An IPv4 datagram on an IPv6
+// socket comes with the address in both families, and the user may have asked for more.
 type controlRoom struct {
 	_     [0]unix.Cmsghdr // for its alignment
 	bytes [256]byte

@@ -109,8 +109,8 @@ func (s *Socket) Unacked() (int, error) {
 // Unread returns how many bytes of input wait in the kernel.
 func (s *Socket) Unread() (int, error) { return netsock.Unread(uintptr(s.FD)) }
 
-// PrepareClose makes the close that follows a reset, or else keeps it from
-// looking like one.
+// PrepareClose makes the next Close send a reset if reset is true. Otherwise it keeps
+// that Close from looking like a reset to the peer.
 func (s *Socket) PrepareClose(reset bool) {
 	switch {
 	case reset:
@@ -153,7 +153,8 @@ func (s *Socket) SendFile(file *os.File, offset int64, length int) (n int, err e
 	return n, err
 }
 
-// Transient reports whether a bare errno is met by waiting for readiness again.
+// Transient reports whether a call that gave this bare errno should be tried again
+// once the socket is ready.
 func Transient(err error) bool {
 	return err == unix.EAGAIN || err == unix.EINTR || err == unix.ENOBUFS
 }

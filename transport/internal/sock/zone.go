@@ -11,8 +11,9 @@ import (
 	"time"
 )
 
-// Listing the interfaces is slow, so a list is kept. It is renewed sooner when
-// it lacks what is looked for, but not for each datagram that names a stranger.
+// Listing the interfaces is slow, so the list is kept for interfacesLast. A lookup that
+// finds nothing renews it sooner, but at most once in missingLookupRest, so that
+// datagrams with an unknown zone do not each cost a listing.
 const (
 	interfacesLast    = time.Minute
 	missingLookupRest = 100 * time.Millisecond

@@ -25,8 +25,8 @@ func (c sockets) misbehaves(oneIn int) bool {
 	return c.kernel.misbehaves(oneIn)
 }
 
-// lacksBuffers strikes only a socket that has been full, as memory runs short
-// under pressure. A test can so count on what fits in an empty socket.
+// lacksBuffers reports whether to inject ENOBUFS. It does so only on a socket that has
+// been full, so that a test can rely on a write that fits in an empty socket.
 func (c sockets) lacksBuffers(fd int) bool {
 	c.kernel.mu.Lock()
 	defer c.kernel.mu.Unlock()
