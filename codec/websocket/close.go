@@ -3,8 +3,8 @@ package websocket
 // This file owns the closing handshake (RFC 6455, section 7).
 //
 // The peer's Close frame is the end of the input, as a FIN is on a plain stream:
-// the pipeline gets EOF, and closes the channel once no answer is owed. Ours
-// goes out when a close reaches the codec, or when the channel fails.
+// the pipeline gets EOF, and the channel closes once it has no hold. This end's
+// Close frame goes out when a close reaches the codec, or when the channel fails.
 
 import (
 	"fmt"
@@ -14,22 +14,23 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// closing is what has happened on the way to the end. Each flag is set once.
+// closing records how far the closing of a connection has come.
 type closing struct {
-	shutdown   bool
-	closeAsked bool // OnClose is being deferred
-	finAsked   bool // OnCloseWrite is being deferred
-	sentClose  bool
+	shutdown   bool // the group is shutting down
+	closeAsked bool // a close has reached the codec, and waits for the handshake
+	finAsked   bool // likewise a CloseWrite
+	sentClose  bool // this end's Close frame has been written
 	sawEOF     bool // the stream has ended, perhaps behind frames that are held
-	inputEnded bool // by a Close frame, the stream's end or a fault
+	inputEnded bool // a Close frame, the end of the stream or a fault has ended the input
 	peerFault  bool // this codec has failed the channel for something that the peer did
 	timed      bool // the close timeout has taken the heartbeat's place
-	removed    bool
+	removed    bool // the codec has left the pipeline
 }
 
-// dropping reports whether messages go nowhere, as the application has closed.
+// dropping reports whether inbound messages are discarded, because of a close at this end.
 func (h *frameCodec) dropping() bool { return h.closing.closeAsked }
 
+// inputOver reports whether input that is kept can never be handled.
 func (h *frameCodec) inputOver() bool {
 	return h.closing.inputEnded || h.closing.removed || h.context.Closing()
 }
@@ -47,7 +48,7 @@ func (h *frameCodec) OnClose(c *core.Context) {
 	h.read(nil) // the peer's Close frame may be among those that a pause held back
 }
 
-// OnCloseWrite sends the Close frame, and goes on passing messages on.
+// OnCloseWrite sends the Close frame. Unlike after OnClose, handlers still get messages.
 func (h *frameCodec) OnCloseWrite(c *core.Context) {
 	c.EndWrites()
 	h.closing.finAsked = true
@@ -57,6 +58,7 @@ func (h *frameCodec) OnCloseWrite(c *core.Context) {
 
 // OnFlush tells the peer why the channel fails. Every failure is followed by a
 // last flush, after the application has had its chance to write from OnError.
+// A message that is going out in slices is finished first, and another flush follows it.
 func (h *frameCodec) OnFlush(c *core.Context) {
 	if !c.Closing() || h.closing.sentClose || h.isSlicing() {
 		return
@@ -88,6 +90,7 @@ func (h *frameCodec) sayFarewell() {
 	}
 }
 
+// farewell returns the status for an orderly close.
 func (h *frameCodec) farewell() Status {
 	own, chosen := ownStatusKey.Get(h.context.Channel())
 	peer := PeerStatus(h.context.Channel())
@@ -141,8 +144,8 @@ func (h *frameCodec) fail(err error) {
 	h.failBehindSlices(err, false)
 }
 
-// failBehindSlices waits for a message that is being sent, which a failure would
-// give up, and then for a turn in which the writes behind it can pass.
+// failBehindSlices fails the channel once no message is going out in slices. After the
+// last slice it waits one more turn, in which the writes queued behind that message pass.
 func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
 	slicing := h.isSlicing()
 	if !slicing && !wasSlicing {
@@ -152,10 +155,11 @@ func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
 	_, _ = h.context.Channel().Schedule(0, func() { h.failBehindSlices(cause, slicing) }) // fails only once the channel has closed
 }
 
-// advanceClosing passes on a close that need wait no longer. The server ends the
-// stream first, so that it is the one to keep the TIME_WAIT state.
+// advanceClosing passes on a close or a CloseWrite once the handshake is complete. The
+// server ends the stream first, so that it is the one to keep the TIME_WAIT state.
 func (h *frameCodec) advanceClosing() {
-	// A client that sent anything more, even TLS's close_notify, could be answered with a reset.
+	// A client waits for the server's FIN. If it sent anything before that, even TLS's
+	// close_notify, a server that has already closed would answer with a reset.
 	peerDone := h.closing.inputEnded && (h.closing.sawEOF || !h.config.client)
 	switch s := &h.closing; {
 	case s.closeAsked && (s.removed || peerDone):
@@ -181,9 +185,9 @@ func (h *frameCodec) closeTimedOut() {
 	switch c := h.context; {
 	case h.pulse.peerIsReading(c):
 		h.pulse.timeout.Reset(h.config.closeTimeout)
-	case !h.closing.closeAsked: // the peer has waited long enough for answers that are owed
+	case !h.closing.closeAsked: // The peer has closed, and a hold has delayed the answer for too long.
 		c.Channel().Close()
-	case h.closing.inputEnded: // only the server's FIN is missing
+	case h.closing.inputEnded: // The handshake is complete, and only the server's FIN is missing.
 		c.Close()
 	default:
 		h.fail(fmt.Errorf("%w: no answer to a Close frame in %v", ErrTimeout, h.config.closeTimeout))

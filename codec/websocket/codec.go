@@ -1,6 +1,6 @@
 package websocket
 
-// This file owns the handler, and what it is made from. Its work is in read.go,
+// This file owns the codec's type and its constructors. Its work is in read.go,
 // write.go, close.go and heartbeat.go.
 
 import (
@@ -15,7 +15,7 @@ import (
 //
 // extensions is the Sec-WebSocket-Extensions field of the answer to that
 // handshake, or "" if it had none. Make a new handler for each channel.
-// Removing one that holds input fails the channel.
+// Removing the handler while it holds unfinished input fails the channel.
 func ServerCodec(extensions string, options ...Option) core.Handler {
 	return codecFor(false, extensions, options)
 }
@@ -42,14 +42,14 @@ func codecFor(client bool, extensions string, options []Option) core.Handler {
 	return newCodec(&config, terms, agreed)
 }
 
-// A frameCodec turns a channel's bytes into messages and back. An idle
-// connection holds little else, so what only a busy one needs is behind pointers.
+// A frameCodec turns a channel's bytes into messages and back. Every idle connection
+// pays for this struct, so the state that only a busy one needs is behind pointers.
 type frameCodec struct {
 	config      *config
 	context     *core.Context
 	reader      *reader      // nil unless input is being handled or held
 	writer      *writer      // nil unless a message is partly sent
-	compression *compression // nil unless it was agreed
+	compression *compression // nil unless permessage-deflate was agreed
 	pulse       pulse
 	allowance   allowance
 	closing     closing

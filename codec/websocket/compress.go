@@ -10,12 +10,13 @@ import (
 )
 
 const (
-	// Shorter messages gain too little, without a history and with one.
+	// These are the shortest messages worth compressing, without and with context takeover.
 	leastAlone, leastWithHistory = 128, 32
 	// sliceSize is the most that is compressed at once, in about a millisecond.
 	sliceSize = 128 << 10
-	// maxSharedAtOnce takes its place for a message that may be a broadcast, which
-	// pays only once. A member that is still at its slices counts as slow at the next.
+	// maxSharedAtOnce replaces sliceSize for a message that channels can share, which is
+	// compressed only once for them all. Slicing it would leave each member with a
+	// backlog for some turns, and the next broadcast would take them all for slow.
 	maxSharedAtOnce = 1 << 20
 )
 
@@ -35,18 +36,20 @@ func newCompression(sending, receiving directionTerms) *compression {
 	return &compression{sent: newHistory(sending), received: newHistory(receiving), windowBits: sending.window()}
 }
 
+// suits reports whether a message of that size should be compressed.
 func (z *compression) suits(size int) bool {
 	return z != nil && (size >= leastAlone || size >= leastWithHistory && z.sent != nil)
 }
 
-// shares reports whether to send the form of m that all channels share, which
-// refers to no history. The first channel to send a message may be the only
-// one, so that one uses its history.
+// shares reports whether to send the compressed form of m that all channels share. That
+// form cannot refer to a channel's history, and so is larger. The first channel to send
+// a message may be the only one, so it uses its own history if it has one.
 func (z *compression) shares(m *Message) bool {
 	return m.shared != nil && (z.sent == nil || m.written.Swap(true))
 }
 
-// writeCompressed reports false, and sends nothing, if compressing gains nothing.
+// writeCompressed sends m compressed. If that would not make it smaller, it sends
+// nothing and reports false.
 func (h *frameCodec) writeCompressed(m *Message) bool {
 	first := finalBit | compressedBit | m.opcode
 	var frame []byte
@@ -90,11 +93,13 @@ func (h *frameCodec) writeDeflated(first byte, data, window []byte) {
 	h.writeFramed(d.frame(first, data, window))
 }
 
-// A frameKey names a compressed frame of a shared message: the number of its
-// slice, and below that the window's bits. Small keys cost no allocation.
+// A frameKey is the key under which a shared message caches a compressed frame. Its low
+// four bits are the window's bits, and the rest is the number of the slice. It is an
+// integer because a small one becomes an interface value without an allocation.
 type frameKey uint32
 
-// sharedFrame compresses a slice of a message, unless another channel has.
+// sharedFrame returns a slice of a message as a compressed frame. Only the first channel
+// that asks for it compresses it.
 func (h *frameCodec) sharedFrame(message *core.Shared, slice int, first byte, data []byte) *core.Shared {
 	bits := h.compression.windowBits
 	frame, _ := message.Encoded(frameKey(slice<<4|int(bits)), func([]byte) ([]byte, error) {
@@ -113,16 +118,17 @@ func (h *frameCodec) writeShared(frame *core.Shared) {
 	}
 }
 
-// A slicing is data that goes out as fragments, one in each turn of the loop.
+// A slicing is a large message or piece that is compressed and sent as fragments, one
+// in each turn of the loop.
 // Later writes, their futures and a close wait behind it.
 type slicing struct {
 	rest    []byte
-	shared  *core.Shared // the message, if other channels may send it too
-	first   byte         // of a frame that held all the rest
-	done    int          // slices
-	uncount func(bytes int)
-	finish  func(error) // for the future of the write
-	resume  func()
+	shared  *core.Shared    // the message, if other channels may send it too
+	first   byte            // the first byte that a frame with all of rest would have
+	done    int             // how many slices have been sent
+	uncount func(bytes int) // takes bytes off the backlog
+	finish  func(error)     // completes the future of the write
+	resume  func()          // ends the pause of later writes
 }
 
 func (h *frameCodec) startSlicing(first byte, shared *core.Shared, data []byte) {

@@ -1,7 +1,9 @@
 package websocket
 
-// This file owns compressing and inflating. A connection borrows a compressor,
-// which is near a megabyte, for one frame, so about one exists for each busy loop.
+// This file owns compressing and inflating. A compressor takes about a megabyte, so a
+// connection borrows one from a pool for each frame. No more are in use than there are
+// loops in the middle of a frame. Loops do not keep their own, because OIO has a loop
+// for each connection.
 
 import (
 	"bytes"
@@ -24,12 +26,13 @@ const (
 	// inflaterSize is about what an inflater holds.
 	inflaterSize = 128 << 10
 	// maxStepInput bounds the input of one step of inflating, which cannot be
-	// interrupted. Real data fills the inflater's window from much less.
+	// interrupted. A step ends when it has 32 KiB of output, and real data needs far
+	// less input than this for that.
 	maxStepInput = 160 << 10
 )
 
-// A history is the latest bytes of one direction's compressed messages. A nil
-// history keeps nothing.
+// A history is the latest content of the messages that were compressed in one direction.
+// Under context takeover the next message may refer to it. A nil history keeps nothing.
 type history struct {
 	bytes []byte
 	limit int
@@ -87,8 +90,8 @@ func borrowDeflater(windowBits uint8) *deflater {
 func (d *deflater) release() { deflaters[d.windowBits].Put(d) }
 
 // frame returns an unmasked frame of p compressed, which is valid until the
-// deflater is used again. The frame ends on a byte's boundary, so the next one
-// of the message can come from any deflater.
+// deflater is used again. window is the history that it may refer to. The data ends
+// with a flush, so the message's next frame can come from any deflater.
 func (d *deflater) frame(first byte, p, window []byte) []byte {
 	var room [maxHeader]byte
 	d.out.Reset()
@@ -107,8 +110,8 @@ type inflater struct {
 	reader  resettableReader
 	source  bytes.Buffer
 	offset  int      // how much of the message it has consumed
-	history *history // the connection's, or else own
-	own     history
+	history *history // the connection's, or without context takeover the field own
+	own     history  // for a message that goes on after a final block
 	out     [32 << 10]byte
 }
 
@@ -156,6 +159,7 @@ func (f *inflater) step(message []byte) (out []byte, done bool, err error) {
 	case err == nil:
 	case err == io.EOF && left > len(inflateTail):
 		f.restart() // blocks may follow a final one
+	// The final block was the appended one, the peer's last flush, or the peer's last block.
 	case err == io.EOF && (left == 0 || left == len(finalBlock) || left == len(inflateTail)):
 		done = true
 	case errors.Is(err, io.ErrUnexpectedEOF) && left > 0:

@@ -21,8 +21,8 @@ import (
 
 // Dial connects to a ws:// or wss:// URL, for which http:// and https:// will
 // do. After the handshake it adds the codec and calls initialize, on the loop,
-// to add the application's handlers. Those get the server's
-// [*http1.ResponseHead] as an event, before any message.
+// to add the application's handlers. Before any message, their OnEvent gets the
+// server's [*http1.ResponseHead].
 //
 // ctx limits the dial, not the channel. An answer other than 101 is a
 // [*RefusedError]; redirects are not followed. On a loop of the group Dial fails
@@ -30,7 +30,8 @@ import (
 func Dial(ctx context.Context, group *core.Group, url string, initialize core.Initializer, options ...DialOption) (*core.Channel, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// The future ends with ctx, and so no channel can open unseen.
+	// The future itself fails when ctx ends. To stop waiting any earlier could leave a
+	// channel open that nobody has been given.
 	return DialAsync(ctx, group, url, initialize, options...).Wait(context.Background())
 }
 
@@ -55,7 +56,7 @@ func DialAsync(ctx context.Context, group *core.Group, url string, initialize co
 	return future
 }
 
-// dialing is what one Dial is to do.
+// dialing holds the settings of one Dial.
 type dialing struct {
 	config         *config
 	address        string
@@ -128,9 +129,9 @@ func WithHeader(name, value string) DialOption {
 	})
 }
 
-// WithTLS is how to secure a wss:// connection. The default verifies servers by
-// the system's roots. Its configuration must not offer "h2". Give it
-// [handler.WithOptionalCloseNotify], as many servers leave that out.
+// WithTLS sets how a wss:// connection is secured. The default verifies servers by
+// the system's roots. The configuration must not offer "h2". Make secure with
+// [handler.WithOptionalCloseNotify], since many servers close without a close_notify.
 func WithTLS(secure *handler.TLS) DialOption {
 	return dialOption(func(d *dialing) error {
 		if d.secure = secure; secure == nil {
@@ -140,8 +141,9 @@ func WithTLS(secure *handler.TLS) DialOption {
 	})
 }
 
-// WithHandshakeTimeout limits the time from connecting to the server's answer,
-// TLS included. Past it the dial fails with [ErrTimeout]. The default is 10 s.
+// WithHandshakeTimeout limits the time from the start of the connection to the server's
+// answer, TLS included. Past it the dial fails with [ErrTimeout]. The default is 10 s.
+// The time to connect has its own limit, [core.WithDialTimeout].
 func WithHandshakeTimeout(timeout time.Duration) DialOption {
 	return dialOption(func(d *dialing) error {
 		d.timeout = timeout

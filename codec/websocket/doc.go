@@ -1,13 +1,15 @@
 // Package websocket speaks WebSocket (RFC 6455) and permessage-deflate
 // (RFC 7692) on the event loops. A connection is a [core.Channel] with no
 // goroutine: [Server.Upgrade] makes one of an HTTP request, and [Dial] of a URL.
-// [ServerCodec] and [ClientCodec] are the handler that those add.
+// Both add a codec to the channel's pipeline. For a handshake that was made
+// elsewhere, add [ServerCodec] or [ClientCodec] yourself.
 //
 // # Reading
 //
-// Later handlers get each message as a [*Message], or under [WithStreaming] as
-// [*Piece] values. Both are lent until the callback returns. Text has been
-// checked, and pings are answered. None is passed on while the channel is paused.
+// The handlers after the codec get each message as a [*Message], or under
+// [WithStreaming] as [*Piece] values. Both are lent: they are valid only until the
+// callback returns. The codec checks that text is UTF-8, and answers pings. It
+// passes on nothing while the channel is paused.
 //
 // # Writing
 //
@@ -23,11 +25,11 @@
 // still arrive.
 //
 // The peer's Close frame is the channel's EOF, and [PeerStatus] tells what it said.
-// It is answered once the channel has no hold, so work in progress can still reply.
-// A stream that ends between messages without one is an EOF too. One that ends
-// inside a message fails with an error that matches [io.ErrUnexpectedEOF].
+// The codec answers it once no [core.Channel.Hold] is left, so work in progress can
+// still reply. A stream that ends between messages without a Close frame is an EOF
+// too. If it ends inside a message, the error matches [io.ErrUnexpectedEOF].
 //
-// A channel that fails tells the peer why: the errors of this package name their
-// codes, a timeout sends [CodePolicyViolation], [core.ErrOverInputBudget]
-// [CodeTryAgainLater], and a panic or another error [CodeInternalError].
+// A channel that fails tells the peer why. Each error of this package names its code.
+// Any other timeout sends [CodePolicyViolation], and [core.ErrOverInputBudget] sends
+// [CodeTryAgainLater]. A panic or any other error sends [CodeInternalError].
 package websocket

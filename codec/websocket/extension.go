@@ -20,7 +20,7 @@ type deflateTerms struct {
 	server, client directionTerms
 }
 
-// directionTerms bind the compressor of one side.
+// directionTerms are the parameters that restrict the compressor of one side.
 type directionTerms struct {
 	noTakeover bool  // each message starts with an empty window
 	limited    bool  // max_window_bits was named, perhaps without a value
@@ -129,7 +129,8 @@ func answerOffers(offers string, takeover bool) (terms deflateTerms, agreed bool
 	return deflateTerms{}, false
 }
 
-// clientOffer binds only the client, so that any server can accept it.
+// clientOffer returns a client's offer. It restricts only the client, so that any server
+// can accept it.
 func clientOffer(takeover bool) deflateTerms {
 	return deflateTerms{client: directionTerms{noTakeover: !takeover, limited: true}}
 }

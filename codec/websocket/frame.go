@@ -36,9 +36,9 @@ const (
 // A header is the start of a frame. With only four fields it can stay in registers.
 type header struct {
 	length uint64 // of the payload
-	key    uint32 // with its first byte lowest
-	first  byte
-	size   uint8 // of the header itself, or zero if it has not all arrived
+	key    uint32 // the masking key, with its first byte lowest
+	first  byte   // the flags and the opcode
+	size   uint8  // of the header itself, or zero if it has not all arrived
 }
 
 func (h header) opcode() byte { return h.first & opcodeBits }
@@ -56,7 +56,7 @@ func (h header) lengthIsValid() bool {
 	return int(h.size) == shortest && h.length <= math.MaxInt64
 }
 
-// parseHeader reads the header at the start of p, and judges nothing.
+// parseHeader reads the header at the start of p. It does not check that it is valid.
 func parseHeader(p []byte) header {
 	if len(p) < 2 {
 		return header{}
@@ -115,7 +115,7 @@ func frameInPlace(p []byte, start int, first byte) []byte {
 }
 
 // mask masks or unmasks p in place, and returns the key for the bytes that follow.
-// Plain words were measured at twice the speed of subtle.XORBytes.
+// It works on 64-bit words, which is twice as fast as using subtle.XORBytes.
 func mask(p []byte, key uint32) uint32 {
 	wide := uint64(key)<<32 | uint64(key)
 	le := binary.LittleEndian

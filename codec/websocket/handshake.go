@@ -32,8 +32,8 @@ func acceptFor(key string) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// listOf joins the fields of a name, as RFC 9110 allows. For a field that must
-// come once, that makes a repeated one invalid.
+// listOf joins the values of all fields of a name with commas, as RFC 9110 allows. If a
+// field that must come once is repeated, the joined value fails its check.
 func listOf(header *http1.Header, name string) string {
 	return strings.Join(header.Values(name), ",")
 }

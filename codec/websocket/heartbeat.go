@@ -11,15 +11,17 @@ import (
 // heartbeatPayload tells the pongs for heartbeats from those for a [Ping].
 const heartbeatPayload = "\x00hb"
 
-// A pulse is a wait for the peer to answer a ping, or in the end a Close frame.
+// A pulse times the peer's answers: to heartbeats while the channel is open, and then
+// to the Close frame.
 type pulse struct {
 	timeout  *core.Timeout
 	question *question // nil unless an answer is awaited
 }
 
+// A question is a ping or a Close frame that the peer has yet to answer.
 type question struct {
-	position  int64 // in the output
-	delivered int64 // at the last look
+	position  int64 // where the frame starts in the output
+	delivered int64 // how much output the peer had acknowledged at the last check
 	pingOwed  bool  // the ping has been put off, because the peer is behind with its reading
 }
 
@@ -35,9 +37,9 @@ func (p *pulse) ask(c *core.Context) {
 	p.question = &question{position: written, delivered: c.Delivered()}
 }
 
-// peerIsReading reports whether the peer has taken output since the last look,
-// in a way that its kernel would not do alone for long: it had yet to reach the
-// question, or it makes room for a backlog.
+// peerIsReading reports whether the peer has read output since the last check. The kernel
+// of a hung peer still acknowledges bytes while its buffer has room. So progress counts
+// only if the question had not yet reached the peer, or if more output is waiting.
 func (p *pulse) peerIsReading(c *core.Context) bool {
 	q := p.question
 	before := q.delivered
@@ -53,7 +55,8 @@ func (h *frameCodec) startHeartbeat() {
 	}
 }
 
-// beat runs once in each period, so that a read only has to set a flag.
+// beat checks the peer once in each period. That spares each read the cost of resetting
+// a timer: it only sets heard.
 func (h *frameCodec) beat() {
 	p, c := &h.pulse, h.context
 	// A ping would wait behind a backlog, and could be the write that overflows it.
@@ -89,7 +92,7 @@ func (h *frameCodec) missingSign() string {
 }
 
 const (
-	// meagreFragment is the size under which a fragment costs more than it brings.
+	// meagreFragment is the size under which a fragment counts as carrying next to nothing.
 	meagreFragment = 16
 	// meagrePerSecond limits pings, pongs and meagre fragments together.
 	meagrePerSecond = 5000
@@ -98,14 +101,15 @@ const (
 	meagreSavings = 10
 )
 
-// An allowance counts the frames that carry next to nothing. It reads the clock
-// once for each second's worth of them.
+// An allowance limits the rate of frames that carry next to nothing. It hands them out a
+// second's worth at a time, and reads the clock only when it hands out more.
 type allowance struct {
-	spentUntil uint32 // in milliseconds of Unix time, which may wrap around
-	left       int16
+	spentUntil uint32 // when the next second's worth is due, in Unix milliseconds, which may wrap around
+	left       int16  // frames left of the current second's worth
 	begun      bool
 }
 
+// spend counts one frame, and fails if the peer has used up its allowance.
 func (a *allowance) spend(c *core.Context) error {
 	if a.left--; a.left >= 0 {
 		return nil

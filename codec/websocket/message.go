@@ -12,18 +12,18 @@ import (
 
 // A Message is a whole message, text or binary.
 //
-// One that a handler is given is lent until the callback returns. It may be
+// A received message is lent until the handler's callback returns. It may be
 // written, broadcast or offloaded meanwhile; to keep it, take a [Message.Clone].
 //
-// One from [Text], [Binary] or Clone never changes. Any goroutine may write it,
-// to any number of channels, and it is framed and compressed once for them all.
+// A message from [Text], [Binary] or Clone never changes. Any goroutine may write
+// it, to any number of channels, and it is framed and compressed once for them all.
 type Message struct {
 	payload []byte
 	frame   []byte       // the payload behind an unmasked header, or nil
 	shared  *core.Shared // holds frame, unless the message is lent
 	opcode  byte
 	invalid bool        // it is text, but not UTF-8
-	written atomic.Bool // see compression.shares
+	written atomic.Bool // a channel with a history has sent it; see compression.shares
 }
 
 // Text returns a text message with a copy of text. Writing it fails with
@@ -71,11 +71,13 @@ func (m *Message) Keep() any { return m.Clone() }
 // A Piece is a part of a message that need not fit in memory. Handlers get
 // pieces under [WithStreaming], and any channel can send them.
 //
-// A piece and its Data are lent, in both directions, as a [core.Buffer] is: a
-// handler keeps a copy, and a writer may reuse them at once. Write a pointer.
+// A received piece and its Data are lent until the callback returns, so copy what you
+// keep. To send a piece, write a pointer to it. You may reuse it and its Data as soon
+// as the write returns.
 //
 // A channel sends one message in pieces at a time. Whole messages that are
-// written between its first and last piece wait, as part of the backlog.
+// written between its first and last piece wait, as part of the backlog. If the
+// channel is closed before the last piece, they are lost and the channel fails.
 type Piece struct {
 	// Data may be empty. In text it may begin or end inside a character.
 	Data []byte

@@ -46,7 +46,7 @@ type opener struct {
 	key        string
 	refusal    *RefusedError
 	timer      *core.Timeout
-	unwatch    func() bool // reports false if the context has ended the dial
+	unwatch    func() bool // stops watching the context, and reports false if that is too late
 }
 
 func (o *opener) begin(ctx context.Context, ch *core.Channel) {
@@ -104,6 +104,7 @@ func (o *opener) OnRead(c *core.Context, msg any) {
 	}
 }
 
+// open checks a 101 answer, and replaces the opener with the codec and the program's handlers.
 func (o *opener) open(c *core.Context, answer *http1.ResponseHead) {
 	ch := c.Channel()
 	agreed, err := o.verify(&answer.Header)
@@ -115,7 +116,7 @@ func (o *opener) open(c *core.Context, answer *http1.ResponseHead) {
 		return
 	}
 	o.timer.Stop()
-	// If the initializer panics, this handler is still there to hear of the end.
+	// The opener leaves only after the initializer, so that a panic there fails the dial.
 	if err := agreed.install(ch, o.config, o.initialize); err != nil {
 		o.giveUp(ch, err)
 		return
@@ -154,7 +155,8 @@ func (o *opener) OnInactive(c *core.Context) {
 	o.giveUp(ch, cmp.Or(ch.Err(), fmt.Errorf("%w: the connection closed before an answer", ErrHandshake)))
 }
 
-// giveUp prefers the server's refusal to whatever cut its body short.
+// giveUp fails the dial. If the server has refused, it reports that refusal in place of
+// an error that only cut the refusal's body short.
 func (o *opener) giveUp(ch *core.Channel, err error) {
 	if o.refusal != nil {
 		err = o.refusal

@@ -56,7 +56,8 @@ func (c *config) maxContent() uint64 {
 	return c.maxMessage
 }
 
-// maxPacked leaves room for content that grows in being compressed.
+// maxPacked is the limit of a message while it is compressed. It is above maxMessage,
+// since some content grows in being compressed.
 func (c *config) maxPacked() uint64 { return min(c.maxMessage+c.maxMessage/8+1024, math.MaxInt) }
 
 // WithMaxMessage limits a message from the peer, counting all its fragments and
@@ -79,10 +80,10 @@ func WithStreaming(maxBytes int64) Option {
 	}
 }
 
-// WithHeartbeat sets how long a peer may be silent before it is pinged. After a second
-// period of silence it is closed with [ErrTimeout], unless it is still reading what was
-// sent before the ping. Time during which the channel is paused does not count. The
-// default is 30 s; zero sends no pings.
+// WithHeartbeat sets how often a peer is checked. A peer that has been silent since the
+// last check is pinged. If it is still silent at the next, it is closed with
+// [ErrTimeout], unless it is reading earlier output. Time during which the channel is
+// paused does not count. The default is 30 s; zero turns the checks off.
 func WithHeartbeat(period time.Duration) Option {
 	return func(c *config) error {
 		if c.heartbeat = period; period < 0 {
@@ -102,8 +103,9 @@ func WithCloseTimeout(timeout time.Duration) Option {
 }
 
 // WithDeflate has a client offer permessage-deflate, and a server accept it.
-// Each message is compressed on its own, so an idle connection holds nothing
-// for it. Messages under 128 bytes are sent as they are.
+// Each message is compressed on its own, so an idle connection holds no memory for
+// it. The exception is a client whose server uses context takeover, which keeps up to
+// 32 KiB. Messages under 128 bytes are sent as they are.
 //
 // The size of a compressed message can betray a secret in it to someone who
 // controls other parts of it.

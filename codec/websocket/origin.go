@@ -37,7 +37,7 @@ func WithOrigins(patterns ...string) ServerOption {
 	})
 }
 
-// An origin is a page's, or a pattern. The scheme of a pattern may be empty.
+// An origin is that of a page, or a pattern of [WithOrigins], whose scheme may be empty.
 type origin struct{ scheme, host, port string }
 
 var (
@@ -62,7 +62,7 @@ func parsePattern(text string) (origin, bool) {
 	if anyPort {
 		o.port = "*"
 	}
-	// No page is served by WebSocket, and any page can make its origin "null".
+	// No page comes from a ws:// URL, and any page can make its origin "null".
 	if o.scheme == "ws" || o.scheme == "wss" || o.host == "null" {
 		return o, false
 	}
@@ -77,6 +77,7 @@ func (pattern origin) matches(page origin) bool {
 		(pattern.port == "*" || cmp.Or(pattern.port, usualPort) == cmp.Or(page.port, usualPort))
 }
 
+// allows reports whether a page may connect, given the request's Origin field and its host.
 func (s *Server) allows(field, host string) bool {
 	if slices.Contains(s.origins, anyOrigin) {
 		return true

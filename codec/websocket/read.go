@@ -1,7 +1,7 @@
 package websocket
 
-// This file owns the input: frames become messages or pieces, in place where a
-// frame has arrived whole.
+// This file owns the input: it turns frames into messages or pieces. A message that
+// arrives in one frame and one read is passed on without being copied.
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// inflatePerRead is how many bytes are inflated before the loop serves others.
+// inflatePerRead is how many bytes a channel inflates before the loop serves others.
 const inflatePerRead = 256 << 10
 
 // A reader is the state of the input. Between messages it goes back to a pool.
@@ -23,10 +23,10 @@ type reader struct {
 	inflater *inflater
 	frame    frameState
 	message  messageState
-	inflated int // during this read
-	busy     bool
+	inflated int  // the work done during this read, towards inflatePerRead
+	busy     bool // read is running, and must not be entered again
 
-	// These are lent to the next handler.
+	// These are lent to the next handler, so that a message needs no allocation.
 	whole Message
 	piece Piece
 }
@@ -43,8 +43,8 @@ type messageState struct {
 	opcode     byte // zero between messages
 	compressed bool
 	continued  bool   // a piece has been passed on
-	announced  uint64 // by its frames so far
-	size       uint64 // of its content so far
+	announced  uint64 // the sum of the lengths in its headers so far
+	size       uint64 // the bytes of content so far, after inflating
 	text       textChecker
 }
 
@@ -66,8 +66,9 @@ func (h *frameCodec) OnEOF(*core.Context) {
 	h.read(nil)
 }
 
-// read handles what is held and then p, and holds what must wait. A close or a
-// removal from inside a callback leaves its work to the call that is running.
+// read handles the input that was kept from earlier and then p, and keeps what it
+// cannot handle yet. A handler that closes the channel or removes the codec may call
+// it again from inside. That call returns at once, and the outer one cleans up.
 func (h *frameCodec) read(p []byte) {
 	if h.reader == nil {
 		h.reader = readers.Get().(*reader)
@@ -106,8 +107,8 @@ func (h *frameCodec) consumeHeld(p []byte) {
 	r.unread.Discard(ch, r.unread.Len()-len(rest))
 }
 
-// mayRead ignores pauses once messages are being dropped, since only the peer's
-// Close frame is wanted then.
+// mayRead reports whether the next frame may be handled. It ignores pauses once
+// messages are being dropped, since the codec must still find the peer's Close frame.
 func (h *frameCodec) mayRead() bool {
 	return !h.closing.inputEnded && !h.closing.removed && (!h.context.Channel().Paused() || h.dropping() && !h.context.Closing())
 }
@@ -145,7 +146,7 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	start := int(head.size)
 	control, arrived := head.first&controlBit != 0, head.length <= uint64(len(p)-start)
 	plain := head.first == finalBit|opText || head.first == finalBit|opBinary
-	// The usual frame has only three ways to be wrong.
+	// A whole, uncompressed message can break only these three rules, so it skips the rest.
 	if !plain || head.masked() == h.config.client || !head.lengthIsValid() || h.reader.message.opcode != 0 {
 		if err := h.checkHeader(head); err != nil {
 			return 0, err
@@ -168,7 +169,7 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	case head.opcode() == opText && !utf8.Valid(payload):
 		return used, errNotUTF8
 	}
-	// With a header before it, the message can be sent on in one piece.
+	// An unmasked header is written before the payload, so an echo needs no new frame.
 	h.passWhole(head.opcode(), payload, frameInPlace(p[:used], start, head.first))
 	return used, nil
 }
@@ -300,6 +301,8 @@ func (h *frameCodec) readContent(p []byte, last bool) error {
 	return nil
 }
 
+// passWhole lends a message to the next handler. frame is the payload with an unmasked
+// header before it, or nil.
 func (h *frameCodec) passWhole(opcode byte, payload, frame []byte) {
 	m := &h.reader.whole
 	m.opcode, m.payload, m.frame = opcode, payload, frame
@@ -307,7 +310,8 @@ func (h *frameCodec) passWhole(opcode byte, payload, frame []byte) {
 	m.opcode, m.payload, m.frame = 0, nil, nil
 }
 
-// inflate takes one step through a compressed message.
+// inflate takes one step through a compressed message. Once this read has done its
+// share, it pauses the channel for a turn of the loop instead.
 func (h *frameCodec) inflate() error {
 	r, c := h.reader, h.context
 	switch {

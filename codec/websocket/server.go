@@ -35,7 +35,7 @@ func NewServer(options ...ServerOption) (*Server, error) {
 
 // Upgrade answers a request for a WebSocket. It then adds the codec to the
 // request's channel and calls initialize, on the loop, to add the application's
-// handlers. Copy what those need from r before the call, since r may be reused afterwards.
+// handlers. Copy what they need from r before the call, since r may be reused afterwards.
 //
 // Call it from the HTTP handler, or later from any goroutine. To refuse a
 // handshake, answer with w and do not call it. Fields that are set on w go out
@@ -44,7 +44,7 @@ func NewServer(options ...ServerOption) (*Server, error) {
 //
 // A request that is no valid handshake gets status 400, 405 or 426, and one from
 // a page of another origin 403; see [WithOrigins]. The future then fails with
-// [ErrHandshake]. Nothing needs to wait for it.
+// [ErrHandshake]. A program may ignore the future.
 func (s *Server) Upgrade(w http1.ResponseWriter, r *http1.Request, initialize core.Initializer) *core.Future[*core.Channel] {
 	status, fault := s.check(w.Header(), r)
 	var agreed agreement
@@ -84,10 +84,11 @@ func (s *Server) check(answer *http1.Header, r *http1.Request) (status int, faul
 	return 400, ""
 }
 
-func askForUpgrade(answer *http1.Header) {
-	answer.Set("Upgrade", "websocket")
-	answer.Set("Connection", "Upgrade")
-	answer.Set(versionField, version)
+// askForUpgrade sets the fields that a client's request and a 426 answer have in common.
+func askForUpgrade(header *http1.Header) {
+	header.Set("Upgrade", "websocket")
+	header.Set("Connection", "Upgrade")
+	header.Set(versionField, version)
 }
 
 // negotiate sets the answer's subprotocol and extensions.

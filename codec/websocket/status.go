@@ -112,7 +112,7 @@ func parseStatus(payload []byte) (Status, error) {
 	return status, nil
 }
 
-// payload cuts a reason that does not fit at the end of a character.
+// payload returns the payload of a Close frame. It cuts a long reason between characters.
 func (s Status) payload() []byte {
 	if s.Code == CodeNoStatus {
 		return nil
@@ -169,7 +169,8 @@ func Close(ch *core.Channel, code Code, reason string) error {
 	return nil
 }
 
-// An open connection needs neither status, so they are attributes.
+// The statuses are attributes of the channel, so that any goroutine can reach them and an
+// open connection pays nothing for them.
 var (
 	ownStatusKey  = core.NewKey[Status]("websocket.Close")
 	peerStatusKey = core.NewKey[Status]("websocket.PeerStatus")

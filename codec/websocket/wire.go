@@ -8,14 +8,15 @@ import (
 	"sync"
 )
 
-// A scratch is where a header is put together, and where a client masks its
-// payload, which belongs to the caller.
+// A scratch is where a header is put together. A client also masks a copy of its
+// payload there, since it must not alter the caller's bytes.
 type scratch [64 << 10]byte
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// writeFrame makes one write of any frame that fits a scratch, so that a control
-// frame, which can be written from outside OnWrite, stays in one piece.
+// writeFrame sends a frame, in a single write if it fits a scratch. That matters for
+// control frames: they are written outside OnWrite, where another message could come
+// between two writes.
 func (h *frameCodec) writeFrame(first byte, payload []byte) {
 	room := scratches.Get().(*scratch)
 	defer scratches.Put(room)
@@ -36,7 +37,7 @@ func (h *frameCodec) writeFrame(first byte, payload []byte) {
 	}
 }
 
-// writeFramed sends a frame that has an unmasked header.
+// writeFramed sends a complete unmasked frame. A client has to mask it first.
 func (h *frameCodec) writeFramed(frame []byte) {
 	if h.config.client {
 		h.writeFrame(frame[0], frame[parseHeader(frame).size:])

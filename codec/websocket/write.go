@@ -27,7 +27,7 @@ type waitingMessage struct {
 	finish  func(error)
 }
 
-// waitingCost is what it takes to keep a message, however short.
+// waitingCost is the memory that a waiting message takes besides its content.
 const waitingCost = 256
 
 var (
@@ -52,13 +52,13 @@ func (h *frameCodec) OnWrite(_ *core.Context, msg any) error {
 			return fmt.Errorf("websocket: a Ping of %d bytes: the limit is %d", len(m), maxControl)
 		}
 		h.writeControl(opPing, []byte(m))
-	default: // passed on, a file region would be bytes outside any frame
+	default: // A file region that was passed on would reach the peer outside any frame.
 		return fmt.Errorf("websocket: cannot send a %T: write a *Message, a *Piece, a Ping or bytes", msg)
 	}
 	return nil
 }
 
-// binaryKey is what shared bytes keep their frame under.
+// binaryKey is the key under which a [core.Shared] caches its binary frame.
 type binaryKey struct{}
 
 // writeBuffer sends bytes as a binary message.
@@ -124,7 +124,7 @@ func (h *frameCodec) writePiece(p *Piece) error {
 			first = opText
 		}
 	}
-	text := w.text // a piece that is refused leaves no trace
+	text := w.text // This is a copy, so that a refused piece changes nothing.
 	if w.isText && !text.check(p.Data, p.Last) {
 		return errSendNotUTF8
 	}
@@ -141,18 +141,20 @@ func (h *frameCodec) writePiece(p *Piece) error {
 	return nil
 }
 
+// holdBack keeps a message until the one that is partly sent has ended.
 func (h *frameCodec) holdBack(m *Message) {
 	c, kept := h.context, m.Clone()
 	c.CountQueued(waitingCost)
 	h.writer.waiting = append(h.writer.waiting, waitingMessage{kept, c.CountShared(kept.shared, kept.Size()), c.DeferWrite()})
 }
 
+// forget takes a message that no longer waits off the backlog.
 func (h *frameCodec) forget(m waitingMessage) {
 	m.uncount(m.Size())
 	h.context.CountQueued(-waitingCost)
 }
 
-// writeWaiting sends the messages that nothing holds up any more.
+// writeWaiting sends the waiting messages, unless a message is still partly sent.
 func (h *frameCodec) writeWaiting() {
 	for w := h.writer; w != nil && !w.inPieces && w.slicing == nil; w = h.writer {
 		if len(w.waiting) == 0 {
@@ -163,7 +165,9 @@ func (h *frameCodec) writeWaiting() {
 		w.waiting[0], w.waiting = waitingMessage{}, w.waiting[1:]
 		h.forget(m)
 		if h.writeWhole(m.Message); w.slicing != nil {
-			w.slicing.finish(nil) // That was for the piece in hand, which has been written.
+			// The slicing has deferred the future of the current write, which is the last
+			// piece. That piece has been written, so defer this message's future instead.
+			w.slicing.finish(nil)
 			w.slicing.finish = m.finish
 		} else {
 			m.finish(nil)
@@ -187,7 +191,7 @@ func (h *frameCodec) dropWriter() {
 	}
 }
 
-// writeControl sends nothing after a Close frame.
+// writeControl sends a control frame, unless a Close frame has been sent.
 func (h *frameCodec) writeControl(opcode byte, payload []byte) {
 	if !h.closing.sentClose {
 		h.writeFrame(finalBit|opcode, payload)

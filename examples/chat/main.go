@@ -48,7 +48,7 @@ func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, erro
 type room struct {
 	limit   *handler.ConnectionLimit
 	members *core.ChannelSet
-	guests  atomic.Int64 // so far
+	guests  atomic.Int64 // how many have joined so far
 	order   sync.Mutex
 }
 
@@ -69,8 +69,8 @@ func (r *room) admit(ch *core.Channel) error {
 	)
 }
 
-// say takes turns, so that everyone sees the same order. A set by itself keeps
-// only the order of each sender.
+// say broadcasts under a lock, so that all members see the lines in one order. A
+// ChannelSet by itself keeps only the order of each sender's lines.
 func (r *room) say(line string) {
 	r.order.Lock()
 	defer r.order.Unlock()
@@ -88,7 +88,7 @@ type member struct {
 
 func (m *member) OnActive(c *core.Context) {
 	m.name = fmt.Sprint("guest", m.room.guests.Add(1))
-	m.room.members.Add(c.Channel()) // It leaves by itself when it closes.
+	m.room.members.Add(c.Channel()) // A channel leaves the set when it closes.
 	m.room.say("* " + m.name + " joined")
 }
 

@@ -1,8 +1,8 @@
 // Push serves WebSockets. /ws echoes each message, /room sends each message to
 // every member, and / is a chat page for that room.
 //
-// No client can harm another: one that does not read its echoes is not read
-// either, and a member that falls behind the room is dropped.
+// A slow client does not hold up the others. The server stops reading from a client
+// that does not read its echoes, and drops a member that falls behind the room.
 package main
 
 import (
@@ -82,7 +82,7 @@ func newRoom() core.Initializer {
 		c.FireError(members.Broadcast(m, nil))
 	})
 	return func(ch *core.Channel) error {
-		members.Add(ch) // it leaves by itself when it closes
+		members.Add(ch) // A channel leaves the set when it closes.
 		return ch.Pipeline().Add(speak)
 	}
 }

@@ -4,8 +4,8 @@
 //
 // The replies to one read go out in one write. A client may write a pipeline
 // before it reads anything, as long as the replies come to 32 MiB at most. Past
-// that the server waits for it to read. If it has not within a few seconds, it
-// gets the replies so far, an error, and the end of the connection.
+// that the server waits for the client to read. A client that reads nothing for a few
+// seconds is sent the replies so far and an error, and its connection is closed.
 package main
 
 import (

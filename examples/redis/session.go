@@ -36,8 +36,8 @@ func (s *session) OnError(c *core.Context, err error) {
 	c.WriteBytes(fmt.Appendf(nil, "-ERR Protocol error: %v\r\n", err))
 }
 
-// OnWritability starts to watch a client when it first falls behind, so that the
-// others need no timer.
+// OnWritability adds an idle timer when a client first falls behind with its reading.
+// Clients that keep up so need no timer.
 func (s *session) OnWritability(c *core.Context, _ bool) {
 	if !s.watched {
 		s.watched = true

@@ -12,8 +12,8 @@ import (
 )
 
 // Nginx runs nginx on a free loopback port until the test ends, and returns its
-// address. locations is the inside of its server block, and upstreams what stands
-// before that. It skips the test if nginx is missing.
+// address. upstreams is the configuration before the server block, and locations the
+// configuration inside it. Nginx skips the test if the program is not installed.
 func Nginx(t testing.TB, upstreams, locations string) (addr string) {
 	t.Helper()
 	path, err := exec.LookPath("nginx")
@@ -22,7 +22,7 @@ func Nginx(t testing.TB, upstreams, locations string) (addr string) {
 			t.Skip("nginx is not installed")
 		}
 	}
-	// It inherits a socket that is listening already, so there is no port to guess or wait for.
+	// nginx inherits a socket that is listening already, so there is no port to guess or wait for.
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	defer func() { _ = listener.Close() }()
