@@ -16,7 +16,6 @@ import (
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
-	"github.com/gyre/gyre/looptest"
 )
 
 func TestThePeersCodeIsEchoedOrRefused(t *testing.T) {
@@ -59,6 +58,16 @@ func TestCloseWaitsForThePeer(t *testing.T) {
 		assert.NoError(t, outcome(t, e.Closed()))
 		assert.Equal(t, `4001 "ok"`, websocket.PeerStatus(e.Channel.Channel).String())
 	})
+}
+
+func TestWhatCrossesACloseIsNoFault(t *testing.T) {
+	log := new(eventLog)
+	e := server.open(t, server.codec("", websocket.WithMaxMessage(10)), log)
+	e.Close()
+	e.feed(frame{pong, "late"}, frame{fin | data, "over the limit"}, frame{text, "unfinished"})
+	e.FeedEOF()
+	assert.NoError(t, outcome(t, e.Closed()))
+	assert.Empty(t, log.events)
 }
 
 func TestAHandlerClosesBetweenMessages(t *testing.T) {
@@ -207,67 +216,6 @@ func TestAnAbortInsideALargeMessageLeavesNothing(t *testing.T) {
 	assert.Zero(t, e.Loop().Group().MemoryStats().OutputHeld)
 }
 
-const period = 30 * time.Second
-
-// pinged moves time on until a ping is due, and returns the pong for it.
-func pinged(e end, after time.Duration) frame {
-	e.t.Helper()
-	e.Loop().Advance(after - 1)
-	require.Empty(e.t, e.sent())
-	e.Loop().Advance(1)
-	sent := e.sent()
-	require.Len(e.t, sent, 1)
-	require.Equal(e.t, ping, sent[0].first)
-	return frame{pong, sent[0].payload}
-}
-
-type eventLog struct{ events []any }
-
-func (l *eventLog) OnEvent(_ *core.Context, event any) { l.events = append(l.events, event) }
-
-func TestHeartbeatsFindADeadPeer(t *testing.T) {
-	bothSides(t, func(t *testing.T, s side) {
-		log := new(eventLog)
-		e := s.open(t, s.codec(""), log)
-		e.feed(pinged(e, period), frame{pong, "mine"})
-		assert.Equal(t, []any{websocket.Pong("mine")}, log.events)
-		pinged(e, 2*period)
-		e.write("its kernel still takes this")
-		e.Loop().Advance(period)
-		e.requireFailed(websocket.ErrTimeout, websocket.CodePolicyViolation)
-	})
-}
-
-func TestHeartbeatsSpareASlowReaderUntilItStops(t *testing.T) {
-	e := server.open(t, server.codec(""))
-	e.LimitOutput(0)
-	e.write(noise(2 << 20))
-	for range 20 {
-		e.LimitOutput(80_000)
-		e.Loop().Advance(period)
-	}
-	require.NoError(t, e.Err())
-	e.Loop().Advance(3 * period)
-	assert.ErrorIs(t, e.Err(), websocket.ErrTimeout)
-}
-
-func TestHeartbeatsDoNotBlameThePeerForAPause(t *testing.T) {
-	e := server.open(t, server.codec(""))
-	answer := pinged(e, period)
-	resume := e.Pause()
-	e.feed(answer)
-	e.Loop().Advance(10 * period)
-	resume()
-	e.Loop().Advance(period)
-	assert.NoError(t, e.Err())
-}
-
-func TestHeartbeatsCanBeOff(t *testing.T) {
-	e := server.open(t, server.codec("", websocket.WithHeartbeat(0)))
-	e.Loop().Advance(time.Hour)
-	assert.Empty(t, e.sent())
-}
-
 // textEncoder encodes whatever is written, as a JSON encoder would.
 type textEncoder struct{}
 
@@ -343,31 +291,4 @@ func TestAnUpgradeDuringAShutdownSaysGoingAway(t *testing.T) {
 	assert.Equal(t, []frame{closing(1001, "")}, server.frames(t, rest))
 	e.FeedEOF()
 	e.Loop().Await(func() bool { return isDone(terminated) })
-}
-
-// One message may be larger than the limit of the backlog, but no write may follow it then.
-func TestTheCodecsOwnFramesDoNotOverflowTheBacklog(t *testing.T) {
-	content := noise(300_000)
-	slowlyRead := func() end {
-		e := server.on(t, looptest.NewLoop(t, quietly).NewChannel(adding(server.codec("")), core.WithMaxBacklog(100_000)))
-		e.LimitOutput(0)
-		e.write(content)
-		for range 5 {
-			e.LimitOutput(10_000)
-			e.Loop().Advance(period)
-		}
-		require.NoError(t, e.Err())
-		return e
-	}
-	e := slowlyRead()
-	e.Close()
-	e.LimitOutput(1 << 20)
-	assert.True(t, slices.Equal([]frame{{fin | data, content}, closing(1000, "")}, e.sent()))
-
-	e = slowlyRead()
-	e.LimitOutput(1 << 20)
-	require.Len(t, e.sent(), 1)
-	pinged(e, period)
-	e.Loop().Advance(period)
-	e.requireFailed(websocket.ErrTimeout, websocket.CodePolicyViolation)
 }

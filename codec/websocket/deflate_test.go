@@ -33,6 +33,8 @@ func TestInflatingRules(t *testing.T) {
 		{name: "not text once inflated", frames: []frame{{packed, deflated("", "\xff")}}, fault: websocket.ErrInvalidData},
 		{name: "corrupt", frames: []frame{{packed, "\xff\xff"}}, fault: websocket.ErrInvalidData},
 		{name: "cut short", frames: []frame{{fin | rsv1 | data, "\x00\x50\x00\xaf\xffHello"}}, fault: websocket.ErrInvalidData},
+		{name: "a last block that takes in the flush", frames: []frame{{fin | rsv1 | data, "\x01\x02\x00\xfd\xff"}}, fault: websocket.ErrInvalidData},
+		{name: "over the limit while compressed", raw: "\xc2\x7e\x08\x00", fault: websocket.ErrTooBig},
 		{name: "on a continuation", frames: []frame{{rsv1 | text, hello[:3]}, {fin | rsv1, hello[3:]}}, fault: websocket.ErrProtocol},
 		{name: "on a ping", frames: []frame{{ping | rsv1, ""}}, fault: websocket.ErrProtocol},
 	})
@@ -180,4 +182,33 @@ func TestACompressedMessageIsReleasedBeforeItsContentIsHandled(t *testing.T) {
 	e.feed(frame{fin | rsv1 | data, deflated("", noise(1<<20))})
 	assert.Greater(t, held, int64(1<<20))
 	assert.Less(t, held, int64(2<<20))
+}
+
+func TestManyEmptyMessagesShareTheirLoop(t *testing.T) {
+	const count = 2000
+	received := 0
+	inflating := turnCounter{until: func() bool { return received == count }}
+	e := server.open(t, server.codec(takeover), core.OnMessage(func(*core.Context, *websocket.Message) { received++ }))
+	require.NoError(t, e.Pipeline().AddFirst(&inflating))
+	e.feed(slices.Repeat([]frame{{fin | rsv1 | data, "\x00"}}, count)...)
+	assert.GreaterOrEqual(t, inflating.turns, 4)
+}
+
+func TestACloseStopsTheInflating(t *testing.T) {
+	pieces := 0
+	e := server.open(t, server.codec(alone, websocket.WithStreaming(1<<20)), core.OnMessage(func(c *core.Context, _ *websocket.Piece) {
+		pieces++
+		c.Close()
+	}))
+	e.feed(frame{fin | rsv1 | data, deflated("", strings.Repeat("x", 100_000))})
+	assert.Equal(t, 1, pieces)
+	assert.Zero(t, inputHeld(e))
+}
+
+func TestALargePieceGoesOutInSlices(t *testing.T) {
+	e, content := server.open(t, server.codec(alone)), strings.Repeat("x", 300_000)
+	e.write(&websocket.Piece{Data: []byte(content), First: true, Last: true})
+	sent := e.sent()
+	assert.Len(t, sent, 3)
+	assert.True(t, slices.Equal([]string{content}, contents(t, sent, false)))
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -196,6 +197,67 @@ func TestALargeMessageMayFollowTheAnswerAtOnce(t *testing.T) {
 	_, err := websocket.Dial(patient(t), newGroup(t), answering(t, switching+"\r\n"+string(client.wire(frame{fin | data, content}))+"EOF"), collect)
 	require.NoError(t, err)
 	assert.True(t, content == next(t, messages))
+}
+
+func TestDialSendsAFreshKeyAndTheCallersFields(t *testing.T) {
+	group, seen := newGroup(t), make(chan string, 6)
+	url := "ws://me:pw@" + listen(t, group, serving(t, func(w http1.ResponseWriter, r *http1.Request) {
+		seen <- r.Host() + " " + r.Header().Get("Authorization")
+		seen <- r.Header().Get("Sec-WebSocket-Key")
+		echoing(newServer(t))(w, r)
+	}))
+	keys := map[string]bool{}
+	for range 3 {
+		_, err := websocket.Dial(patient(t), group, url, nil, websocket.WithHeader("Host", "a.test"), websocket.WithHeader("Authorization", "Bearer x"))
+		require.NoError(t, err)
+		assert.Equal(t, "a.test Bearer x", next(t, seen))
+		keys[next(t, seen)] = true
+	}
+	assert.Len(t, keys, 3)
+}
+
+// A server need not repeat client_no_context_takeover, and may still rely on it.
+func TestAClientKeepsItsPromiseToUseNoHistory(t *testing.T) {
+	sizes := &writeSizes{sizes: make(chan int, 2)}
+	url := answering(t, switching+"Sec-WebSocket-Extensions: permessage-deflate\r\n\r\n")
+	ch, err := websocket.Dial(patient(t), newGroup(t), url, func(ch *core.Channel) error { return ch.Pipeline().AddFirst(sizes) }, websocket.WithDeflate())
+	require.NoError(t, err)
+	defer ch.Abort(nil)
+	for range 2 {
+		_, err = ch.Send(prose(1000)).Wait(patient(t))
+		require.NoError(t, err)
+	}
+	assert.Equal(t, <-sizes.sizes, <-sizes.sizes)
+}
+
+type writeSizes struct{ sizes chan int }
+
+func (w *writeSizes) OnWrite(c *core.Context, msg any) error {
+	select {
+	case w.sizes <- msg.(*core.Buffer).Len():
+	default:
+	}
+	c.Write(msg)
+	return nil
+}
+
+func TestTheLimitsOfADialDoNotOutliveIt(t *testing.T) {
+	group := newGroup(t)
+	url := "ws://" + listen(t, group, serving(t, echoing(newServer(t))))
+	collect, messages := inbox(1)
+	// On a busy machine so short a timeout may end the handshake itself.
+	for timeout := 20 * time.Millisecond; ; timeout *= 2 {
+		ctx, cancel := context.WithCancel(patient(t))
+		ch, err := websocket.DialAsync(ctx, group, url, collect, websocket.WithHandshakeTimeout(timeout)).Wait(ctx)
+		if cancel(); errors.Is(err, websocket.ErrTimeout) {
+			continue
+		}
+		require.NoError(t, err)
+		_, err = ch.Schedule(2*timeout, func() { _ = ch.Write("still open") })
+		require.NoError(t, err)
+		assert.Equal(t, "still open", next(t, messages))
+		return
+	}
 }
 
 func TestDialRefusesABadAnswer(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gyre/gyre/handler"
 )
 
 func TestAnIdleCodecIsSmall(t *testing.T) {
@@ -67,21 +69,22 @@ func FuzzTextChecker(f *testing.F) {
 }
 
 var offers = map[string]string{ // and their answers, with context takeover allowed
-	"permessage-deflate":                                                 "permessage-deflate",
-	"Permessage-Deflate ; client_max_window_bits":                        "permessage-deflate",
-	"permessage-deflate; client_max_window_bits=10":                      "permessage-deflate; client_max_window_bits=10",
-	`permessage-deflate; server_max_window_bits="8"`:                     "permessage-deflate; server_max_window_bits=8",
-	"permessage-deflate; server_no_context_takeover":                     "permessage-deflate; server_no_context_takeover",
-	"permessage-deflate;client_no_context_takeover":                      "permessage-deflate; client_no_context_takeover",
-	"other, permessage-deflate; x, permessage-deflate":                   "permessage-deflate",
-	`other; x="\", permessage-deflate, "`:                                "",
-	"permessage-deflate; server_max_window_bits":                         "",
-	"permessage-deflate; server_max_window_bits=7":                       "",
-	"permessage-deflate; server_max_window_bits=09":                      "",
-	"permessage-deflate; client_max_window_bits=16":                      "",
-	"permessage-deflate; client_no_context_takeover=1":                   "",
-	"permessage-deflate; other_no_context_takeover":                      "",
-	"permessage-deflate; client_max_window_bits; client_max_window_bits": "",
+	"permessage-deflate":                                                         "permessage-deflate",
+	"Permessage-Deflate ; client_max_window_bits":                                "permessage-deflate",
+	"permessage-deflate; client_max_window_bits=10":                              "permessage-deflate; client_max_window_bits=10",
+	`permessage-deflate; server_max_window_bits="8"`:                             "permessage-deflate; server_max_window_bits=8",
+	"permessage-deflate; server_no_context_takeover":                             "permessage-deflate; server_no_context_takeover",
+	"permessage-deflate;client_no_context_takeover":                              "permessage-deflate; client_no_context_takeover",
+	"other, permessage-deflate; x, permessage-deflate":                           "permessage-deflate",
+	`other; x="\", permessage-deflate, "`:                                        "",
+	"permessage-deflate; server_max_window_bits":                                 "",
+	"permessage-deflate; server_max_window_bits=7":                               "",
+	"permessage-deflate; server_max_window_bits=09":                              "",
+	"permessage-deflate; client_max_window_bits=16":                              "",
+	"permessage-deflate; client_no_context_takeover=1":                           "",
+	"permessage-deflate; server_no_context_takeover; server_no_context_takeover": "",
+	"permessage-deflate; other_no_context_takeover":                              "",
+	"permessage-deflate; client_max_window_bits; client_max_window_bits":         "",
 	"": "",
 }
 
@@ -110,6 +113,19 @@ func FuzzOffers(f *testing.F) {
 	})
 }
 
+func TestURLsBecomeAddresses(t *testing.T) {
+	secure, err := handler.NewTLS(nil)
+	require.NoError(t, err)
+	for url, want := range map[string]string{
+		"ws://a.test": "a.test:80 false", "http://a.test": "a.test:80 false", "ws://[::1]:443": "[::1]:443 false",
+		"wss://a.test": "a.test:443 true", "https://a.test": "a.test:443 true", " wss://a.test:80 ": "a.test:80 true",
+	} {
+		d, err := newDialing(url, []DialOption{WithTLS(secure)})
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(d.address, " ", d.secure != nil), url)
+	}
+}
+
 func TestOrigins(t *testing.T) {
 	for _, c := range []struct {
 		pattern, host    string
@@ -117,7 +133,7 @@ func TestOrigins(t *testing.T) {
 	}{
 		{"", "Example.com", []string{"https://example.com", "http://EXAMPLE.com:80", "https://example.com:443"},
 			[]string{"", "null", "example.com", "https://example.com:8443", "https://a.example.com", "https://example.com.evil.test",
-				"https://example.com@evil.test", "ftp://example.com", "https://example.com,https://evil.test"}},
+				"https://example.com@evil.test", "https://evil.test@example.com", "ftp://example.com", "https://example.com,https://evil.test"}},
 		{"", "[::1]:7006", []string{"http://[::1]:7006"}, []string{"http://[::1]", "http://[::1]:7007"}},
 		{"", "*.test", nil, []string{"http://evil.test"}},
 		{" HTTPS://app.test/ ", "own.test", []string{"https://app.test", "https://own.test"}, []string{"http://app.test", "https://app.test:1"}},

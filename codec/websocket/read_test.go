@@ -216,7 +216,7 @@ func TestTheInputBudgetTellsThePeerToTryLater(t *testing.T) {
 }
 
 func TestFloodsEndQuickly(t *testing.T) {
-	for name, f := range map[string]frame{"pings": {ping, noise(125)}, "pongs": {pong, ""}, "empty fragments": {more, ""}, "one-byte fragments": {more, "x"}} {
+	for name, f := range map[string]frame{"pings": {ping, noise(125)}, "pongs": {pong, ""}, "empty fragments": {more, ""}, "one-byte fragments": {more, "x"}, "15-byte fragments": {more, noise(15)}} {
 		t.Run(name, func(t *testing.T) {
 			e := server.open(t, server.codec(""))
 			e.feed(frame{data, ""})
@@ -242,6 +242,27 @@ func TestSmallFramesAtAFairRateAreNoFlood(t *testing.T) {
 	e.feed(frame{fin, ""})
 	require.NoError(t, e.Err())
 	assert.Equal(t, []any{"T:" + strings.Repeat("x", 36_000)}, e.Messages())
+}
+
+func TestAQuietPeerSavesUpForTenSecondsAtMost(t *testing.T) {
+	thousand := server.wire(slices.Repeat([]frame{{pong, ""}}, 1000)...)
+	for _, quiet := range []time.Duration{time.Hour, 30 * 24 * time.Hour} { // The latter overflows 31 bits of milliseconds.
+		e := server.open(t, server.codec("", websocket.WithHeartbeat(0)))
+		e.feed(frame{pong, ""})
+		e.Loop().Advance(quiet)
+		e.Feed(slices.Repeat([][]byte{thousand}, 50)...)
+		require.NoError(t, e.Err(), quiet)
+		e.Feed(slices.Repeat([][]byte{thousand}, 11)...)
+		e.requireFailed(websocket.ErrFlood, websocket.CodePolicyViolation)
+	}
+}
+
+func TestAppendingToAPieceLeavesTheNextFrameAlone(t *testing.T) {
+	e := server.open(t, server.codec("", websocket.WithStreaming(100)), core.OnMessage(func(c *core.Context, p *websocket.Piece) {
+		c.FireRead(string(append(p.Data, '!')))
+	}))
+	e.feed(frame{fin | text, "one"}, frame{fin | text, "two"})
+	assert.Equal(t, []any{"one!", "two!"}, e.Messages())
 }
 
 func TestAPeerThatDoesNotReadIsNotRead(t *testing.T) {

@@ -98,6 +98,7 @@ func TestRequestsThatAreRefusedOrNot(t *testing.T) {
 		changed("Version: 13", "Version: 8"):                              426,
 		changed(exampleKey, "c2hvcnQ="):                                   400,
 		changed("Sec-WebSocket-Key", "Other"):                             400,
+		changed(exampleKey, exampleKey+"!"):                               400,
 		requestWith("Sec-WebSocket-Key: " + exampleKey):                   400,
 	} {
 		var upgrade *core.Future[*core.Channel]
@@ -109,6 +110,9 @@ func TestRequestsThatAreRefusedOrNot(t *testing.T) {
 			assert.NoError(t, outcome(t, upgrade))
 		} else {
 			assert.ErrorIs(t, outcome(t, upgrade), websocket.ErrHandshake)
+		}
+		if status == 405 {
+			assert.Equal(t, "GET", response.Header.Get("Allow"))
 		}
 		if status == 426 {
 			assert.Equal(t, "13", response.Header.Get("Sec-WebSocket-Version"))
@@ -131,6 +135,7 @@ func TestNegotiation(t *testing.T) {
 		{option: websocket.WithContextTakeover(), extensions: takeover},
 	} {
 		e := accept(t, func(w http1.ResponseWriter, r *http1.Request) {
+			w.Header().Set("Sec-WebSocket-Extensions", "one-that-the-codec-lacks")
 			if c.chosen != "" {
 				w.Header().Set("Sec-WebSocket-Protocol", c.chosen)
 			}
@@ -142,6 +147,17 @@ func TestNegotiation(t *testing.T) {
 		assert.Equal(t, c.subprotocol, websocket.Subprotocol(e.Channel.Channel))
 		assert.Equal(t, c.extensions, response.Header.Get("Sec-WebSocket-Extensions"))
 	}
+}
+
+func TestASubprotocolThatWasNotOfferedIsRefused(t *testing.T) {
+	e := accept(t, func(w http1.ResponseWriter, r *http1.Request) {
+		w.Header().Set("Sec-WebSocket-Protocol", "v2")
+		newServer(t).Upgrade(w, r, nil)
+	})
+	e.FeedString(requestWith("Sec-WebSocket-Protocol: v1"))
+	response, _ := answerOf(t, e.Output())
+	assert.Equal(t, 400, response.StatusCode)
+	assert.Empty(t, response.Header.Get("Sec-WebSocket-Protocol"))
 }
 
 func TestAHandshakeIsDecidedLaterOnAGoroutine(t *testing.T) {

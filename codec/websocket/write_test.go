@@ -71,6 +71,15 @@ func TestWholeMessagesWaitForTheLastPiece(t *testing.T) {
 	})
 }
 
+func TestEvenEmptyMessagesThatWaitFillTheBacklog(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	e.write(&websocket.Piece{First: true})
+	for range 1000 {
+		e.write(websocket.Text(""))
+	}
+	assert.False(t, e.Writable())
+}
+
 func TestAMessageBehindAnUnfinishedOneFailsAtTheClose(t *testing.T) {
 	e := server.open(t, server.codec(""))
 	e.write(&websocket.Piece{First: true})
@@ -150,6 +159,7 @@ func TestBadOptions(t *testing.T) {
 		`"a, b"`:               websocket.WithSubprotocols("a, b"),
 		"example.com/app":      websocket.WithOrigins("https://example.com/app"),
 		"*example.com":         websocket.WithOrigins("*example.com"),
+		`"v1" is repeated`:     websocket.WithSubprotocols("v1", "v1"),
 		`"null"`:               websocket.WithOrigins("null"),
 		"wss://example.com":    websocket.WithOrigins("wss://example.com"),
 		"is nil":               nil,
