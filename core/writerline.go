@@ -7,50 +7,40 @@ package core
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/gyre/gyre/internal/linkedlist"
 )
 
-// writerLine is guarded by its mailbox's lock.
+// writerLine is guarded by its mailbox's lock, except that occupied needs no lock.
 type writerLine struct {
-	length      atomic.Int32
-	first, last *waitingWriter
+	nonEmpty atomic.Bool
+	waiting  linkedlist.List[chan struct{}]
 }
 
-type waitingWriter struct {
-	prev, next *waitingWriter
-	turn       chan struct{}
+// A waitingWriter holds the Go channel on which its goroutine is woken.
+type waitingWriter = linkedlist.Node[chan struct{}]
+
+func (l *writerLine) occupied() bool { return l.nonEmpty.Load() }
+
+// join adds w at the back, and reports whether it is also the first.
+func (l *writerLine) join(w *waitingWriter) (isFirst bool) {
+	l.waiting.PushBack(w)
+	l.nonEmpty.Store(true)
+	return l.waiting.First() == w
 }
 
-func (l *writerLine) occupied() bool { return l.length.Load() > 0 }
-
-func (l *writerLine) join(w *waitingWriter) {
-	if w.prev = l.last; l.last == nil {
-		l.first = w
-	} else {
-		l.last.next = w
-	}
-	l.last = w
-	l.length.Add(1)
-}
-
-func (l *writerLine) leave(w *waitingWriter) {
-	if w.prev == nil {
-		l.first = w.next
-	} else {
-		w.prev.next = w.next
-	}
-	if w.next == nil {
-		l.last = w.prev
-	} else {
-		w.next.prev = w.prev
-	}
-	l.length.Add(-1)
-	w.prev, w.next = nil, nil
+// leave takes w out, and reports whether it was the first.
+func (l *writerLine) leave(w *waitingWriter) (wasFirst bool) {
+	wasFirst = l.waiting.First() == w
+	l.waiting.Remove(w)
+	l.nonEmpty.Store(l.waiting.Len() > 0)
+	return wasFirst
 }
 
 func (l *writerLine) wakeFirst() {
-	if l.first != nil {
+	if first := l.waiting.First(); first != nil {
 		select {
-		case l.first.turn <- struct{}{}:
+		case first.Value <- struct{}{}:
 		default:
 		}
 	}
@@ -68,21 +58,20 @@ func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
 		return write()
 	}
 	// A pooled channel would be fatal to a program that is tested with synctest.
-	w := &waitingWriter{turn: make(chan struct{}, 1)}
+	w := &waitingWriter{Value: make(chan struct{}, 1)}
 	ch.mail.withWriters(func(line *writerLine) {
-		if line.join(w); line.first == w && !ch.writersMustWait() {
+		if line.join(w) && !ch.writersMustWait() {
 			line.wakeFirst()
 		}
 	})
 	defer ch.mail.withWriters(func(line *writerLine) {
-		wasFirst := line.first == w
-		if line.leave(w); wasFirst && !ch.writersMustWait() {
+		if line.leave(w) && !ch.writersMustWait() {
 			line.wakeFirst()
 		}
 	})
 	for {
 		select {
-		case <-w.turn:
+		case <-w.Value:
 			if !ch.writersMustWait() {
 				return write()
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/linkedlist"
 )
 
 // summonPatience is how long jobs wait for an executor that was summoned, before
@@ -17,10 +18,8 @@ const summonPatience = 5 * time.Millisecond
 
 // A job is a place in the pool's queue. It may be submitted again once it has finished.
 type job struct {
-	task task
-
-	waiting    bool // this and the links are guarded by the pool's mutex
-	prev, next *job
+	task  task
+	place linkedlist.Node[*job] // guarded by the pool's mutex
 }
 
 type task interface {
@@ -36,13 +35,12 @@ type task interface {
 // time, and each summons the next as it takes a job that has others behind it. One
 // executor then gets through a burst of short jobs, and jobs that block soon have one each.
 type pool struct {
-	mu          sync.Mutex
-	first, last *job
-	waiting     int
-	free        []*executor
-	summoned    int         // executors that are on their way to take a job
-	reminder    *time.Timer // summons another after summonPatience
-	reminding   bool
+	mu        sync.Mutex
+	waiting   linkedlist.List[*job]
+	free      []*executor
+	summoned  int         // executors that are on their way to take a job
+	reminder  *time.Timer // summons another after summonPatience
+	reminding bool
 }
 
 // An executor keeps its functions, so that running a job allocates nothing.
@@ -62,14 +60,8 @@ func (p *pool) add(loop core.EventLoop) {
 
 func (p *pool) submit(j *job) {
 	p.mu.Lock()
-	j.waiting, j.prev = true, p.last
-	if p.last == nil {
-		p.first = j
-	} else {
-		p.last.next = j
-	}
-	p.last = j
-	p.waiting++
+	j.place.Value = j
+	p.waiting.PushBack(&j.place)
 	needed := p.neededLocked()
 	p.mu.Unlock()
 	needed.summon()
@@ -79,26 +71,17 @@ func (p *pool) submit(j *job) {
 func (p *pool) withdraw(j *job) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	waiting := j.waiting
-	if waiting {
-		p.unlinkLocked(j)
-	}
-	return waiting
+	return p.waiting.Remove(&j.place)
 }
 
-func (p *pool) unlinkLocked(j *job) {
-	if j.prev == nil {
-		p.first = j.next
-	} else {
-		j.prev.next = j.next
+// popLocked removes the job that has waited longest, or returns nil if none waits.
+func (p *pool) popLocked() *job {
+	first := p.waiting.First()
+	if first == nil {
+		return nil
 	}
-	if j.next == nil {
-		p.last = j.prev
-	} else {
-		j.next.prev = j.prev
-	}
-	j.waiting, j.prev, j.next = false, nil, nil
-	p.waiting--
+	p.waiting.Remove(first)
+	return first.Value
 }
 
 // neededLocked returns an executor for the caller to summon, or nil.
@@ -106,7 +89,7 @@ func (p *pool) neededLocked() (e *executor) {
 	if p.summoned == 0 {
 		e = p.spareLocked()
 	}
-	if p.waiting > p.summoned && len(p.free) > 0 && !p.reminding {
+	if p.waiting.Len() > p.summoned && len(p.free) > 0 && !p.reminding {
 		p.reminding = true
 		if p.reminder == nil {
 			p.reminder = time.AfterFunc(summonPatience, p.remind)
@@ -120,7 +103,7 @@ func (p *pool) neededLocked() (e *executor) {
 // spareLocked takes the executor that was busy last, if there is a job for it.
 func (p *pool) spareLocked() *executor {
 	last := len(p.free) - 1
-	if last < 0 || p.waiting <= p.summoned {
+	if last < 0 || p.waiting.Len() <= p.summoned {
 		return nil
 	}
 	e := p.free[last]
@@ -144,11 +127,10 @@ func (p *pool) take(e *executor) (j *job, needed *executor) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.summoned--
-	if j = p.first; j == nil {
+	if j = p.popLocked(); j == nil {
 		p.free = append(p.free, e)
 		return nil, nil
 	}
-	p.unlinkLocked(j)
 	return j, p.neededLocked()
 }
 
@@ -156,7 +138,7 @@ func (p *pool) take(e *executor) (j *job, needed *executor) {
 func (p *pool) keepOn(e *executor) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.waiting == 0 {
+	if p.waiting.Len() == 0 {
 		p.free = append(p.free, e)
 		return false
 	}
@@ -185,9 +167,7 @@ func (p *pool) refuse(e *executor) (j *job, needed *executor) {
 	defer p.mu.Unlock()
 	p.summoned--
 	p.free = slices.Insert(p.free, 0, e)
-	if j = p.first; j != nil {
-		p.unlinkLocked(j)
-	}
+	j = p.popLocked()
 	return j, p.neededLocked()
 }
 
