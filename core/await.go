@@ -33,11 +33,11 @@ func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then fu
 		})
 		w.timer.Store(timer)
 	}
-	future.OnComplete(func(value T, err error) {
+	future.addCallback(func(value T, err error) {
 		if waiter := w.waiter.Load(); waiter != nil {
 			waiter.ch.loop.post(followUp(func() { w.finish(value, err) }))
 		}
-	})
+	}, w)
 	if !ch.Active() {
 		ch.loop.post(followUp(func() { w.channelEnded(ch) }))
 	}
@@ -59,6 +59,8 @@ type waiter[T any] struct {
 	ch   *Channel
 	then func(T, error)
 }
+
+func (w *awaiting[T]) ended() bool { return w.waiter.Load() == nil }
 
 // claim returns the waiter to the first caller alone.
 func (w *awaiting[T]) claim() *waiter[T] {

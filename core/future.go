@@ -4,6 +4,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,8 +21,15 @@ type Future[T any] struct {
 
 	mu        sync.Mutex
 	done      chan struct{}
-	callbacks []func(T, error)
+	callbacks []callback[T]
 }
+
+type callback[T any] struct {
+	run  func(T, error)
+	wait *awaiting[T] // the call of Await that added it, if any
+}
+
+func (c callback[T]) obsolete() bool { return c.wait != nil && c.wait.ended() }
 
 // NewPromise returns a future whose callbacks run on loop, and the function
 // that completes it. Any goroutine may call that; only the first call counts.
@@ -97,8 +105,18 @@ func (f *Future[T]) Wait(ctx context.Context) (T, error) {
 // loop, after the callbacks added before it. Once that loop has shut down, it
 // runs in a goroutine that completes a future or adds a callback, still in order.
 func (f *Future[T]) OnComplete(callback func(value T, err error)) {
+	f.addCallback(callback, nil)
+}
+
+// addCallback drops obsolete callbacks whenever the list is full. Otherwise a future
+// that lives long would keep one for every Await that has timed out or been cancelled.
+func (f *Future[T]) addCallback(run func(T, error), wait *awaiting[T]) {
 	f.mu.Lock()
-	f.callbacks = append(f.callbacks, callback)
+	if len(f.callbacks) == cap(f.callbacks) {
+		f.callbacks = slices.DeleteFunc(f.callbacks, callback[T].obsolete)
+		f.callbacks = slices.Grow(f.callbacks, len(f.callbacks)) // This keeps such passes rare.
+	}
+	f.callbacks = append(f.callbacks, callback[T]{run, wait})
 	f.notifyAndUnlock()
 }
 
@@ -124,8 +142,9 @@ func (f *Future[T]) fail(err error) {
 func (f *Future[T]) notifyAndUnlock() {
 	queued, outcome := false, taskqueue.Queued
 	if f.completed.Load() {
-		for _, callback := range f.callbacks {
-			queued, outcome = true, max(outcome, f.loop.tasks.Push(followUp(func() { callback(f.value, f.err) })))
+		for _, c := range f.callbacks {
+			run := c.run
+			queued, outcome = true, max(outcome, f.loop.tasks.Push(followUp(func() { run(f.value, f.err) })))
 		}
 		f.callbacks = nil
 	}

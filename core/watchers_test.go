@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"runtime"
 	"slices"
 	"testing"
 
@@ -39,4 +40,27 @@ func TestAwaitsEndWithTheirChannelInTheOrderTheyBegan(t *testing.T) {
 	ch.Loop().Run()
 	assert.Len(t, ended, 20)
 	assert.True(t, slices.IsSorted(ended), "%v", ended)
+}
+
+func TestAFutureForgetsTheAwaitsThatHaveEnded(t *testing.T) {
+	const count = 20_000
+	ch := looptest.NewChannel(t)
+	future, complete := core.NewPromise[int](ch.Channel.Loop())
+	heapInUse := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var heard []string
+	future.OnComplete(func(int, error) { heard = append(heard, "callback") })
+	core.Await(ch.Channel, future, 0, func(int, error) { heard = append(heard, "await") })
+	before := heapInUse()
+	for range count {
+		core.Await(ch.Channel, future, 0, func(int, error) { heard = append(heard, "cancelled") })()
+	}
+	assert.Less(t, heapInUse()-before, int64(count*16))
+	complete(0, nil)
+	ch.Loop().Run()
+	assert.Equal(t, []string{"callback", "await"}, heard)
 }
