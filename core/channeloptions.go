@@ -124,7 +124,10 @@ func (ch *Channel) Configure(options ...ChannelOption) error {
 			return errors.New("gyre: Configure changes a channel's limits, not its socket, its loop or how it was opened")
 		}
 		if ch.settings.CompareAndSwap(old, &config) {
-			ch.onLoop(func() { ch.service.notify(ch) })
+			ch.onLoop(func() {
+				ch.in.applyHalfClose(ch)
+				ch.service.notify(ch)
+			})
 			return nil
 		}
 	}

@@ -156,3 +156,16 @@ func TestShutdownAnswersInputThatTheReadLimitHeldBack(t *testing.T) {
 		assert.ErrorIs(t, outcome(deaf.Closed()), core.ErrStalled)
 	})
 }
+
+func TestTurningHalfCloseOffClosesAChannelWhosePeerHasFinished(t *testing.T) {
+	loop := looptest.NewLoop(t)
+	ch := loop.NewChannel(nil, core.WithHalfClose(true))
+	ch.FeedEOF()
+	require.NoError(t, ch.Configure(core.WithMaxBacklog(1<<20)))
+	loop.Run()
+	require.True(t, ch.Active())
+	require.NoError(t, ch.Configure(core.WithHalfClose(false)))
+	loop.Run()
+	assert.False(t, ch.Active())
+	assert.NoError(t, ch.Err())
+}

@@ -201,10 +201,15 @@ func (in *inbound) endBatch(ch *Channel) {
 // reachTail is what becomes of an EOF that no handler keeps.
 func (in *inbound) reachTail(ch *Channel) {
 	in.flags.set(inputAtTail, true)
-	if !ch.config().halfClose {
+	in.applyHalfClose(ch)
+	ch.service.notify(ch)
+}
+
+// applyHalfClose starts to close a channel whose input has ended, unless [WithHalfClose] is on.
+func (in *inbound) applyHalfClose(ch *Channel) {
+	if in.finished() && !ch.config().halfClose {
 		ch.life.fire(ch, closeFellDue, nil)
 	}
-	ch.service.notify(ch)
 }
 
 // InputEnded reports whether the end of the input has passed every handler. It
