@@ -62,14 +62,13 @@ func (b *budget) exceeded() bool {
 // overrun reports whether the budget is passed by more than a busy loop excuses.
 func (b *budget) overrun() bool { return b.used.Load()-b.freeing.Load()-maxOverrun > b.limit }
 
-// noteHolder counts a channel in or out of the suspects, and sets its instant.
-func (b *budget) noteHolder(holds bool, l *Loop, since *atomic.Uint32) {
+// noteHolder counts a channel in or out of those that the budget may evict. The caller
+// must first have updated the channel's standing, so that a search finds the new holder.
+func (b *budget) noteHolder(holds bool) {
 	if !holds {
-		since.Store(0)
 		b.holders.Add(-1)
 		return
 	}
-	since.Store(uint32(l.instant())) // A search that knows of the arrival must see this.
 	b.holders.Add(1)
 	b.arrivals.Add(1)
 }

@@ -42,16 +42,18 @@ func (ch *Channel) CountInput(bytes int) {
 
 func (a *inputAccount) change(ch *Channel, bytes int64) {
 	budget := &ch.loop.group.input
+	// The time is stored before the total. Otherwise a search on another loop could
+	// find the new total beside an old time, and evict a prompt channel first.
+	if before := a.held.Load(); before+bytes > 0 && (before <= 0 || bytes < 0) {
+		a.since.Store(uint32(ch.loop.instant()))
+	}
 	held := a.held.Add(bytes)
 	if held < accountClosed/2 {
 		return
 	}
 	budget.charge(bytes)
-	switch before := held - bytes; {
-	case held > 0 != (before > 0):
-		budget.noteHolder(held > 0, ch.loop, &a.since)
-	case bytes < 0:
-		a.since.Store(uint32(ch.loop.instant()))
+	if holds, heldBefore := held > 0, held-bytes > 0; holds != heldBefore {
+		budget.noteHolder(holds)
 	}
 	if !ch.Active() {
 		a.close(ch) // The account may have been made too late to be closed.
@@ -71,7 +73,7 @@ func closeInputAccount(ch *Channel) {
 func (a *inputAccount) close(ch *Channel) {
 	if held := a.held.Swap(accountClosed); held > accountClosed/2 {
 		if ch.loop.group.input.charge(-held); held > 0 {
-			ch.loop.group.input.noteHolder(false, ch.loop, &a.since)
+			ch.loop.group.input.noteHolder(false)
 		}
 	}
 }

@@ -149,7 +149,12 @@ func (m *meter) post(ch *Channel) {
 	waited := m.since.Load() != 0
 	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
 	if waits != waited {
-		budget.noteHolder(waits, ch.loop, &m.since)
+		var since instant
+		if waits {
+			since = ch.loop.instant()
+		}
+		m.since.Store(uint32(since))
+		budget.noteHolder(waits)
 	}
 	if !ch.Active() {
 		return

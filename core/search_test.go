@@ -1,7 +1,6 @@
 package core
 
 import (
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,12 +13,12 @@ func TestABudgetSearchesAgainOnlyForANewHolder(t *testing.T) {
 	b := &g.output
 	b.setUp(g, 1, func(*Channel) (instant, int64) { searches++; return 0, 0 }, nil)
 	b.charge(100) // as by writes that wait for a blocked loop
-	b.noteHolder(true, l, new(atomic.Uint32))
+	b.noteHolder(true)
 	for range 10 {
 		assert.False(t, b.enforce())
 	}
 	assert.Equal(t, 1, searches)
-	b.noteHolder(true, l, new(atomic.Uint32))
+	b.noteHolder(true)
 	b.enforce()
 	assert.Equal(t, 2, searches)
 }
