@@ -56,7 +56,10 @@ func (ch *Channel) checkInvariants(f *findings) {
 		backlog += int64(max(rare.marks.Len()-freeMarks, 0)) * markCost
 	}
 	if rare := ch.out.rare; rare != nil {
-		backlog += rare.counted + rare.countedShared
+		backlog += rare.counted
+		for count := rare.sharedCounts.First(); count != nil; count = count.Next() {
+			backlog += count.Value.left
+		}
 	}
 	// Another goroutine's write is counted a moment before it is in the mailbox.
 	counted := ch.meter.exact()

@@ -8,17 +8,19 @@ import (
 	"errors"
 	"fmt"
 	"net"
+
+	"github.com/gyre/gyre/internal/linkedlist"
 )
 
 // outbound is empty for a channel that uses no futures and no gates.
 type outbound struct{ rare *rareOutbound }
 
 type rareOutbound struct {
-	flight        *Future[struct{}] // of the message that is passing through the encoders
-	gates         map[*Context]*gate
-	deferred      map[*Future[struct{}]]*deferral
-	counted       int64 // what handlers have declared with CountQueued
-	countedShared int64 // and with CountShared
+	flight       *Future[struct{}] // of the message that is passing through the encoders
+	gates        map[*Context]*gate
+	deferred     map[*Future[struct{}]]*deferral
+	counted      int64                        // what handlers have declared with CountQueued
+	sharedCounts linkedlist.List[sharedCount] // what handlers have declared with CountShared
 
 	// dropped is set once the head has refused bytes, so that no future succeeds
 	// for a stream that lacks them.
@@ -367,6 +369,7 @@ func (o *outbound) holdsOutput() bool {
 func (o *outbound) discard(ch *Channel) {
 	if o.rare != nil {
 		o.count(ch, -o.rare.counted)
+		o.uncountAllShared(ch)
 		o.failDeferred(ch)
 	}
 }
