@@ -20,62 +20,73 @@ const (
 	maxOverrun = 64 << 20
 )
 
-// admit decides on the loop whether the channel takes another message.
+// admit decides, on the loop, whether the channel takes another message.
 func (m *meter) admit(ch *Channel) error {
-	if m.full(ch) {
-		ch.sender.offerNow(ch)
+	if !m.full(ch) {
+		return nil
 	}
-	config := ch.config()
-	if backlog := m.exact(); m.full(ch) && (config.datagrams || backlog-ch.mail.backlog() >= config.maxBacklog || backlog-maxOverrun >= config.maxBacklog) {
-		return refuseForBacklog(ch, backlog)
+	if ch.sender.offerNow(ch); !m.full(ch) {
+		return nil
+	}
+	return ch.form().admitWhenFull(m, ch)
+}
+
+// admitFromAfar is admit for a goroutine other than the channel's loop.
+func (m *meter) admitFromAfar(ch *Channel) error {
+	config, budget := ch.config(), &ch.loop.group.output
+	if m.posted() < config.maxBacklog && (!budget.exceeded() || budget.enforce()) {
+		return nil
+	}
+	return config.form.admitPastLimit(m, ch)
+}
+
+// admitToFullStream does not blame the peer for writes that are still in the mailbox,
+// unless they pass the limit by more than maxOverrun.
+func (m *meter) admitToFullStream(ch *Channel) error {
+	backlog, limit := m.exact(), ch.config().maxBacklog
+	if backlog-ch.mail.backlog() >= limit || backlog-maxOverrun >= limit {
+		return abortForBacklog(ch, backlog)
 	}
 	return nil
 }
 
-// admitFromAfar is admit for other goroutines.
-func (m *meter) admitFromAfar(ch *Channel) error {
-	config, budget := ch.config(), &ch.loop.group.output
-	backlog := m.posted()
-	if backlog < config.maxBacklog && (!budget.exceeded() || budget.enforce()) {
-		return nil
-	}
-	if backlog >= config.maxBacklog && config.datagrams {
-		return refuseForBacklog(ch, backlog)
-	}
+// admitToStreamPastLimit asks the loop for a verdict. If none comes in time, the
+// write is taken as long as the limits are passed by less than maxOverrun.
+func (m *meter) admitToStreamPastLimit(ch *Channel) error {
 	ch.loop.verdicts.await(ch.loop, func() { m.judge(ch) })
-	switch backlog = m.posted(); {
+	switch backlog := m.posted(); {
 	case ch.life.doomed():
 		return ch.Err()
-	case backlog-maxOverrun >= config.maxBacklog:
-		return refuseForBacklog(ch, backlog)
-	case budget.overrun():
+	case backlog-maxOverrun >= ch.config().maxBacklog:
+		return abortForBacklog(ch, backlog)
+	case ch.loop.group.output.overrun():
 		err := overBudgetError(ch, backlog)
-		if !config.datagrams {
-			ch.condemn(err)
-		}
+		ch.condemn(err)
 		return err
 	}
 	return nil
 }
 
-// judge aborts the channel if the kernel leaves it with a full backlog.
+// judge offers a stream's queue to the kernel, and aborts the stream if its backlog is still full.
 func (m *meter) judge(ch *Channel) {
-	if ch.Active() && !ch.config().datagrams {
+	if ch.Active() {
 		ch.sender.offerNow(ch)
 		m.post(ch)
 		if backlog := m.exact() - ch.mail.backlog(); backlog >= ch.config().maxBacklog {
-			_ = refuseForBacklog(ch, backlog) // The writer finds the error as the channel's cause.
+			_ = abortForBacklog(ch, backlog) // The writer finds the error as the channel's cause.
 		}
 	}
 }
 
-// refuseForBacklog aborts a stream, so that it never has a hole.
-func refuseForBacklog(ch *Channel, backlog int64) error {
-	err := ch.opError("write", fmt.Errorf("%w: %d bytes", ErrBacklogFull, backlog))
-	if !ch.config().datagrams {
-		ch.condemn(err)
-	}
+// abortForBacklog aborts a stream that refuses a write, so that it never has a hole.
+func abortForBacklog(ch *Channel, backlog int64) error {
+	err := backlogError(ch, backlog)
+	ch.condemn(err)
 	return err
+}
+
+func backlogError(ch *Channel, backlog int64) error {
+	return ch.opError("write", fmt.Errorf("%w: %d bytes", ErrBacklogFull, backlog))
 }
 
 // verdicts lets goroutines ask a loop to catch up with what they have queued.

@@ -41,9 +41,8 @@ type channelConfig struct {
 	dialTimeout         time.Duration
 	halfClose           bool
 	accepted            bool
-	datagrams           bool
 	replyAddrs          bool
-	form                form
+	form                *form
 	network             string
 	socket              SocketOptions
 	named               namedOptions
@@ -67,7 +66,7 @@ func defaultChannelConfig() channelConfig {
 // channelConfig applies options over the group's defaults.
 func (g *Group) channelConfig(network string, accepted bool, options []ChannelOption) (*channelConfig, error) {
 	config := g.config.channel
-	config.network, config.form = network, streamForm()
+	config.network, config.form = network, &streamForm
 	config.accepted = config.accepted || accepted
 	if err := config.apply(options); err != nil {
 		return nil, err
@@ -78,7 +77,7 @@ func (g *Group) channelConfig(network string, accepted bool, options []ChannelOp
 		fallthrough
 	case "udp", "udp4", "udp6":
 		config.needs |= CapDatagrams
-		config.datagrams, config.form = true, datagramForm()
+		config.form = &datagramForm
 	case "unixpacket", "ip", "ip4", "ip6":
 		return nil, net.UnknownNetworkError(network)
 	}

@@ -1,6 +1,7 @@
 package core
 
-// This file is the sender's form for datagrams, each of which fails alone.
+// This file holds the functions of the datagram form, which form.go lists. A datagram
+// that cannot be sent or read fails alone, and the channel stays open.
 
 import (
 	"errors"
@@ -23,8 +24,38 @@ var (
 
 func datagramSize(bytes int) int64 { return int64(max(bytes, minMessageSize)) }
 
-func datagramForm() form {
-	return form{(*sender).queueDatagramMessage, (*sender).offerDatagrams, (*sender).datagramsSent}
+func (m *meter) refuseDatagram(ch *Channel) error { return backlogError(ch, m.exact()) }
+
+// admitDatagramPastLimit refuses at once at the channel's own limit. Over the group's
+// budget it first lets the loop send what it has queued.
+func (m *meter) admitDatagramPastLimit(ch *Channel) error {
+	if backlog := m.posted(); backlog >= ch.config().maxBacklog {
+		return backlogError(ch, backlog)
+	}
+	ch.loop.verdicts.await(ch.loop, func() {})
+	switch {
+	case ch.life.doomed():
+		return ch.Err()
+	case ch.loop.group.output.overrun():
+		return overBudgetError(ch, m.posted())
+	}
+	return nil
+}
+
+func datagramRefused(ch *Channel, err error) {
+	if ch.Active() {
+		ch.in.raise(ch, datagramError{err})
+	}
+}
+
+func (*outbound) datagramRejected(ch *Channel, err error) { ch.in.raise(ch, datagramError{err}) }
+
+func (*outbound) datagramAnswerRejected(ch *Channel, _, err error) {
+	ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
+}
+
+func (in *inbound) datagramReadFailed(ch *Channel, err error) {
+	in.raise(ch, datagramError{ch.opError("read", err)})
 }
 
 func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {

@@ -21,4 +21,4 @@ func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
 func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
 
-func (h *hooked) ExcuseReset() { resetExcusedKey.Set((*Channel)(h), true) }
+func (h *hooked) ExcuseReset() { h.life.excuseReset((*Channel)(h)) }

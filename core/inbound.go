@@ -168,17 +168,18 @@ func (in *inbound) takeHeld(ch *Channel) parcel {
 }
 
 func (in *inbound) readFailed(ch *Channel, err error) {
-	switch {
-	case !ch.Active() || in.stage != inputOpen:
-	case ch.config().datagrams:
-		in.raise(ch, datagramError{ch.opError("read", err)})
-	default:
-		if err != io.EOF {
-			in.more().readErr = ch.opError("read", err)
-		}
-		in.stage = inputEnded
-		ch.service.notify(ch)
+	if ch.Active() && in.stage == inputOpen {
+		ch.form().readFailed(in, ch, err)
 	}
+}
+
+// streamReadFailed only notes the end, because the handlers must first get any held input.
+func (in *inbound) streamReadFailed(ch *Channel, err error) {
+	if err != io.EOF {
+		in.more().readErr = ch.opError("read", err)
+	}
+	in.stage = inputEnded
+	ch.service.notify(ch)
 }
 
 // openBatch covers messages that a handler fires of its own accord, such as a
@@ -231,7 +232,7 @@ func (in *inbound) syncReading(ch *Channel) {
 		return
 	}
 	// A closing stream reads to discard, or it could not see the peer's FIN.
-	want := !ch.life.live() && !ch.config().datagrams || in.wanted(ch) && !in.holdsInput()
+	want := !ch.life.live() && ch.form().awaitsPeer || in.wanted(ch) && !in.holdsInput()
 	if want = want && in.stage == inputOpen; in.flags.set(inputReading, want) {
 		ch.endpoint.SetReading(want)
 	}
@@ -276,7 +277,7 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 		return
 	}
 	if err := in.readError(); err != nil {
-		ch.life.fire(ch, broke, err)
+		ch.life.socketFailed(ch, err)
 		return
 	}
 	in.stage = inputEOFDelivered

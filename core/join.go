@@ -40,7 +40,7 @@ func Join(a, b *Channel) error {
 		return errors.New("gyre: Join: a channel is nil")
 	case a == b:
 		return errors.New("gyre: Join: a channel cannot be joined to itself")
-	case a.config().datagrams || b.config().datagrams:
+	case a.form().datagrams || b.form().datagrams:
 		return fmt.Errorf("gyre: Join takes streams, not datagram channels: %w", errors.ErrUnsupported)
 	}
 	first, second := &joint{ch: a}, &joint{ch: b}

@@ -211,9 +211,6 @@ func (l *lifecycle) release(ch *Channel) {
 // fire moves the channel on. The state changes before any action is taken, so an
 // action may fire the next event. Only doAskPipeline runs handlers.
 func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
-	if event == broke && ch.in.finished() && resetIsExcused(ch, cause) {
-		event, cause = aborted, nil
-	}
 	from := l.state()
 	t := lifeTable[from.stage][from.output][event]
 	if t.next == from {
@@ -239,9 +236,17 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	}
 }
 
-func resetIsExcused(ch *Channel, cause error) bool {
+// excuseReset notes that the peer has all the output that matters.
+func (l *lifecycle) excuseReset(ch *Channel) { resetExcusedKey.Set(ch, true) }
+
+// socketFailed fires the event that an error from a stream's socket stands for.
+func (l *lifecycle) socketFailed(ch *Channel, err error) {
 	excused, _ := resetExcusedKey.Get(ch)
-	return excused && (errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.ENOTCONN))
+	if excused && ch.in.finished() && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ENOTCONN)) {
+		l.fire(ch, resetHarmlessly, nil)
+	} else {
+		l.fire(ch, broke, err)
+	}
 }
 
 func (l *lifecycle) act(ch *Channel, do actions, cause error) {
@@ -252,9 +257,9 @@ func (l *lifecycle) act(ch *Channel, do actions, cause error) {
 		ch.sender.dropOutput(ch)
 		ch.after(ch.config().closeTimeout, func() { l.fire(ch, broke, cause) })
 	}
-	if do&doSendFIN != 0 && !ch.config().datagrams {
-		if err := ch.endpoint.CloseWrite(); err != nil {
-			l.fire(ch, broke, ch.opError("close", err))
+	if do&doSendFIN != 0 {
+		if err := ch.form().sendFIN(ch.endpoint); err != nil {
+			l.socketFailed(ch, ch.opError("close", err))
 		}
 	}
 	if do&(doCloseSocket|doResetSocket) != 0 {
@@ -301,13 +306,13 @@ func (l *lifecycle) advanceAfterSending(ch *Channel) {
 	}
 	closing := l.state().stage == stageClosing
 	if err := ch.in.readError(); err != nil && closing {
-		l.fire(ch, broke, err)
+		l.socketFailed(ch, err)
 	}
 	if !ch.sender.idle() {
 		return
 	}
 	// With no input left to come, the kernel finishes the sending by itself.
-	if closing && (ch.in.socketEnded() || ch.config().datagrams) {
+	if closing && (ch.in.socketEnded() || !ch.form().awaitsPeer) {
 		l.fire(ch, peerSatisfied, nil)
 	}
 	l.fire(ch, queueEmptied, nil)

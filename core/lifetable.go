@@ -59,6 +59,7 @@ const (
 	peerSatisfied   // closing the socket can no longer destroy output
 	inputFinished   // the peer's FIN has passed every handler
 	peerWentAway    // a write met EPIPE
+	resetHarmlessly // the peer reset after the input had ended and it had all the output that matters
 	broke           // an I/O error or a limit, which OnError is to hear
 	aborted
 	handlersLeaving
@@ -129,6 +130,7 @@ var lifeRules = []lifeRule{
 	{inputFinished, whileLive, only(outputBroken), stageClosed, 0, breakOff},
 	{peerWentAway, whileLive, soundOutput, 0, outputBroken, doSeal | doDropOutput},
 	{peerWentAway, whileConnected, anyOutput, stageClosed, outputEnded, breakOff},
+	{resetHarmlessly, whileConnected, anyOutput, stageClosed, outputEnded, doSeal | doResetSocket},
 	{broke, whileConnected, anyOutput, stageClosed, outputEnded, breakOff},
 	{aborted, whileConnected, anyOutput, stageClosed, outputEnded, doSeal | doResetSocket},
 

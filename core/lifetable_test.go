@@ -50,7 +50,7 @@ func specified(from lifeState, event lifeEvent) transition {
 		return to(from.stage, outputBroken, doSeal|doDropOutput)
 	case event == peerWentAway || event == broke:
 		return when(connected, brokenOff)
-	case event == aborted:
+	case event == aborted || event == resetHarmlessly:
 		return when(connected, to(stageClosed, outputEnded, doSeal|doResetSocket))
 	case event == handlersLeaving:
 		return when(from.stage == stageClosed, to(stageFinished, 0, 0))
@@ -87,7 +87,7 @@ func reachable(from lifeState, leftOut ...lifeEvent) map[lifeState]bool {
 
 func TestEveryLifeEndsAndClosesItsSocketOnce(t *testing.T) {
 	for from := range reachable(lifeState{}) {
-		onward := reachable(from, aborted, broke, peerWentAway)
+		onward := reachable(from, aborted, broke, peerWentAway, resetHarmlessly)
 		assert.True(t, onward[lifeState{stageFinished, outputEnded}] || onward[lifeState{stageFinished, outputBroken}], "%v cannot end unaided", from)
 		for e, step := range lifeTable[from.stage][from.output] {
 			to := step.next

@@ -10,7 +10,7 @@ type link Channel
 func (k *link) channel() *Channel { return (*Channel)(k) }
 
 // Datagrams implements [Link].
-func (k *link) Datagrams() bool { return k.channel().config().datagrams }
+func (k *link) Datagrams() bool { return k.channel().form().datagrams }
 
 // SocketOptions implements [Link].
 func (k *link) SocketOptions() SocketOptions { return k.channel().config().socket }

@@ -77,7 +77,7 @@ func (g *Group) listenerConfig(network string, options []ChannelOption) (*channe
 	switch {
 	case err != nil:
 		return nil, err
-	case config.datagrams:
+	case config.form.datagrams:
 		return nil, fmt.Errorf("gyre: Listen takes streams, so use ListenPacket: %w", net.UnknownNetworkError(network))
 	case config.servingGroup == nil:
 		config.servingGroup = g

@@ -65,7 +65,7 @@ func (g *Group) ListenPacket(ctx context.Context, network, address string, initi
 	o := g.beginOpening(attempt{"listen", network, address}, initialize, options)
 	switch {
 	case o.loop == nil:
-	case !o.config.datagrams:
+	case !o.config.form.datagrams:
 		o.proceed(nil, net.UnknownNetworkError(network))
 	default:
 		o.proceed(binder.ListenPacket(ctx, network, address, o.config.socket))
@@ -199,7 +199,7 @@ func (ch *Channel) attach(socket io.Closer) (err error) {
 		_ = socket.Close()
 		return err
 	}
-	if _, ok := ch.endpoint.(DatagramSender); ch.config().datagrams && !ok {
+	if _, ok := ch.endpoint.(DatagramSender); ch.form().datagrams && !ok {
 		err = TransportInfo{Name: l.group.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
 	} else if config := ch.config(); config.replyAddrs && strings.HasPrefix(config.network, "udp") {
 		err = reportReplyAddrs(ch.endpoint)

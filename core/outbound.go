@@ -285,26 +285,26 @@ func (o *outbound) reject(ch *Channel, by *Context, err error) {
 		o.more().drops++
 		o.travel(ch, by, signal{kind: signalMark})
 	case o.endErrorChain(ch, err):
-	case ch.config().datagrams:
-		ch.in.raise(ch, datagramError{err})
 	default:
-		o.report(ch, nil, err)
+		ch.form().writeRejected(o, ch, err)
 	}
 }
+
+func (o *outbound) streamWriteRejected(ch *Channel, err error) { o.report(ch, nil, err) }
 
 // endErrorChain deals with the failure of a message that OnError wrote, and reports
 // whether it was one. Telling OnError would have it write that again, without end.
 func (o *outbound) endErrorChain(ch *Channel, err error) bool {
 	answered := ch.loop.handling.of(ch)
-	switch {
-	case answered == nil:
-	case ch.config().datagrams:
-		ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
-	default:
-		o.more().holed = true
-		ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", answered, err))
+	if answered != nil {
+		ch.form().answerRejected(o, ch, answered, err)
 	}
 	return answered != nil
+}
+
+func (o *outbound) streamAnswerRejected(ch *Channel, answered, err error) {
+	o.more().holed = true
+	ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", answered, err))
 }
 
 // report gives OnError a failure of the write path. If a handler is in the way it

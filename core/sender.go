@@ -45,18 +45,6 @@ func (s *sender) more() *rareSender {
 	return s.rare
 }
 
-// A form is how one kind of socket queues and sends. It holds functions rather
-// than being an interface, whose methods would each add a frame. A send leaves the
-// CPU's caches and return stack cold, so every frame above it has a price.
-type form struct {
-	// queueMessage queues a message that is not plain bytes.
-	queueMessage func(s *sender, ch *Channel, msg any) error
-	// offer gives the front of the queue to the endpoint.
-	offer func(s *sender, ch *Channel) (offered, n int, err error)
-	// sent takes n positions off the queue, and then deals with err.
-	sent func(s *sender, ch *Channel, n int, err error)
-}
-
 // idle reports whether the kernel has taken everything.
 func (s *sender) idle() bool { return s.queue.Empty() }
 
@@ -96,12 +84,12 @@ func (s *sender) extend(ch *Channel, parts [][]byte) bool {
 // take queues a message that has passed every handler.
 func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	var err error
-	switch config := ch.config(); {
+	switch form := ch.form(); {
 	case !ch.life.headOpen():
 		ch.out.noteDropped(ch)
 	case msg != nil:
-		err = config.form.queueMessage(s, ch, msg)
-	case config.datagrams:
+		err = form.queueMessage(s, ch, msg)
+	case form.datagrams: // A call through the form would make parts escape to the heap.
 		err = s.queueDatagram(ch, parts, nil)
 	default:
 		s.queueBytes(ch, parts, sizeOf(parts))
@@ -123,7 +111,7 @@ func (s *sender) transmit(ch *Channel, sends int) {
 			ch.service.noteWrites(ch)
 			return
 		}
-		form := &ch.config().form
+		form := ch.form()
 		offered, n, err := form.offer(s, ch)
 		form.sent(s, ch, n, err)
 		s.queue.Pin(n < offered && err == nil)
@@ -140,8 +128,8 @@ func (s *sender) offerNow(ch *Channel) {
 		return
 	}
 	batcher := ch.loop.batcher
-	if batcher != nil && !ch.config().datagrams {
-		s.sendAheadOfBatch(ch)
+	if batcher != nil {
+		ch.form().sendAheadOfBatch(s, ch)
 	}
 	s.transmit(ch, sendsPerVerdict)
 	if batcher != nil {
@@ -153,7 +141,7 @@ func (s *sender) offerNow(ch *Channel) {
 // noteSent is the endpoint's answer to a short send.
 func (s *sender) noteSent(ch *Channel, n int, err error) {
 	s.queue.Pin(false)
-	ch.config().form.sent(s, ch, n, err)
+	ch.form().sent(s, ch, n, err)
 	ch.service.list(ch)
 }
 
@@ -259,8 +247,8 @@ func (s *sender) heardInput() {
 // delivered returns the position that the peer has acknowledged. If the transport
 // cannot tell, it returns what the kernel has taken, and false.
 func (s *sender) delivered(ch *Channel) (position int64, known bool) {
-	if reporter, ok := ch.endpoint.(AckReporter); ok && ch.Active() && !ch.config().datagrams {
-		if n, err := reporter.Unacked(); err == nil {
+	if ch.Active() {
+		if n, known := ch.form().unacked(ch.endpoint); known {
 			return s.queue.Sent() - int64(n), true
 		}
 	}

@@ -21,10 +21,6 @@ const (
 	minSharedAtOnce = 1 << 10
 )
 
-func streamForm() form {
-	return form{(*sender).queueStreamMessage, (*sender).offerStream, (*sender).streamSent}
-}
-
 func (s *sender) queueStreamMessage(ch *Channel, msg any) error {
 	switch m := msg.(type) {
 	case *Shared:
@@ -222,6 +218,15 @@ func writeFailed(ch *Channel, err error) {
 	if errors.Is(err, syscall.EPIPE) && ch.in.readError() == nil && !ch.in.finished() {
 		ch.life.fire(ch, peerWentAway, ch.opError("write", err))
 	} else {
-		ch.life.fire(ch, broke, ch.opError("write", err))
+		ch.life.socketFailed(ch, ch.opError("write", err))
 	}
+}
+
+func unackedOfStream(endpoint Endpoint) (n int, known bool) {
+	reporter, ok := endpoint.(AckReporter)
+	if !ok {
+		return 0, false
+	}
+	n, err := reporter.Unacked()
+	return n, err == nil
 }

@@ -79,7 +79,7 @@ func (c *Context) Write(msg any) {
 		msg, bytes = normalize(msg)
 	}
 	if err := c.ch.out.enter(c.ch, c, msg, [][]byte{bytes}, nil, wayDirect); err != nil {
-		c.writeRefused(err)
+		c.ch.form().writeRefused(c.ch, err)
 	}
 }
 
@@ -91,14 +91,7 @@ func (c *Context) WriteBytes(parts ...[]byte) {
 		panicOffLoop("WriteBytes")
 	}
 	if err := c.ch.out.enter(c.ch, c, nil, parts, nil, wayDirect); err != nil {
-		c.writeRefused(err)
-	}
-}
-
-// writeRefused reports a lost datagram. A stream that refuses a write is closing.
-func (c *Context) writeRefused(err error) {
-	if c.ch.config().datagrams && c.ch.Active() {
-		c.ch.in.raise(c.ch, datagramError{err})
+		c.ch.form().writeRefused(c.ch, err)
 	}
 }
 
