@@ -136,7 +136,7 @@ func (s *sender) offerDatagrams(ch *Channel) (offered, n int, err error) {
 
 func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 	for range n {
-		ch.loop.counters.bytesWritten.Add(int64(len(s.queue.First().Data)))
+		ch.loop.counters.addWritten(len(s.queue.First().Data))
 		s.dropDatagram(ch)
 	}
 	if n > 0 {

@@ -207,7 +207,7 @@ func (l *Loop) wakeSleeper() {
 	l.wakeMu.Lock()
 	defer l.wakeMu.Unlock()
 	if l.asleep.CompareAndSwap(true, false) {
-		l.counters.wakeups.Add(1)
+		l.counters.addWakeup()
 		l.driver.Wake()
 	}
 }

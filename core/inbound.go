@@ -97,7 +97,7 @@ func (in *inbound) holdsInput() bool { return in.rare != nil && len(in.rare.held
 // receive takes what the transport has read: a datagram, or else bytes.
 func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
 	l := ch.loop
-	l.counters.bytesRead.Add(int64(len(p)))
+	l.counters.addRead(len(p))
 	l.sweep.noteServed(ch.slot)
 	in.flags |= inputSeen
 	ch.mail.catchUp(ch)
@@ -121,7 +121,7 @@ func (in *inbound) flowsFreely(ch *Channel) bool {
 
 // notePiped is receive for bytes that go to a joined channel through a pipe.
 func (in *inbound) notePiped(ch *Channel, n int) {
-	ch.loop.counters.bytesRead.Add(int64(n))
+	ch.loop.counters.addRead(n)
 	ch.loop.sweep.noteServed(ch.slot)
 	ch.service.expectBatchEnd()
 	in.batch = batchOpen

@@ -225,7 +225,7 @@ func (k *listenerLink) AcceptFailed(err error) {
 }
 
 func (l *Listener) report(err error) {
-	failures := l.loop.counters.acceptErrors.Add(1)
+	failures := l.loop.counters.addAcceptError()
 	if now := l.loop.Now(); l.loggedAt.IsZero() || now.Sub(l.loggedAt) >= acceptLogGap {
 		l.loggedAt = now
 		l.loop.log().Warn("gyre: cannot accept connections", "listener", l.addr.String(), "error", err, "failures", failures)

@@ -112,6 +112,11 @@ type ending struct {
 
 func (e *ending) disturb() { e.disturbed = true }
 
+func (e *ending) tookLastTurn() bool { return e.wrapped }
+
+// quietDeadline returns when the quiet period ends, or zero if it has not begun.
+func (e *ending) quietDeadline() time.Duration { return e.quietUntil }
+
 func (e *ending) stopsTimers(now time.Duration) bool { return e.draining && now >= e.quietUntil }
 
 // start has a driver run the loop.
@@ -147,7 +152,7 @@ func (l *Loop) refuseTasks() {
 func (l *Loop) finished(now time.Duration) bool {
 	end := &l.ending
 	if !end.draining {
-		return l.ephemeral && l.counters.channels.Load() == 0 && l.timers.Empty() && !l.hasWork() && !l.tenancy.queueHooks(l)
+		return l.ephemeral && l.counters.openChannels() == 0 && l.timers.Empty() && !l.hasWork() && !l.tenancy.queueHooks(l)
 	}
 	// Only tasks count as work here, or a fast periodic timer would never let go.
 	takesTasks := l.State() < StateShutDown

@@ -21,18 +21,25 @@ func TestAnIdleChannelStaysSmall(t *testing.T) {
 }
 
 // partsOf returns the fields of a struct that are themselves structs of this package.
-func partsOf(whole reflect.Type, parts map[string]reflect.Type) {
+func partsOf[Whole any]() map[string]reflect.Type {
+	whole, parts := reflect.TypeFor[Whole](), map[string]reflect.Type{}
 	for field := range whole.Fields() {
 		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == whole.PkgPath() {
 			parts[field.Name] = field.Type
 		}
 	}
+	return parts
 }
 
-func TestOnlyAChannelsPartTouchesItsFields(t *testing.T) {
-	parts := map[string]reflect.Type{}
-	partsOf(reflect.TypeFor[Channel](), parts)
-	require.Contains(t, parts, "life")
+// A reach is a use of a part's field from outside that part's methods.
+type reach struct {
+	part string
+	at   token.Position
+}
+
+// reachesInto searches the package's source. A part's own methods use its fields through
+// their receiver, so any spelling like ch.meter.backlog comes from outside.
+func reachesInto(t *testing.T, parts map[string]reflect.Type) (found []reach) {
 	names, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	if len(names) == 0 {
@@ -46,16 +53,32 @@ func TestOnlyAChannelsPartTouchesItsFields(t *testing.T) {
 		file, err := parser.ParseFile(files, name, nil, 0)
 		require.NoError(t, err)
 		ast.Inspect(file, func(node ast.Node) bool {
-			// A part's own methods reach its fields through their receiver, so any
-			// spelling like ch.meter.backlog comes from outside.
 			if outer, ok := node.(*ast.SelectorExpr); ok {
 				if inner, ok := outer.X.(*ast.SelectorExpr); ok && parts[inner.Sel.Name] != nil {
-					_, isField := parts[inner.Sel.Name].FieldByName(outer.Sel.Name)
-					assert.False(t, isField, "%v reaches into %s", files.Position(outer.Pos()), inner.Sel.Name)
+					if _, isField := parts[inner.Sel.Name].FieldByName(outer.Sel.Name); isField {
+						found = append(found, reach{inner.Sel.Name, files.Position(outer.Pos())})
+					}
 				}
 			}
 			return true
 		})
+	}
+	return found
+}
+
+func TestOnlyAChannelsPartTouchesItsFields(t *testing.T) {
+	parts := partsOf[Channel]()
+	require.Contains(t, parts, "life")
+	assert.Empty(t, reachesInto(t, parts))
+}
+
+func TestOnlyALoopsPartTouchesItsFields(t *testing.T) {
+	parts := partsOf[Loop]()
+	require.Contains(t, parts, "roster")
+	// These two are the private state of the Loop methods in one file.
+	homes := map[string]string{"pace": "turn.go", "ending": "looplife.go"}
+	for _, r := range reachesInto(t, parts) {
+		assert.Equal(t, homes[r.part], r.at.Filename, "%v reaches into %s", r.at, r.part)
 	}
 }
 

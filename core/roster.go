@@ -26,7 +26,7 @@ func (r *roster) add(ch *Channel) bool {
 	}
 	ch.slot = rosterSlot(len(r.channels))
 	r.channels = append(r.channels, ch)
-	ch.loop.counters.channels.Add(1)
+	ch.loop.counters.addChannels(1)
 	return true
 }
 
@@ -38,7 +38,7 @@ func (r *roster) remove(ch *Channel) {
 	r.channels[ch.slot] = r.channels[last]
 	r.channels[last] = nil
 	r.channels = r.channels[:last]
-	ch.loop.counters.channels.Add(-1)
+	ch.loop.counters.addChannels(-1)
 }
 
 func (r *roster) list() []*Channel {

@@ -38,9 +38,19 @@ type MemoryStats struct {
 	_ struct{} // This rules out unkeyed literals, so that fields can be added.
 }
 
+// counters are the totals behind a loop's Stats. Any goroutine may use them.
 type counters struct {
 	channels, bytesRead, bytesWritten, busy, wakeups, rebuilds, acceptErrors atomic.Int64
 }
+
+func (c *counters) openChannels() int64           { return c.channels.Load() }
+func (c *counters) addChannels(n int64)           { c.channels.Add(n) }
+func (c *counters) addRead(bytes int)             { c.bytesRead.Add(int64(bytes)) }
+func (c *counters) addWritten(bytes int)          { c.bytesWritten.Add(int64(bytes)) }
+func (c *counters) addBusy(d time.Duration)       { c.busy.Add(int64(d)) }
+func (c *counters) addWakeup()                    { c.wakeups.Add(1) }
+func (c *counters) addRebuild()                   { c.rebuilds.Add(1) }
+func (c *counters) addAcceptError() (total int64) { return c.acceptErrors.Add(1) }
 
 // Stats implements [EventLoop].
 func (l *Loop) Stats() Stats {

@@ -101,7 +101,7 @@ func (s *sender) sendDirectly(ch *Channel, p []byte) int {
 
 func (s *sender) sentDirectly(ch *Channel, n int, err error) {
 	s.queue.Bypass(n)
-	ch.loop.counters.bytesWritten.Add(int64(n))
+	ch.loop.counters.addWritten(n)
 	if err != nil {
 		ch.out.noteDropped(ch)
 		writeFailed(ch, err)
@@ -198,7 +198,7 @@ func (s *sender) streamSent(ch *Channel, n int, err error) {
 			ch.meter.subtract(int64(n))
 		}
 		s.queue.Consume(&ch.loop.queues, n)
-		ch.loop.counters.bytesWritten.Add(int64(n))
+		ch.loop.counters.addWritten(n)
 		ch.meter.noteProgress(ch)
 	}
 	switch {

@@ -67,7 +67,7 @@ func (s *sweep) countTurn(l *Loop) {
 	if s.reports != s.reportsBefore {
 		s.quiet, s.reportsBefore = 0, s.reports
 	}
-	if s.quiet >= quietTurns || s.stale > staleTurns || s.turns >= quietTurns && s.reports >= 2*l.counters.channels.Load() {
+	if s.quiet >= quietTurns || s.stale > staleTurns || s.turns >= quietTurns && s.reports >= 2*l.counters.openChannels() {
 		for _, task := range s.waiting {
 			l.tasks.Push(followUp(task))
 		}

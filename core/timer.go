@@ -220,7 +220,7 @@ func (list *channelTimers) cancelAll() {
 // queueDueTimers puts due timers behind the tasks that are already waiting.
 func (l *Loop) queueDueTimers(now time.Duration) {
 	// Timers that run behind would otherwise keep a drained loop busy for ever.
-	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.channels.Load() == 0 {
+	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.openChannels() == 0 {
 		return
 	}
 	for moved := 0; moved < maxTimersPerTurn && l.timers.Due(now); moved++ {

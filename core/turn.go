@@ -63,7 +63,7 @@ func (l *Loop) run(p Poller) {
 // Step returns when it is needed next: at once if zero, after that long if
 // positive, and only after a Wake if negative.
 func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
-	if l.ending.wrapped {
+	if l.ending.tookLastTurn() {
 		return forever
 	}
 	if !l.InEventLoop() {
@@ -100,7 +100,7 @@ func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 		now = l.elapsed()
 	}
 	l.queues.Issued = 0
-	l.counters.busy.Add(int64(now - ioStart))
+	l.counters.addBusy(now - ioStart)
 	return now
 }
 
@@ -173,7 +173,7 @@ func (l *Loop) fallAsleep() time.Duration {
 
 func (l *Loop) untilDeadline() time.Duration {
 	deadline, ok := l.timers.Earliest()
-	if quiet := l.ending.quietUntil; quiet != 0 && (!ok || quiet < deadline) {
+	if quiet := l.ending.quietDeadline(); quiet != 0 && (!ok || quiet < deadline) {
 		deadline, ok = quiet, true
 	}
 	if !ok {
@@ -228,7 +228,7 @@ func (l *Loop) rebuild() error {
 	if err := rebuilder.Rebuild(); err != nil {
 		return err
 	}
-	l.counters.rebuilds.Add(1)
+	l.counters.addRebuild()
 	return nil
 }
 
@@ -238,7 +238,7 @@ func (l *Loop) surviveGoexit(p Poller, ended *bool) {
 	if value := recover(); value != nil {
 		panic(value) // a fault in the transport: user code is guarded elsewhere
 	}
-	if !*ended && !l.ending.wrapped {
+	if !*ended && !l.ending.tookLastTurn() {
 		l.log().Error("gyre: runtime.Goexit ended a loop's goroutine", "loop", l.id)
 		l.post(followUp(l.serveEveryChannel))
 		go l.run(p)
