@@ -100,3 +100,16 @@ func TestEveryLifeEndsAndClosesItsSocketOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatEachStateAllows(t *testing.T) {
+	for from := range reachable(lifeState{}) {
+		var life lifecycle
+		life.word.Store(from.bits())
+		lastWords := from == lifeState{stageExplaining, outputSealed}
+		assert.Equal(t, from, life.state())
+		assert.Equal(t, from.stage < stageFailing, life.live(), "input in %v", from)
+		assert.Equal(t, from.output == outputFlowing || lastWords, life.takesNewWrites(), "new writes in %v", from)
+		assert.Equal(t, from.output < outputEnding, life.headOpen(), "accepted writes in %v", from)
+		assert.Equal(t, from.stage >= stageClosed, life.closed(), "the socket in %v", from)
+	}
+}
