@@ -1,8 +1,9 @@
 package core
 
-// This file is the meter's verdict on a new message. A channel is aborted for its
-// backlog only once the kernel has refused those bytes. The loop can find that
-// out at once; another goroutine has to ask the loop.
+// This file belongs to the meter. It decides whether a channel near its limits takes
+// another message. A channel is aborted for its backlog only after the kernel has refused
+// those bytes. The loop can find that out at once. Another goroutine has to ask the loop,
+// whose answer is called a verdict.
 
 import (
 	"fmt"
@@ -12,8 +13,8 @@ import (
 )
 
 const (
-	// A goroutine at a limit yields to the loop for at most verdictWait. The count
-	// bounds that under a test's clock, which stands still.
+	// A goroutine that waits for a verdict yields for at most verdictWait. maxVerdictYields
+	// bounds the wait under a test's clock, which stands still.
 	verdictWait      = 100 * time.Millisecond
 	maxVerdictYields = 1 << 18
 	// maxOverrun is how far writes may pass a limit while the loop gives no verdict.
@@ -91,13 +92,16 @@ func backlogError(ch *Channel, backlog int64) error {
 
 // verdicts lets goroutines ask a loop to catch up with what they have queued.
 type verdicts struct {
-	// overdue is set while the loop is known to be too busy to answer in time.
+	// overdue is set while the loop has yet to give a verdict that nobody waits for any
+	// more. Further writers then do not ask, so a blocked loop delays only the first of
+	// them.
 	overdue atomic.Bool
 }
 
-// await has the loop call judge after its queued writes have been offered to the
-// kernel. The caller yields its processor meanwhile, unless it is one of the
-// group's loops. It never sleeps, since a write is a call that does not block.
+// await asks the loop to call judge, after it has offered the kernel the writes that are
+// queued now. The caller yields its processor meanwhile, but never sleeps, because a write
+// must not block. A loop of the same group does not wait at all, since two loops could then
+// wait for each other.
 func (v *verdicts) await(l *Loop, judge func()) {
 	if v.overdue.Load() {
 		return
@@ -119,7 +123,7 @@ func (v *verdicts) await(l *Loop, judge func()) {
 	if !given.Load() {
 		v.overdue.Store(true)
 	}
-	if given.Load() { // It may have come just before overdue was set.
+	if given.Load() { // The verdict may have come just before overdue was set.
 		v.overdue.Store(false)
 	}
 }

@@ -1,8 +1,8 @@
 package core
 
-// This file owns the count of connections that a listener has accepted, and that
-// wait for another loop. Each holds a descriptor that no limit has seen yet, so
-// accepting stops while there are many.
+// This file owns the count of connections that a listener has accepted and handed to
+// another loop, but which that loop has not yet taken up. Each holds a descriptor that no
+// connection limit has counted yet, so accepting stops while there are many.
 
 import (
 	"sync/atomic"
@@ -10,24 +10,25 @@ import (
 )
 
 const (
+	// maxArrivals is how many connections may be on their way before accepting stops.
 	maxArrivals = 64
-	// arrivalPatience is how long accepting waits for the loops. It then goes on,
-	// since one loop that is stuck must not keep clients from the others.
+	// arrivalPatience is how long a listener waits for the loops to catch up. It then
+	// accepts again, so that one stuck loop cannot keep clients from the others.
 	arrivalPatience = 100 * time.Millisecond
 )
 
 type arrivals struct {
 	count   atomic.Int32
-	awaited atomic.Bool // the listener wants to hear when half are left
+	awaited atomic.Bool // the listener wants to be told when count falls to half of maxArrivals
 
 	// The rest belongs to the listener's loop.
-	excused int32 // how many were left when its patience last ran out
-	wait    *Timer
+	excused int32  // connections that outlasted arrivalPatience, and no longer count
+	wait    *Timer // set while accepting is stopped
 }
 
 func (a *arrivals) tooMany() bool { return a.wait != nil }
 
-// add is called on the listener's loop, before the connection is sent on its way.
+// add counts a connection that is about to be handed over. It runs on the listener's loop.
 func (a *arrivals) add(l *Listener) {
 	l.serving.arriving.Add(1)
 	count := a.count.Add(1)
@@ -44,7 +45,7 @@ func (a *arrivals) add(l *Listener) {
 	l.syncAccepting()
 }
 
-// done is called on the connection's loop.
+// done counts a connection as taken up. It runs on the connection's loop.
 func (a *arrivals) done(l *Listener) {
 	if a.count.Add(-1) <= maxArrivals/2 && a.awaited.CompareAndSwap(true, false) {
 		l.loop.post(followUp(func() { a.stopWaiting(l) }))

@@ -29,7 +29,7 @@ func (k *Key[T]) Set(ch *Channel, value T) {
 	ch.attributes.set(k, value)
 }
 
-// setOnce is Set unless the key has a value. It returns the value that counts.
+// setOnce sets the value unless the key already has one. It returns the key's value after that.
 func (k *Key[T]) setOnce(ch *Channel, value T) T {
 	value, _ = ch.attributes.addOnce(k, value).(T)
 	return value
@@ -50,7 +50,7 @@ func (a *attribute) find(key any) *attribute {
 	return a
 }
 
-// without returns a list that lacks key. It shares what follows that key.
+// without returns a list that lacks key. The entries after that key are shared, not copied.
 func (a *attribute) without(key any) *attribute {
 	found := a.find(key)
 	if found == nil {

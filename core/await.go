@@ -1,6 +1,7 @@
 package core
 
-// This file continues a handler's work on its channel's loop after a future.
+// This file is Await, which continues a handler's work on its channel's loop when a future
+// has completed.
 
 import (
 	"fmt"
@@ -27,7 +28,7 @@ func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then fu
 	ch.life.hold(ch)
 	ch.watchEnd(w)
 	if timeout > 0 {
-		// This fails only for a channel that is ending, which ends the wait too.
+		// Scheduling fails only if the channel is about to end, which ends the wait too.
 		timer, _ := ch.Schedule(timeout, func() {
 			w.fail(fmt.Errorf("gyre: no outcome after %v: %w", timeout, os.ErrDeadlineExceeded))
 		})
@@ -48,8 +49,8 @@ func Await[T any](ch *Channel, future *Future[T], timeout time.Duration, then fu
 	}
 }
 
-// awaiting lets go of its waiter when it ends, so that a future that never
-// completes does not keep the channel in memory.
+// An awaiting is one call of Await. The future refers to it, so it drops its waiter when
+// the wait ends. Otherwise a future that never completes would keep the channel in memory.
 type awaiting[T any] struct {
 	waiter atomic.Pointer[waiter[T]]
 	timer  atomic.Pointer[Timer]
@@ -62,7 +63,8 @@ type waiter[T any] struct {
 
 func (w *awaiting[T]) ended() bool { return w.waiter.Load() == nil }
 
-// claim returns the waiter to the first caller alone.
+// claim ends the wait. The future, the timeout, the channel's end and cancel all race to do
+// that, so only the first caller gets the waiter, and the others get nil.
 func (w *awaiting[T]) claim() *waiter[T] {
 	waiter := w.waiter.Swap(nil)
 	if waiter != nil {

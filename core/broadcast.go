@@ -1,7 +1,12 @@
 package core
 
-// This file owns the broadcasts that wait on a loop. Each is one task, but like an
-// operation in a mailbox it runs early rather than be overtaken by a later write.
+// This file owns the broadcasts that wait on a loop. A broadcast is one task for each loop,
+// however many members it has there.
+//
+// A sender's later write to a member must not overtake its broadcast. So a loop numbers its
+// broadcasts, each operation in a mailbox records the latest number, and the broadcasts up
+// to that number are delivered before the operation, even if their own task has not yet
+// come up.
 
 import (
 	"fmt"
@@ -22,10 +27,11 @@ type broadcast struct {
 type delivery struct {
 	*broadcast
 	members []*Channel
-	number  uint64 // among those of its loop, from 1
+	number  uint64 // its place among the loop's deliveries, counted from 1
 	next    *delivery
 }
 
+// startBroadcast queues a delivery on each loop. byLoop holds the members, grouped by loop.
 func startBroadcast(p parcel, filter func(*Channel) bool, slow SlowPolicy, byLoop [][]*Channel) (*broadcast, error) {
 	for _, members := range byLoop {
 		l := members[0].loop
@@ -36,7 +42,7 @@ func startBroadcast(p parcel, filter func(*Channel) bool, slow SlowPolicy, byLoo
 		}
 	}
 	b := &broadcast{parcel: p, filter: filter, slow: slow, delivered: make(chan struct{})}
-	b.left.Store(int64(len(byLoop)) + 1)
+	b.left.Store(int64(len(byLoop)) + 1) // The extra one completes a broadcast to an empty set.
 	for _, members := range byLoop {
 		l := members[0].loop
 		p.charge(&l.group.output)
@@ -61,8 +67,8 @@ type broadcasts struct {
 	first, last *delivery
 
 	// The rest belongs to the loop.
-	started uint64
-	running bool
+	started uint64 // the number of the latest delivery that has been taken from the queue
+	running bool   // a delivery is under way
 }
 
 func (q *broadcasts) post(l *Loop, d *delivery) {
@@ -79,7 +85,7 @@ func (q *broadcasts) post(l *Loop, d *delivery) {
 	l.post(d)
 }
 
-// sent returns the number of the latest delivery.
+// sent returns the number of the latest delivery that has been queued.
 func (q *broadcasts) sent() uint64 { return q.posted.Load() }
 
 func (q *broadcasts) pending() bool  { return q.waiting.Load() > 0 }
@@ -87,8 +93,9 @@ func (q *broadcasts) runnable() bool { return q.pending() && !q.running }
 
 var lastBroadcastKey = NewKey[uint64]("the last broadcast before the channel was sealed")
 
-// keepOwed has a channel that is being sealed wait for the deliveries that are on
-// their way. An operation in its mailbox does that, as it runs only after them.
+// keepOwed is called as a channel is sealed, so that it still gets the broadcasts that are
+// on their way. It puts an empty operation in the mailbox: that runs only after those
+// broadcasts, and a close waits for the mailbox to be empty.
 func (q *broadcasts) keepOwed(ch *Channel) {
 	if q.pending() {
 		lastBroadcastKey.setOnce(ch, q.sent())
@@ -99,7 +106,7 @@ func (q *broadcasts) keepOwed(ch *Channel) {
 // owes reports whether runThrough would run anything.
 func (q *broadcasts) owes(number uint64) bool { return q.started < number && !q.running }
 
-// runThrough runs the deliveries up to a number, and reports whether there were any.
+// runThrough runs the deliveries up to and including number, and reports whether there were any.
 func (q *broadcasts) runThrough(number uint64) (ran bool) {
 	for ; q.owes(number); ran = true {
 		q.deliver(1, false)
@@ -107,9 +114,10 @@ func (q *broadcasts) runThrough(number uint64) (ran bool) {
 	return ran
 }
 
-// take moves the first delivery to run, and up to most in all that are for the
-// same members. One with a filter never goes ahead of its own task, since the
-// filter may depend on the tasks before that.
+// take moves deliveries from the queue to run, until that holds most of them. After the
+// first, it takes only those for the same members. It also stops at one with a filter,
+// which must not run ahead of its own task because it may depend on what the tasks before
+// that do.
 func (q *broadcasts) take(run []*delivery, most int) []*delivery {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -124,6 +132,8 @@ func (q *broadcasts) take(run []*delivery, most int) []*delivery {
 	return run
 }
 
+// follows reports whether two deliveries have the same members. A set never changes a slice
+// that it has handed out, so it is enough to compare the slices' identity.
 func (d *delivery) follows(other *delivery) bool {
 	return len(d.members) == len(other.members) && &d.members[0] == &other.members[0]
 }
@@ -131,9 +141,9 @@ func (d *delivery) follows(other *delivery) bool {
 // maxRun is how many broadcasts one pass over the members delivers.
 const maxRun = 32
 
-// deliver makes one pass over the members of the first deliveries. With serve it
-// also sends what each member was given, while that is still in the CPU's cache,
-// unless further broadcasts wait that could share the send.
+// deliver takes up to most deliveries, and writes them all in one pass over their members.
+// If serve is set, it also sends each member's output at once, while that is still in the
+// CPU's cache. It does not if more broadcasts wait, since they can share the later send.
 func (q *broadcasts) deliver(most int, serve bool) {
 	var room [maxRun]*delivery
 	run := q.take(room[:0], most)
@@ -158,7 +168,7 @@ func (q *broadcasts) deliver(most int, serve bool) {
 	}
 }
 
-// run is the delivery's own task, during which no handler is running.
+// run is the delivery's own task. No handler is running then, so output can be sent at once.
 func (d *delivery) run(l *Loop) {
 	for q := &l.broadcasts; q.owes(d.number); {
 		q.deliver(maxRun, true)
@@ -170,6 +180,7 @@ func (d *delivery) passesFilter(ch *Channel) bool {
 	return d.filter(ch)
 }
 
+// deliverTo writes the message to one member, or applies the policy for slow members.
 func (d *delivery) deliverTo(ch *Channel) {
 	// A member that has begun to close still gets what was broadcast before that.
 	if !ch.life.takesNewBroadcasts() {
@@ -186,11 +197,13 @@ func (d *delivery) deliverTo(ch *Channel) {
 	if ch.meter.admit(ch) != nil {
 		return
 	}
+	// The message waits in the mailbox if earlier operations do, or if writing it now could
+	// enter a handler that is running.
 	if ch.mail.holdsBefore(d.number-1) || ch.pipeline.isRunning(outboundEvents|onError) {
 		shared := d.parcel
-		shared.buffer = nil // The copy of a datagram is not this member's to release.
+		shared.buffer = nil // All members share a datagram's copy, so none may release it.
 		ch.mail.queueWrite(ch, operation{parcel: shared, broadcasts: d.number - 1}, byItsPosition)
 	} else {
-		_ = ch.out.enter(ch, nil, d.parcel.msg, nil, nil, wayQueued) // A member that is closing needs nothing more.
+		_ = ch.out.enter(ch, nil, d.parcel.msg, nil, nil, wayQueued) // Only a closing member refuses it.
 	}
 }

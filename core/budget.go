@@ -1,7 +1,9 @@
 package core
 
-// This file owns a group's two bounds on memory, one for output and one for
-// input, and chooses who is closed when one is passed.
+// This file owns a group's two bounds on memory, one for output and one for input. When one
+// is passed, it chooses the channels to close, which is called evicting them. A holder is a
+// channel that may be evicted: one with output that waits for its peer, or with input that
+// its handlers keep.
 
 import (
 	"cmp"
@@ -12,8 +14,9 @@ import (
 	"time"
 )
 
-// An instant is a time in milliseconds that fits a small field. It wraps around
-// after 49 days, so only differences mean anything. Zero is no time.
+// An instant is a time in milliseconds since the group began, small enough to keep in every
+// channel. It wraps around after 49 days, so only differences mean anything. Zero stands
+// for no time at all.
 type instant uint32
 
 func (l *Loop) instant() instant {
@@ -24,23 +27,23 @@ func (l *Loop) instant() instant {
 type budget struct {
 	group *Group
 	limit int64
-	// standing returns when a channel last made progress and what it holds. The
-	// instant is zero for a channel that is not to blame.
+	// standing returns when a channel last made progress, and how much it holds. The
+	// instant is zero for a channel that is not a holder.
 	standing func(*Channel) (instant, int64)
-	// evict closes a channel, and must lead to its finishing or letting go.
+	// evict starts to close a channel. It must call evicted once the channel has closed.
 	evict func(ch *Channel, holds int64)
 
 	used     atomic.Int64
-	holders  atomic.Int64 // channels whose standing is not zero
+	holders  atomic.Int64 // how many holders there are
 	arrivals atomic.Int64 // how often a channel has become a holder
-	freeing  atomic.Int64 // what the channels that are being evicted still hold
+	freeing  atomic.Int64 // what is held by channels that are being evicted
 
 	mu sync.Mutex
 	// suspects is the result of the last search, with the next victim last. It
 	// spares a search of every channel for each eviction.
 	suspects []suspect
-	// searchedOutAt is arrivals as of the last search that left nobody to evict. Until
-	// there is a new holder, another search would find nobody either.
+	// searchedOutAt is the value that arrivals had at the last search that found nobody
+	// more to evict. Until there is a new holder, another search would be in vain too.
 	searchedOutAt int64
 }
 
@@ -54,12 +57,15 @@ func (b *budget) charge(bytes int64) { b.used.Add(bytes) }
 
 func (b *budget) total() int64 { return max(b.used.Load(), 0) }
 
+// exceeded reports whether the budget will still be passed when the evictions that are
+// under way have finished.
 func (b *budget) exceeded() bool {
 	used := b.used.Load()
 	return used > b.limit && used-b.freeing.Load() > b.limit
 }
 
-// overrun reports whether the budget is passed by more than a busy loop excuses.
+// overrun reports whether the budget is passed by more than maxOverrun, which is the
+// allowance for writes that wait for a busy loop.
 func (b *budget) overrun() bool { return b.used.Load()-b.freeing.Load()-maxOverrun > b.limit }
 
 // noteHolder counts a channel in or out of those that the budget may evict. The caller
@@ -96,7 +102,7 @@ func (b *budget) enforce() bool {
 		last := len(b.suspects) - 1
 		s := b.suspects[last]
 		b.suspects[last], b.suspects = suspect{}, b.suspects[:last]
-		// One that has made progress since the search is no longer the next in line.
+		// A suspect that has made progress since the search is no longer the next in line.
 		if since, holds := b.standing(s.ch); since != s.since {
 			passedOver = passedOver || searched
 		} else if evictionKey.setOnce(s.ch, &s) == &s {
@@ -112,17 +118,19 @@ func (b *budget) enforce() bool {
 	return !b.exceeded()
 }
 
-// evictionKey marks a channel that one of the budgets has chosen.
+// evictionKey marks a channel that one of the budgets has chosen, so that it is evicted only once.
 var evictionKey = NewKey[*suspect]("eviction")
 
-// evicted is called on a victim's loop once it has let go. What it held may have
-// been shared with others, in which case more must follow it.
+// evicted is called on an evicted channel's loop once the channel has closed. If it shared
+// its bytes with other channels they are still held, and more must be evicted.
 func (b *budget) evicted(holds int64) {
 	if b.freeing.Add(-holds); b.exceeded() {
 		b.enforce()
 	}
 }
 
+// search returns all holders, sorted so that the last has made no progress for longest.
+// Among equals, the last holds most.
 func (b *budget) search() (suspects []suspect) {
 	for _, ch := range b.group.openChannels() {
 		if since, holds := b.standing(ch); since != 0 {

@@ -14,8 +14,8 @@ import (
 // goroutine at a time may use a Buffer.
 type Buffer struct {
 	data     []byte
-	shared   *Shared // what it lends, if that is shared
-	nextFree *Buffer // among those that its loop has to lend
+	shared   *Shared // set if data is the bytes of a Shared
+	nextFree *Buffer // the next in the lender's list of unused Buffers
 }
 
 // NewBuffer returns a buffer that reads p, without copying it.

@@ -1,7 +1,23 @@
 package core
 
-// This file declares a channel as the sum of its parts. Each part is a type in a
-// file of its own, and only that type's methods touch its fields.
+// This file declares Channel, which is made of parts. Each part is a type in a file of its
+// own, and only that type's methods touch its fields. A part's methods take the channel as
+// an argument, which saves each part a pointer back to it.
+//
+// The comments in this package use a few words in a fixed sense:
+//
+//   - The head of a pipeline is its end at the socket, and the tail is its end at the
+//     application. A handler is behind another if it is nearer to the tail.
+//   - The backlog is the output that has been written but not yet taken by the kernel.
+//   - To offer output is to give it to the kernel, which may take only part of it.
+//   - A channel is sealed once Channel.Write refuses new messages. Those that it
+//     accepted earlier are still sent.
+//   - A channel is live while it delivers input, which is until a close reaches the
+//     head or the channel fails.
+//   - A loop serves a channel by doing the work that has been noted for it, at a
+//     moment when none of its handlers is running (service.go).
+//   - A gate queues outbound operations in front of one handler (gate.go).
+//   - A mark follows a message through the pipeline, and carries its future (signal.go).
 
 import (
 	"context"
@@ -54,10 +70,11 @@ func (ch *Channel) opError(op string, err error) *net.OpError {
 	return &net.OpError{Op: op, Net: ch.config().network, Source: ch.LocalAddr(), Addr: ch.RemoteAddr(), Err: bareError(err)}
 }
 
-// containPanic is deferred around user code that belongs to the channel.
+// containPanic is deferred around user code that belongs to the channel, so that a panic
+// closes only this channel.
 func (ch *Channel) containPanic() { ch.recovered(recover()) }
 
-// recovered closes the channel for a panic, unless value is nil.
+// recovered takes the result of recover, and closes the channel if there was a panic.
 func (ch *Channel) recovered(value any) {
 	if value != nil {
 		err := newPanicError(value)

@@ -23,19 +23,21 @@ func (o ChannelOption) applyToGroup(c *groupConfig) error {
 }
 
 const (
-	// byOrigin leaves the read limit to whether a channel was accepted or dialled.
+	// byOrigin is the read limit until an option sets one. It is later replaced by the
+	// default for an accepted or a dialled channel.
 	byOrigin          = -1
 	acceptedReadLimit = 1 << 20
-	// maxCalmBacklog keeps what a meter has not posted within 32 bits.
+	// maxCalmBacklog keeps meter.unposted within its 32 bits.
 	maxCalmBacklog = 1 << 28
 )
 
-// channelConfig is shared by all the channels of a listener.
+// channelConfig is a channel's settings. All the channels of a listener share one, so
+// Configure replaces it with a copy and never changes it.
 type channelConfig struct {
 	lowWater, highWater int64
 	readLimit           int64
 	maxBacklog          int64
-	calmBacklog         int64 // the most at which no limit has to be looked at
+	calmBacklog         int64 // the largest backlog that is within every limit
 	closeTimeout        time.Duration
 	stallTimeout        time.Duration
 	dialTimeout         time.Duration
@@ -189,8 +191,8 @@ func WithReadLimit(unsent int) ChannelOption {
 	}
 }
 
-// WithMaxBacklog fails a write to a channel that already holds that many unsent
-// bytes, which the kernel has refused, with [ErrBacklogFull]. A stream is then aborted, so that it never has a
+// WithMaxBacklog fails a write with [ErrBacklogFull] if the channel already holds that many
+// bytes which the kernel has refused. A stream is then aborted, so that it never has a
 // hole. The default is 64 MiB.
 func WithMaxBacklog(bytes int) ChannelOption {
 	return func(c *channelConfig) error {

@@ -35,9 +35,9 @@ type ChannelSet struct {
 	slow SlowPolicy
 
 	mu     sync.Mutex
-	places map[*Channel]int // in its loop's shard
+	places map[*Channel]int // each member's index in its loop's shard
 	shards map[*Loop]*shard
-	waits  map[*context.CancelFunc]*Channel // of the broadcasts that wait for a member
+	waits  map[*context.CancelFunc]*Channel // the calls of BroadcastContext that wait, and for which member
 }
 
 // A shard is the members on one loop.
@@ -56,7 +56,8 @@ func (s *ChannelSet) Add(ch *Channel) bool {
 	if _, member := s.places[ch]; member {
 		return false
 	}
-	// A channel that closes after this check finds the watcher, and waits for the lock.
+	// The set starts to watch before it checks. So a channel that closes after the check
+	// calls Remove, which waits for the lock.
 	if ch.watchEnd(s); !ch.Active() {
 		return false
 	}
@@ -121,7 +122,7 @@ func (s *ChannelSet) snapshot() [][]*Channel {
 	return byLoop
 }
 
-// All iterates, in no order, over those that are members when the iteration starts.
+// All iterates, in no fixed order, over the channels that are members when the iteration starts.
 func (s *ChannelSet) All() iter.Seq[*Channel] {
 	return func(yield func(*Channel) bool) {
 		for _, members := range s.snapshot() {
@@ -145,9 +146,10 @@ func (s *ChannelSet) Close() {
 // Broadcast writes msg to each member for which filter, unless nil, reports true.
 // One sender's broadcasts and writes reach a member in the order in which they were made.
 //
-// filter runs on each member's loop, so on several goroutines at once. It and the
-// members' encoders may also run inside a handler's later write, so they must not
-// take a lock that the handler holds.
+// filter runs on each member's loop, so on several goroutines at once. If a handler writes
+// to a member before the broadcast has been delivered, the broadcast is delivered first,
+// inside that write. So neither filter nor the members' encoders may take a lock that such
+// a handler holds.
 //
 // Bytes are copied once, into a [Shared]. Any other message goes to the encoders
 // of every member, on several loops at once, so none of them may change it.
@@ -182,7 +184,7 @@ func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(
 	if err == nil {
 		select {
 		case <-b.delivered:
-		case <-ctx.Done(): // It is on its way, so this is no failure.
+		case <-ctx.Done(): // The message will still be delivered, so this is no failure.
 		}
 	}
 	return err
@@ -197,7 +199,7 @@ func (s *ChannelSet) awaitMember(ctx context.Context, ch *Channel) {
 	s.waits[&stop] = ch
 	s.mu.Unlock()
 	if member {
-		_ = ch.inTurn(ctx, func() error { return nil }) // The caller looks at its own context.
+		_ = ch.inTurn(ctx, func() error { return nil }) // The caller checks its own context afterwards.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -75,14 +75,16 @@ func (ch *Channel) Abort(cause error) {
 	if ch.loop.InEventLoop() {
 		ch.life.fire(ch, aborted, cause)
 	} else if ch.Active() {
-		// Writes that are ahead of it still get their chance, as they would on the loop.
+		// The abort goes through the mailbox, so that earlier writes run first, as they
+		// would on the loop.
 		ch.life.setCause(ch, cause)
 		ch.life.queueClose(ch, signalClose)
 		ch.mail.queueCall(ch, func() { ch.life.fire(ch, aborted, cause) })
 	}
 }
 
-// condemn aborts a channel whose peer does not keep up. Any goroutine may call it.
+// condemn aborts a channel whose peer does not keep up. Writes and input stop at once, and
+// the abort follows in a task, so any goroutine may call it, even in the middle of a write.
 func (ch *Channel) condemn(cause error) {
 	if ch.life.doom(ch, cause) {
 		ch.loop.post(followUp(func() {
@@ -119,8 +121,8 @@ func (c *Context) Fail(cause error) {
 	}
 }
 
-// crash closes the channel for a panic or an unhandled error. What was written
-// before is still sent, but no handler can defer this close.
+// crash closes the channel for a panic or an unhandled error. What was written before is
+// still sent, but no handler can defer the close.
 func (ch *Channel) crash(cause error) {
 	if ch.life.firstCrash() {
 		ch.logFailure("gyre: closing a channel after a handler's panic or unhandled error", cause)

@@ -1,14 +1,14 @@
 package core
 
-// This file is a handler's view of its pipeline: firing inbound events, and changing
-// its neighbours. Its other methods are beside the parts that they act on.
+// This file declares Context, with its methods that fire inbound events and change the
+// pipeline. Its other methods are in the files of the parts that they act on.
 
 import "errors"
 
 type contextState uint8
 
 const (
-	contextAdded contextState = iota
+	contextAdded contextState = iota // the handler has yet to hear OnActive
 	contextActive
 	contextRemoved
 )
@@ -23,17 +23,17 @@ type Context struct {
 	prev, next *Context
 	handler    Handler
 	events     eventSet
-	heard      eventSet // what it has been told of closes, shutdown and unwritability
+	heard      eventSet // which closes, shutdown and unwritability the handler has been told of
 	state      contextState
-	calls      uint8    // how many of its methods are running
+	calls      uint8    // how many of the handler's methods are running
 	in         bitSet   // belongs to the channel's inbound part
 	out        outFlags // belongs to the channel's outbound part
 }
 
 var errRemoved = errors.New("gyre: the handler has left its pipeline")
 
-// mustBeOnLoop is too large to inline, so the methods that every message passes
-// spell it out.
+// mustBeOnLoop panics on any goroutine but the loop. It is too large to be inlined, so the
+// methods that run for every message repeat its check instead of calling it.
 func (c *Context) mustBeOnLoop(method string) {
 	if !c.ch.loop.InEventLoop() {
 		panicOffLoop(method)
@@ -113,7 +113,8 @@ func (c *Context) FireError(err error) {
 	}
 }
 
-// once makes the function that undoes a Context method.
+// once wraps the function that a Context method returns to undo itself. The result checks
+// that it is on the loop, and does nothing after its first call.
 func (c *Context) once(method string, undo func()) func() {
 	return func() {
 		c.mustBeOnLoop(method + "'s result")
@@ -163,8 +164,8 @@ func (c *Context) Remove() {
 	}
 }
 
-// mayAdd comes before handlers are added beside c. leaving is what c handles, if
-// it is to leave.
+// mayAdd checks handlers that are to be added beside c, and prepares the pipeline for the
+// change. If c is being replaced, leaving is the events that it handles.
 func (c *Context) mayAdd(method string, handlers []Handler, leaving eventSet) error {
 	c.mustBeOnLoop(method)
 	events, err := c.ch.pipeline.check(handlers)

@@ -12,7 +12,7 @@ import (
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
-// datagramError concerns one datagram, so it closes nothing when unhandled.
+// A datagramError concerns one datagram, so it does not close the channel if no handler takes it.
 type datagramError struct{ error }
 
 func (e datagramError) Unwrap() error { return e.error }
@@ -22,6 +22,7 @@ var (
 	errOtherReceiver = errors.New("gyre: a connected channel sends only to its peer")
 )
 
+// datagramSize returns what a datagram counts for in the backlog.
 func datagramSize(bytes int) int64 { return int64(max(bytes, minMessageSize)) }
 
 func (m *meter) refuseDatagram(ch *Channel) error { return backlogError(ch, m.exact()) }
@@ -68,7 +69,8 @@ func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {
 	return errNotEncoded(msg)
 }
 
-// queuedDatagram is where a datagram goes, and who hears if it cannot.
+// A queuedDatagram is the address of a datagram in the send queue, and the future that is
+// to fail if it cannot be sent.
 type queuedDatagram struct {
 	addr   net.Addr
 	future *Future[struct{}]
@@ -91,7 +93,8 @@ func newQueuedDatagram(to net.Addr, future *Future[struct{}]) *queuedDatagram {
 	return d
 }
 
-// Release recycles nothing, since after a close the endpoint may still be using the address.
+// Release does not put the value back in its pool, because after a close the endpoint may
+// still be using the address. dropDatagram does that once the send has ended.
 func (*queuedDatagram) Release() {}
 
 func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
@@ -109,7 +112,7 @@ func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
 	return nil
 }
 
-// cloneAddr lets the writer reuse its address, as package net does.
+// cloneAddr copies an address, so that the writer may reuse its own, as with package net.
 func cloneAddr(addr net.Addr) net.Addr {
 	if udp, ok := addr.(*net.UDPAddr); ok && udp != nil {
 		return &net.UDPAddr{IP: slices.Clone(udp.IP), Port: udp.Port, Zone: udp.Zone}
@@ -157,6 +160,7 @@ func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 	s.dropDatagram(ch)
 }
 
+// dropDatagram removes the first datagram from the queue, whether it was sent or has failed.
 func (s *sender) dropDatagram(ch *Channel) {
 	first := s.queue.First()
 	d := first.Item.(*queuedDatagram)

@@ -1,6 +1,6 @@
 package core
 
-// This file lets a handler keep those behind it from becoming active.
+// This file is DeferActive, by which a handler keeps the handlers behind it from becoming active.
 
 // DeferActive delays OnActive for the handlers after this one, until resume is called
 // on the loop or this handler is removed. Use it when a preamble, such as a proxy's

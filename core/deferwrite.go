@@ -1,10 +1,11 @@
 package core
 
-// This file is the outbound part's record of futures whose messages a handler has
-// kept for later.
+// This file belongs to the outbound part. It keeps a future waiting while a handler has put
+// its message aside to write later.
 
-// A deferral counts the kept parts of one future's message. There are several if
-// an encoder has cut it up.
+// A deferral counts the calls of DeferWrite for one future's message. There are several if
+// an encoder has cut the message up. A call is unfinished until the handler has written its
+// piece, and unsent until the kernel has taken that.
 type deferral struct{ unfinished, unsent int }
 
 // DeferWrite lets OnWrite keep its message for later while other messages pass. To
@@ -25,7 +26,8 @@ func (c *Context) DeferWrite() (finish func(err error)) {
 	d := ch.out.deferralOf(future)
 	d.unfinished++
 	d.unsent++
-	// The future's own mark is ahead of the message, so another has to follow it.
+	// The future's own mark will reach the head before the kept message does, and is
+	// ignored there. A second future, part, follows the message when that is written.
 	part := &Future[struct{}]{loop: ch.loop}
 	part.OnComplete(func(_ struct{}, err error) { ch.out.settleDeferred(future, d, err) })
 	finished := false
@@ -56,6 +58,7 @@ func (o *outbound) isDeferred(future *Future[struct{}]) bool {
 	return o.rare != nil && o.rare.deferred[future] != nil
 }
 
+// settleDeferred completes future when its last piece has been sent, or when any piece fails.
 func (o *outbound) settleDeferred(future *Future[struct{}], d *deferral, err error) {
 	if d.unsent--; d.unsent == 0 || err != nil {
 		delete(o.rare.deferred, future)
@@ -63,7 +66,8 @@ func (o *outbound) settleDeferred(future *Future[struct{}], d *deferral, err err
 	}
 }
 
-// failDeferred ends the futures that the handlers of a finished channel have forgotten.
+// failDeferred is called when the channel has finished. It fails the futures for which a
+// handler never called finish.
 func (o *outbound) failDeferred(ch *Channel) {
 	for future, d := range o.rare.deferred {
 		if d.unfinished > 0 {

@@ -5,8 +5,8 @@ package core
 
 import "errors"
 
-// nextInbound returns the first handler behind origin, or the head, that takes
-// event.
+// nextInbound returns the first handler behind origin that takes event, or nil. A nil
+// origin stands for the head.
 func (p *Pipeline) nextInbound(origin *Context, event eventSet) *Context {
 	for c := p.following(origin); c != nil; c = p.following(c) {
 		if c.events&event == 0 {
@@ -19,7 +19,7 @@ func (p *Pipeline) nextInbound(origin *Context, event eventSet) *Context {
 			continue
 		}
 		if c.state == contextAdded && p.stage != pipelineNew && c.calls == 0 {
-			c.activate() // An earlier handler has fired from its own OnActive.
+			c.activate() // An earlier handler is firing from its OnActive, and this one must hear OnActive first.
 		}
 		if c.state != contextRemoved {
 			return c
@@ -28,8 +28,8 @@ func (p *Pipeline) nextInbound(origin *Context, event eventSet) *Context {
 	return nil
 }
 
-// nextOutbound returns the first handler before origin, or the tail, that takes
-// one of events or has a gate.
+// nextOutbound returns the first handler before origin that takes one of events or has a
+// gate, or nil. A nil origin stands for the tail.
 func (p *Pipeline) nextOutbound(origin *Context, events eventSet) *Context {
 	c := p.last
 	if origin != nil {
@@ -50,7 +50,8 @@ func (p *Pipeline) inOutboundCall() bool { return p.outboundCalls > 0 }
 // midMessage reports whether some handler's OnWrite or OnFlush is running.
 func (p *Pipeline) midMessage() bool { return p.encodingCalls > 0 }
 
-// enterOutbound notes a call, which is one of outEncoding or else a close.
+// enterOutbound counts the start of a call to an outbound handler. call is outWriting or
+// outFlushing, or zero for OnClose and OnCloseWrite.
 func (p *Pipeline) enterOutbound(c *Context, call outFlags) {
 	if p.outboundCalls++; call != 0 {
 		p.encodingCalls++
@@ -64,14 +65,15 @@ func (p *Pipeline) leaveOutbound(call outFlags) {
 	}
 }
 
-// setAsideOutboundCalls lets what follows count as new messages, until restore.
+// setAsideOutboundCalls hides the running outbound calls until restore is called. Writes
+// made meanwhile count as new messages, and not as parts of the one being handled.
 func (p *Pipeline) setAsideOutboundCalls() (restore func()) {
 	calls := p.outboundCalls
 	p.outboundCalls = 0
 	return func() { p.outboundCalls = calls }
 }
 
-// leave ends a call, and delivers what had to wait for that.
+// leave ends a call to the handler, and delivers the events that were postponed while it ran.
 func (c *Context) leave() {
 	if c.calls--; c.in&inOwed != 0 {
 		c.ch.in.deliverPostponed(c.ch)
@@ -88,7 +90,7 @@ func (p *Pipeline) isRunning(events eventSet) bool {
 	return false
 }
 
-// isRunningFenced reports whether a handler that gets no more input is in a call.
+// isRunningFenced reports whether a handler behind a gate that holds a close is in a call.
 func (p *Pipeline) isRunningFenced() bool {
 	for c := p.last; c != nil && c.in.has(inFenced); c = c.prev {
 		if c.calls > 0 {
@@ -98,7 +100,8 @@ func (p *Pipeline) isRunningFenced() bool {
 	return false
 }
 
-// fireRead is fire for messages, with the usual case written out.
+// fireRead is fire for messages. It runs for every message, so it handles the usual case
+// itself and leaves the rest to fire.
 func (p *Pipeline) fireRead(origin *Context, msg any) {
 	c := p.following(origin)
 	for c != nil && c.events&onRead == 0 {
@@ -108,7 +111,7 @@ func (p *Pipeline) fireRead(origin *Context, msg any) {
 		p.fire(origin, onRead, msg)
 		return
 	}
-	returned := false // Asking recover every time would cost each message a call.
+	returned := false // This saves each message a call of recover.
 	c.calls++
 	defer func() {
 		if !returned {
@@ -125,8 +128,9 @@ func (p *Pipeline) fireEOF(origin *Context) { p.fire(origin, onEOF, nil) }
 
 func (p *Pipeline) fireError(origin *Context, err error) { p.fire(origin, onError, err) }
 
-// fire gives an inbound event to the next handler that takes it, now or as soon
-// as that handler can.
+// fire gives an inbound event to the next handler that takes it. The event is postponed if
+// that handler is running or has earlier events waiting. Input is also postponed while a
+// close waits in the mailbox, since a handler may yet defer that close.
 func (p *Pipeline) fire(origin *Context, event eventSet, value any) {
 	ch, isInput := p.ch, event&(onRead|onEOF) != 0
 	if isInput && ch.life.stopsInput() && !ch.life.closeQueued() {
@@ -154,6 +158,8 @@ func (p *Pipeline) redeliver(c *Context, event eventSet, value any) {
 	}
 }
 
+// call runs a handler's method for an inbound event. Input that the handler may no longer
+// be given goes straight to the tail.
 func (p *Pipeline) call(c *Context, event eventSet, value any) {
 	ch := p.ch
 	if event&(onRead|onEOF) != 0 && (!ch.life.live() || ch.life.doomed() || c.in.has(inFenced)) {
@@ -177,6 +183,7 @@ func (p *Pipeline) call(c *Context, event eventSet, value any) {
 	}
 }
 
+// reachTail deals with an event that no handler has kept. Messages and user events are dropped.
 func (p *Pipeline) reachTail(event eventSet, value any) {
 	ch := p.ch
 	if event == onEOF {
@@ -186,7 +193,8 @@ func (p *Pipeline) reachTail(event eventSet, value any) {
 	if event != onError {
 		return
 	}
-	// Peers reset connections all day, and that is no fault of the program.
+	// An error that has already closed the channel, such as a reset, is no fault of the
+	// program, and neither is a lost datagram. Those are only logged at the debug level.
 	if _, harmless := errors.AsType[datagramError](err); harmless || !ch.Active() || errors.Is(err, ch.Err()) {
 		ch.loop.log().Debug("gyre: an error reached the tail of a pipeline", "error", err)
 	} else {
@@ -194,7 +202,9 @@ func (p *Pipeline) reachTail(event eventSet, value any) {
 	}
 }
 
-// errorInHand is the error that a loop's innermost running OnError was given.
+// errorInHand is the error that a loop's innermost running OnError was given. It shows that
+// a write comes from OnError, so that a failure of that write is not reported to OnError
+// again.
 type errorInHand struct {
 	ch  *Channel
 	err error
@@ -213,7 +223,7 @@ func (h *errorInHand) of(ch *Channel) error {
 	return h.err
 }
 
-// broadcast gives a notice to each active handler that wants it.
+// broadcast gives a notice to each active handler that takes it, from head to tail.
 func (p *Pipeline) broadcast(event eventSet) {
 	if p.events&event == 0 {
 		return
@@ -225,7 +235,8 @@ func (p *Pipeline) broadcast(event eventSet) {
 	}
 }
 
-// resume stops as soon as a handler pauses again; a later resume starts over.
+// resume calls OnResume from tail to head. It stops if a handler pauses the channel again,
+// and the end of that pause starts over from the tail.
 func (p *Pipeline) resume() {
 	for c := p.last; c != nil && !p.ch.in.paused(p.ch) && !p.ch.in.resumeOwed(); c = c.prev {
 		if c.state == contextActive && !c.in.has(inFenced) {
@@ -234,13 +245,14 @@ func (p *Pipeline) resume() {
 	}
 }
 
-// hearFirst reports whether this is the first time that the handler is told of event.
+// hearFirst records that the handler is told of event, and reports whether this is the first time.
 func (c *Context) hearFirst(event eventSet) bool {
 	first := c.heard&event == 0
 	c.heard |= event
 	return first
 }
 
+// notice calls the handler's method for an event that is not passed on, if it has one.
 func (c *Context) notice(event eventSet) {
 	if c.events&event == 0 {
 		return
@@ -256,7 +268,8 @@ func (c *Context) notice(event eventSet) {
 	case onActive:
 		h.(ActiveHandler).OnActive(c)
 	case onWritability:
-		// One that joins during a broadcast may already know the state.
+		// A handler that was added during this notice has already been told, and must not
+		// be told twice.
 		if unwritable := c.ch.meter.toldUnwritable(); unwritable != (c.heard&event != 0) {
 			c.heard ^= event
 			h.(WritabilityHandler).OnWritability(c, !unwritable)

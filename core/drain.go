@@ -25,14 +25,15 @@ type drain struct {
 	mu     sync.Mutex
 	held   map[*Channel]struct{}
 	unheld chan struct{} // closed when held becomes empty
-	lost   error
+	lost   error         // the first cause given to noteLoss
 	grace  *time.Timer
-	ended  bool
+	ended  bool // the group has terminated, so no grace may start
 }
 
 func (d *drain) stage() groupStage { return groupStage(d.reached.Load()) }
 
-// advance reports whether it moved the stage on. Its caller holds the group's lock.
+// advance moves the stage forward to to, and reports whether that changed it. The caller
+// must hold the group's lock.
 func (d *drain) advance(to groupStage) bool {
 	moves := d.stage() < to
 	if moves {
@@ -41,12 +42,13 @@ func (d *drain) advance(to groupStage) bool {
 	return moves
 }
 
-// force reports whether it is the first to be called.
+// force notes that a Shutdown has run out of time, and reports whether it is the first to do so.
 func (d *drain) force() bool  { return d.pastLimits.CompareAndSwap(false, true) }
 func (d *drain) forced() bool { return d.pastLimits.Load() }
 
-// noteHolds is called whenever it may have changed whether a channel is held. A
-// hold is so known from the moment it is taken, before any other can be released.
+// noteHolds is called whenever a channel may have gained its first hold or lost its last. A
+// hold is recorded as it is taken. So if a handler takes one on a channel and then releases
+// one on another, the shutdown never sees a moment without holds.
 func (d *drain) noteHolds(ch *Channel) {
 	if d.stage() == groupRunning {
 		return
@@ -77,7 +79,7 @@ func (d *drain) awaitNoHolds() {
 	<-unheld
 }
 
-// noteLoss is told why a channel's output was given up.
+// noteLoss records why a channel's output was given up during shutdown, for Shutdown to return.
 func (d *drain) noteLoss(cause error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -92,6 +94,7 @@ func (d *drain) loss() error {
 	return d.lost
 }
 
+// startGrace calls over after deadlineGrace, unless the group terminates first.
 func (d *drain) startGrace(over func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -1,8 +1,8 @@
 package core
 
-// This file owns the list of those that have to hear of a channel's end: the sets
-// that it is in, and the calls of Await that wait for it. A peer can bring about
-// thousands of either, so adding or removing one costs the same however many there are.
+// This file owns the list of watchers that must hear of a channel's end: the sets that it
+// is in, and the calls of Await that wait on it. A peer can cause thousands of either, so
+// adding or removing one costs the same however many there are.
 
 import (
 	"cmp"
@@ -17,14 +17,14 @@ type endWatcher interface{ channelEnded(ch *Channel) }
 type endWatchers struct {
 	mu     sync.Mutex
 	oldest endWatcher            // Most channels have only this one, and so need no map.
-	later  map[endWatcher]uint64 // with their places in the order
+	later  map[endWatcher]uint64 // The values give the order in which they were added.
 	added  uint64
 }
 
 var endWatchersKey = NewKey[*endWatchers]("who waits for the channel's end")
 
-// watchEnd adds w, unless it is there. The caller must then check that the channel
-// is still active, or w may have come too late.
+// watchEnd adds w, unless it is there already. The caller must then check that the channel
+// is still active, because otherwise w may have been added too late to be told.
 func (ch *Channel) watchEnd(w endWatcher) {
 	list, ok := endWatchersKey.Get(ch)
 	if !ok {
@@ -59,7 +59,8 @@ func (ch *Channel) unwatchEnd(w endWatcher) {
 	}
 }
 
-// tellEndWatchers calls them in the order in which they were added.
+// tellEndWatchers tells the watchers that the channel has ended, in the order in which they
+// were added.
 func (ch *Channel) tellEndWatchers() {
 	if list, ok := endWatchersKey.Get(ch); ok {
 		for _, w := range list.inOrder() {

@@ -23,9 +23,11 @@ var (
 	ErrTooManyChannels = errors.New("gyre: too many channels")
 	// ErrBacklogFull refuses a write past [WithMaxBacklog].
 	ErrBacklogFull = errors.New("gyre: too much unsent data on the channel")
-	// ErrOverBudget aborts a channel that has stalled past [WithBacklogBudget].
+	// ErrOverBudget aborts the channels whose output has stalled longest, when their group
+	// is over [WithBacklogBudget].
 	ErrOverBudget = errors.New("gyre: too much unsent data in the group")
-	// ErrOverInputBudget closes a channel that has stalled past [WithInputBudget].
+	// ErrOverInputBudget closes the channels whose input has stalled longest, when their
+	// group is over [WithInputBudget].
 	ErrOverInputBudget = errors.New("gyre: too much unfinished input in the group")
 	// ErrSlowMember aborts a member of a [ChannelSet] under [AbortSlow].
 	ErrSlowMember = errors.New("gyre: the peer is too slow for a broadcast")

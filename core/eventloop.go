@@ -1,7 +1,7 @@
 package core
 
-// This file declares a loop as the sum of its parts, and owns its identity, its
-// clock and its waking.
+// This file declares Loop, which like Channel is made of parts. It owns the loop's identity
+// and clock, and how it is woken.
 
 import (
 	"context"
@@ -95,11 +95,11 @@ type Loop struct {
 	// These are fixed before the loop starts.
 	group     *Group
 	id        int64
-	self      EventLoop // what users hold: the first driver
+	self      EventLoop // the value that users see, which is the loop's first driver
 	clock     Clock
 	yield     *yield.Policy // nil if the loop sleeps in Go's scheduler
 	epoch     time.Time
-	ephemeral bool // it is made for one channel, and retires whenever it has nothing left
+	ephemeral bool // it is made for one channel, and gives up its goroutine when it has no work
 
 	// These change only when a retired loop is revived.
 	driver  Driver
@@ -188,7 +188,8 @@ func (l *Loop) bind() {
 	l.advance(StateStarted)
 }
 
-// wake costs a syscall only if the loop is asleep and nobody else has woken it.
+// wake makes the loop look at its work. It costs a system call only if the loop is asleep
+// and nobody else has woken it.
 func (l *Loop) wake() {
 	if l.asleep.Load() {
 		l.wakeSleeper()
@@ -197,7 +198,7 @@ func (l *Loop) wake() {
 	}
 }
 
-// yieldingLoop is a loop as its policy for yielding sees it.
+// yieldingLoop implements [yield.Loop], without adding those methods to Loop.
 type yieldingLoop Loop
 
 func (l *yieldingLoop) Elapsed() time.Duration { return (*Loop)(l).elapsed() }

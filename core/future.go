@@ -137,8 +137,9 @@ func (f *Future[T]) fail(err error) {
 	f.complete(zero, err)
 }
 
-// notifyAndUnlock queues the callbacks under the lock, to keep their order.
-// They are never run inline on the loop, so completing is safe at any point.
+// notifyAndUnlock queues the callbacks of a completed future as tasks. It does that under
+// the lock, to keep their order. A running loop never calls them from here, so core can
+// complete a future at any point without entering user code.
 func (f *Future[T]) notifyAndUnlock() {
 	queued, outcome := false, taskqueue.Queued
 	if f.completed.Load() {

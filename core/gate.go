@@ -1,27 +1,27 @@
 package core
 
-// This file is the outbound part's gates. A gate queues the writes and closes that
-// reach a handler that cannot take them yet: it has paused its writes, or its
-// OnWrite or OnFlush is still running.
+// This file belongs to the outbound part. A gate queues the writes, marks and closes that
+// reach a handler when it cannot take them: it has paused its writes, or its OnWrite or
+// OnFlush is still running. When the gate opens they are replayed in order.
 
 import (
 	"errors"
 	"time"
 )
 
-// gatePatience is how long a channel whose output is ending waits for a gate
-// that lets nothing through.
+// gatePatience is how long a channel whose output is ending waits for a gate that lets
+// nothing through, before it gives up the writes that wait there.
 const gatePatience = time.Second
 
 var errGateStayedShut = errors.New("gyre: the channel closed while a handler was holding writes back")
 
 type gate struct {
-	pauses  int
+	pauses  int // The gate is shut while this is above zero.
 	waiting []signal
-	closed  bool // a close has waited here
+	closed  bool // A close has reached this gate, so whatever follows it is late.
 }
 
-// gateWait follows the gates of a channel whose output is ending.
+// A gateWait is how much output had reached the send queue when watchGates last looked.
 type gateWait struct{ written int64 }
 
 // PauseWrites holds back the writes and closes that reach this handler, until
@@ -46,8 +46,8 @@ func (c *Context) PauseWrites() (resume func()) {
 	})
 }
 
-// gateOf makes the gate if there is none. Gates are kept beside the channel,
-// since few handlers ever have one.
+// gateOf returns a handler's gate, and makes one if there is none. Gates are kept in a map
+// and not in each Context, since few handlers ever have one.
 func (o *outbound) gateOf(c *Context) *gate {
 	if c.out&outGated == 0 {
 		if o.more().gates == nil {
@@ -59,7 +59,8 @@ func (o *outbound) gateOf(c *Context) *gate {
 	return o.rare.gates[c]
 }
 
-// hasShutGate leaves out a gate that only waits for the task that opens it.
+// hasShutGate reports whether some handler has paused its writes. A gate that only waits
+// for the task that opens it does not count.
 func (o *outbound) hasShutGate() bool {
 	for _, g := range o.rare.gates {
 		if g.pauses > 0 {
@@ -79,6 +80,7 @@ func (o *outbound) removeGate(c *Context) {
 	}
 }
 
+// holdBack puts an operation in a handler's gate.
 func (o *outbound) holdBack(c *Context, s signal) {
 	ch := c.ch
 	if c.out&outGated == 0 { // The handler is only busy, so nobody will call resume.
@@ -102,8 +104,9 @@ func (o *outbound) holdBack(c *Context, s signal) {
 
 func (o *outbound) openLater(c *Context) { c.ch.loop.post(followUp(func() { o.open(c) })) }
 
-// open replays what waits now. What that adds is left to another task, so that a
-// handler that keeps writing to itself cannot keep the loop.
+// open replays the operations that wait in the gate now. Any that are added meanwhile are
+// left to another task, so that a handler that keeps writing to itself cannot hold up the
+// loop.
 func (o *outbound) open(c *Context) {
 	if c.out&outGated == 0 {
 		return
@@ -124,8 +127,9 @@ func (o *outbound) open(c *Context) {
 	}
 }
 
-// dropGate passes on what waited for a handler that has left, or fails it if the
-// channel has closed. A handler that is still encoding finishes that first.
+// dropGate empties the gate of a handler that has left the pipeline. The operations go on
+// towards the head, or fail if the channel has closed. If the handler is still encoding,
+// dropGate does nothing, and is called again when the handler returns.
 func (o *outbound) dropGate(c *Context) {
 	if c.out != outGated {
 		return
@@ -138,14 +142,15 @@ func (o *outbound) dropGate(c *Context) {
 	g.waiting = nil
 }
 
+// replay lets one operation through a handler's gate.
 func (o *outbound) replay(c *Context, s signal) {
 	ch := c.ch
 	switch {
-	case s.late && s.event() == 0 && !ch.life.takesNewWrites(): // No handler has deferred the close.
+	case s.late && s.event() == 0 && !ch.life.takesNewWrites(): // The close ahead of it has taken effect.
 		o.refuseLate(ch, s)
 	case s.kind == signalWrite:
 		o.replayWrite(c, s)
-	case s.kind != signalMark && !ch.life.live():
+	case s.kind != signalMark && !ch.life.live(): // The channel is closing already.
 	case c.state == contextRemoved || !ch.Active() || !o.handleSignal(c, s):
 		o.travel(ch, c, s)
 	}
@@ -168,7 +173,7 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 		defer ch.loop.handling.take(ch, s.answers)()
 	}
 	if o.rare.holed && c.out&outGated != 0 {
-		o.gateOf(c).pauses++ // This write is lost, so none may follow it.
+		o.gateOf(c).pauses++ // The stream has lost a message, so the gate stays shut.
 	}
 	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
 	if o.rare.drops != dropsBefore && s.accepted && s.future == nil {
@@ -176,23 +181,24 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 	}
 }
 
-// noteEnder is told who ends the output, or nil for nobody in the pipeline. A
-// handler that does so with its own gate shut has given up on what waits there.
-// So has any closer while a handshake needs input, since none will be delivered.
+// noteEnder is told which handler ends the output, or nil if none does. It gives up on the
+// gates when they will never open: when the handler's own gate is shut, or when a handshake
+// is waiting for input, which a closing channel does not deliver.
 func (o *outbound) noteEnder(ch *Channel, c *Context) {
 	if c != nil && c.out&outGated != 0 || ch.in.demanded() {
 		o.abandonGates()
 	}
 }
 
+// abandonGates lets the output end without the writes that wait in gates.
 func (o *outbound) abandonGates() {
 	if o.rare != nil && o.rare.gates != nil {
 		o.rare.abandonsGates = true
 	}
 }
 
-// emptied reports whether an ending output has nothing more to expect from the
-// gates. If it has, the channel is served again when that changes.
+// emptied reports whether an output that is ending has nothing more to wait for in the
+// gates. If it does have to wait, the channel is served again when that changes.
 func (o *outbound) emptied(ch *Channel) bool {
 	if o.rare == nil || o.rare.gates == nil {
 		return true
@@ -214,7 +220,8 @@ func (o *outbound) emptied(ch *Channel) bool {
 	return true
 }
 
-// watchGates gives up on gates once the peer has taken everything and no more comes.
+// watchGates abandons the gates once the kernel has taken all the output, and nothing new
+// has come through them for gatePatience.
 func (o *outbound) watchGates(ch *Channel) {
 	wait := o.rare.gateWait
 	wait.written, _ = ch.sender.positions()

@@ -27,11 +27,11 @@ type Group struct {
 	info           TransportInfo
 	config         groupConfig
 	sleepsInKernel bool
-	// loops are those made up front. With a loop per channel there is one, for
-	// housekeeping.
+	// loops are the loops made by NewGroup. A transport with a loop per channel has only
+	// one here, for tasks and timers that belong to no channel.
 	loops []EventLoop
 
-	turn    atomic.Uint64
+	turn    atomic.Uint64 // the counter of the round robin
 	loopIDs atomic.Int64
 	ioRatio atomic.Int32
 
@@ -40,15 +40,15 @@ type Group struct {
 	inputWaiters  inputWaiters
 	drain         drain
 	pipes         pipePool
-	strayMessage  sync.Once // for the warning
+	strayMessage  sync.Once // limits the warning about messages that no handler takes
 
 	loopGoroutines loopid.Set
 	workers        loopid.Set // goroutines that run offloaded work for its channels
 
 	mu           sync.Mutex
 	living       map[*Loop]struct{}
-	channelLoops map[*Loop]struct{} // those that count towards MaxChannels
-	retired      Stats
+	channelLoops map[*Loop]struct{} // the loops that count towards MaxChannels
+	retired      Stats              // the totals of loops that are not in living
 	listeners    map[*Listener]struct{}
 
 	dials      context.Context // ends when dials may no longer succeed
@@ -120,7 +120,8 @@ func (g *Group) startLoops() error {
 	return nil
 }
 
-// startLoop makes a loop and starts it. An ephemeral loop starts occupied.
+// startLoop makes a loop and starts it. An ephemeral loop starts out occupied by its
+// caller, or it would retire at once.
 func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	l := &Loop{group: g, id: g.loopIDs.Add(1) - 1, epoch: time.Now(), ephemeral: ephemeral}
 	l.queues.KeepsSpare = !ephemeral
@@ -148,7 +149,7 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	return l, nil
 }
 
-// reserveLoop makes termination wait for a new loop, if the group may have one.
+// reserveLoop checks that the group may have another loop, and makes termination wait for it.
 func (g *Group) reserveLoop(l *Loop) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -187,7 +188,8 @@ func (g *Group) unlistLoopLocked(l *Loop) {
 	g.loopCount.Done()
 }
 
-// retire lets an ephemeral loop go unless a task has come, and reports whether it did.
+// retire lets an ephemeral loop give up its goroutine, unless a task has just arrived. It
+// reports whether the loop has retired.
 func (g *Group) retire(l *Loop) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -199,7 +201,7 @@ func (g *Group) retire(l *Loop) bool {
 	return true
 }
 
-// readmit undoes retire, unless the group's loops have been told to end.
+// readmit undoes retire, unless the group's loops have been told to end. It reports whether it did.
 func (g *Group) readmit(l *Loop) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -213,7 +215,8 @@ func (g *Group) readmit(l *Loop) bool {
 	return true
 }
 
-// occupyLoop finds the loop for a new channel or listener, and occupies it.
+// occupyLoop picks the loop for a new channel or listener, unless one is wanted, and keeps
+// that loop from ending until the caller vacates it.
 func (g *Group) occupyLoop(wanted *Loop) (*Loop, error) {
 	if wanted == nil && g.info.LoopPerChannel {
 		return g.startLoop(true)

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// deadlineGrace is how long after a shutdown's deadline the channels that did not
-// keep it waiting have to close in good order.
+// deadlineGrace is how long channels get to close gracefully after a shutdown's deadline,
+// if they were not the ones that kept it waiting.
 const deadlineGrace = 250 * time.Millisecond
 
 // Shutdown drains the group and waits for its termination. In order, it stops
@@ -45,7 +45,8 @@ func (g *Group) Shutdown(ctx context.Context) error {
 // group has shut down and none of its goroutines or descriptors remains.
 func (g *Group) Terminated() *Future[struct{}] { return g.terminated }
 
-// advance moves the stage on under the lock that listeners and loops are listed by.
+// advance moves the shutdown's stage forward. It takes the lock under which listeners and
+// loops are added, so none is added after its stage has passed.
 func (g *Group) advance(to groupStage) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -58,7 +59,7 @@ func (g *Group) shutDown() {
 	g.arriving.Wait()
 	g.advance(groupSealed)
 	g.stopDials()
-	g.closeChannels() // These were dialled, or reached their loops, meanwhile.
+	g.closeChannels() // This closes channels that were dialled or accepted during the first pass.
 	g.advance(groupEnding)
 	for _, loop := range g.livingLoops() {
 		loop.drain()
@@ -92,7 +93,8 @@ func (g *Group) closeChannels() {
 		ch.tellOfShutdown()
 	})
 	told.Wait()
-	// A held channel may need any other for its answer, so all stay open for it.
+	// A held channel may need any other channel to produce its answer, so none closes until
+	// no hold is left.
 	g.drain.awaitNoHolds()
 	onEach(channels, func(ch *Channel) { ch.life.fire(ch, closeFellDue, nil) })
 	for _, ch := range channels {
@@ -100,7 +102,7 @@ func (g *Group) closeChannels() {
 	}
 }
 
-// onEach has each channel's loop take a step with it.
+// onEach runs step for each channel, as a task on that channel's loop.
 func onEach(channels []*Channel, step func(*Channel)) {
 	for _, ch := range channels {
 		ch.loop.post(followUp(func() { step(ch) }))
@@ -115,7 +117,7 @@ func (ch *Channel) tellOfShutdown() {
 	}
 }
 
-// force follows a deadline.
+// force cuts the shutdown short when the context of a Shutdown has ended.
 func (g *Group) force(cause error) {
 	g.advance(groupSealed)
 	if !g.drain.force() {
@@ -132,7 +134,8 @@ func (g *Group) force(cause error) {
 	}
 }
 
-// meetDeadline aborts a channel that has kept the shutdown waiting, and closes any other.
+// meetDeadline aborts a channel that has kept the shutdown waiting, by a hold or by stalled
+// output. It closes any other channel gracefully.
 func (ch *Channel) meetDeadline(cause error) {
 	ch.tellOfShutdown()
 	stalledFor, waits := ch.sender.stalledFor(ch)
@@ -145,7 +148,8 @@ func (ch *Channel) meetDeadline(cause error) {
 	}
 }
 
-// endGrace aborts a channel unless its peer has all the output, as far as can be seen.
+// endGrace ends a channel that is still open after deadlineGrace. The close is clean if the
+// peer has all the output, as far as the transport can tell. Otherwise it is an abort.
 func (ch *Channel) endGrace(cause error) {
 	if ch.life.state().stage != stageFinished {
 		ch.service.serve(ch)

@@ -22,10 +22,10 @@ import (
 //	from head to tail:  OnRead  OnEOF  OnEvent  OnError
 //	from tail to head:  OnWrite  OnCloseWrite  OnClose
 //
-// A handler is never entered in the middle of its own call, except by what that
-// call itself sets going: a write that travels back through it, a flush, or a
-// change of the pipeline. Even then OnWrite does not enter OnWrite, and no
-// inbound event enters a handler that is running. Such calls wait their turn.
+// A handler is never entered in the middle of its own call, except by something that the
+// call itself starts: a write that travels back through the handler, a flush, or a change
+// of the pipeline. Even then OnWrite is not entered during OnWrite, and no inbound event
+// enters a handler that is running. Such calls wait until the handler has returned.
 //
 // A constructor with bad arguments can return an error as its Handler; adding
 // that fails with it.
@@ -135,7 +135,8 @@ func (h *messageHandler[T]) OnRead(c *Context, msg any) {
 	}
 }
 
-// bufferHandler spares the commonest handler the second call that a generic method costs.
+// bufferHandler is messageHandler for a *Buffer, the commonest case. A generic method would
+// cost each message an extra call.
 type bufferHandler struct{ handle func(*Context, *Buffer) }
 
 func (h *bufferHandler) OnRead(c *Context, msg any) {
@@ -146,6 +147,8 @@ func (h *bufferHandler) OnRead(c *Context, msg any) {
 	}
 }
 
+// passOnUnwanted passes a message on. If no handler follows, the program has probably named
+// the wrong type, so the group logs one warning.
 func passOnUnwanted[Wanted any](c *Context, msg any) {
 	if c.ch.pipeline.nextInbound(c, onRead) == nil {
 		c.ch.loop.group.strayMessage.Do(func() {

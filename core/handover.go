@@ -1,7 +1,7 @@
 package core
 
-// This file is the inbound part's stand-ins: handlers that keep the place of one
-// that has left, to pass on the input that it still held.
+// This file belongs to the inbound part. A stand-in is a handler that takes the place of
+// one that has left the pipeline, to pass on the input that it still held.
 
 import (
 	"errors"
@@ -10,6 +10,7 @@ import (
 
 var errStillThere = errors.New("gyre: HandOver: the handler has not left its pipeline")
 
+// A standIn pairs the context of a handler that has left with that of its stand-in.
 type standIn struct{ of, at *Context }
 
 // HandOver is for a handler that has been removed while it still holds input, as a
@@ -34,7 +35,9 @@ func (c *Context) HandOver(standIn ResumeHandler) error {
 
 func (in *inbound) addStandIn(of *Context, handler Handler) {
 	ch, rare := of.ch, in.more()
-	// The place is behind the nearest earlier handler that is left, or its stand-in.
+	// The stand-in goes behind the nearest earlier handler that is still in the pipeline,
+	// or has a stand-in there. In a removed context, next names the handler before it; see
+	// unlink.
 	after := of.next
 	for after != nil && after.state == contextRemoved {
 		if i := slices.IndexFunc(rare.standIns, func(s standIn) bool { return s.of == after }); i >= 0 && rare.standIns[i].at.state != contextRemoved {
@@ -50,7 +53,8 @@ func (in *inbound) addStandIn(of *Context, handler Handler) {
 	ch.service.notify(ch)
 }
 
-// pastStandIns moves a place to add handlers at behind the stand-ins that are there.
+// pastStandIns takes the context behind which handlers are to be added, and moves it past
+// any stand-ins that follow it. The new handlers then get the stand-ins' input.
 func (in *inbound) pastStandIns(ch *Channel, after *Context) *Context {
 	for c := ch.pipeline.following(after); c != nil && c.in.has(inStandIn); c = c.next {
 		after = c
@@ -58,8 +62,9 @@ func (in *inbound) pastStandIns(ch *Channel, after *Context) *Context {
 	return after
 }
 
-// resumeStandIns goes from the tail, as the oldest input is the furthest on. A
-// handshake that reads in spite of a pause gets their input too.
+// resumeStandIns asks each stand-in to pass its input on. It starts at the tail, because
+// the oldest input has come furthest. It also asks them during a pause if a handshake needs
+// input.
 func (in *inbound) resumeStandIns(ch *Channel) {
 	if in.rare == nil || in.rare.standIns == nil {
 		return

@@ -12,7 +12,7 @@ func init() {
 	corehook.IgnorePauses = func(timeout any) { timeout.(*Timeout).ignorePauses() }
 }
 
-// hooked keeps these methods off Channel.
+// hooked implements corehook.Channel, without adding those methods to Channel.
 type hooked Channel
 
 func (h *hooked) Post(task func())     { h.loop.post(followUp(task)) }

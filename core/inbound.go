@@ -11,8 +11,9 @@ import (
 const (
 	// maxHeldDatagrams bounds, in bytes, the datagrams kept for a paused channel.
 	maxHeldDatagrams = 1 << 20
-	// maxAnswerGuess bounds the first buffer of an answer, which is sized to the read
-	// so that the answers to pipelined requests need not move to a larger one.
+	// The first buffer of an answer is made as large as the read that it answers, up to
+	// maxAnswerGuess. The answers to pipelined requests then rarely have to move to a
+	// larger one.
 	maxAnswerGuess = 4 << 10
 )
 
@@ -24,11 +25,12 @@ type inbound struct {
 	rare   *rareInbound
 }
 
+// rareInbound is the state that most channels never need.
 type rareInbound struct {
 	held      []parcel // what arrived after reading had stopped
 	heldBytes int
-	demands   int     // calls of KeepReading
-	errors    []error // for OnError
+	demands   int     // calls of KeepReading that have not been stopped
+	errors    []error // errors that OnError has yet to hear
 	readErr   error
 	postponed postponed
 	standIns  []standIn
@@ -45,21 +47,21 @@ type inputStage uint8
 
 const (
 	inputOpen         inputStage = iota
-	inputEnded                   // by FIN or an error, which the handlers have yet to hear of
-	inputEOFDelivered            // to the first handler, which may keep it
+	inputEnded                   // a FIN or an error has arrived, and the handlers have yet to hear of it
+	inputEOFDelivered            // EOF has entered the pipeline, where a handler may keep it
 )
 
 type batchStage uint8
 
 const (
-	batchNone batchStage = iota
-	batchOpen            // OnReadComplete is owed
-	batchEnding
+	batchNone   batchStage = iota
+	batchOpen              // OnReadComplete is owed
+	batchEnding            // the handlers are hearing OnReadComplete
 )
 
 const (
 	inputStarted bitSet = 1 << iota // the handlers are ready for input
-	inputReading                    // what the endpoint was last told
+	inputReading                    // the endpoint was last told to read
 	inputResumed                    // OnResume is owed
 	inputAtTail                     // EOF has reached the tail, from the socket or a handler
 	inputSeen                       // the peer has sent something
@@ -94,7 +96,7 @@ func (in *inbound) readError() error {
 
 func (in *inbound) holdsInput() bool { return in.rare != nil && len(in.rare.held) > 0 }
 
-// receive takes what the transport has read: a datagram, or else bytes.
+// receive takes what the transport has read. For a stream, datagram is nil and p is the bytes.
 func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
 	l := ch.loop
 	l.counters.addRead(len(p))
@@ -140,7 +142,8 @@ func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
 	}
 }
 
-// hold keeps what was on its way when reading stopped.
+// hold keeps input that the transport had already read when it was told to stop. Past
+// maxHeldDatagrams it drops datagrams, as a full socket would.
 func (in *inbound) hold(ch *Channel, datagram *Datagram, p []byte) {
 	if rare := in.more(); datagram == nil || rare.heldBytes < maxHeldDatagrams {
 		var msg any
@@ -182,8 +185,8 @@ func (in *inbound) streamReadFailed(ch *Channel, err error) {
 	ch.service.notify(ch)
 }
 
-// openBatch covers messages that a handler fires of its own accord, such as a
-// decoder's last frame.
+// openBatch makes sure that OnReadComplete follows a message that a handler fires outside
+// any read, such as a decoder's last frame.
 func (in *inbound) openBatch(ch *Channel) {
 	if in.batch == batchNone {
 		in.batch = batchOpen
@@ -199,7 +202,7 @@ func (in *inbound) endBatch(ch *Channel) {
 	}
 }
 
-// reachTail is what becomes of an EOF that no handler keeps.
+// reachTail is called when EOF has passed every handler.
 func (in *inbound) reachTail(ch *Channel) {
 	in.flags.set(inputAtTail, true)
 	in.applyHalfClose(ch)
@@ -221,17 +224,19 @@ func (ch *Channel) InputEnded() bool {
 	return ch.in.finished()
 }
 
-// wanted is false from a resume until the handlers have heard of it, since what
-// they hold comes first.
+// wanted reports whether input may be delivered now. After a pause it stays false until the
+// handlers have heard OnResume, because the messages that they held back come first.
 func (in *inbound) wanted(ch *Channel) bool {
 	return !in.paused(ch) && !in.flags.has(inputResumed) || in.demanded() && !ch.life.stopsInput()
 }
 
+// syncReading tells the endpoint to start or stop reading, if that has changed.
 func (in *inbound) syncReading(ch *Channel) {
 	if !in.flags.has(inputStarted) || !ch.Active() {
 		return
 	}
-	// A closing stream reads to discard, or it could not see the peer's FIN.
+	// A closing stream goes on reading and discards the input, since it could not see the
+	// peer's FIN otherwise.
 	want := !ch.life.live() && ch.form().awaitsPeer || in.wanted(ch) && !in.holdsInput()
 	if want = want && in.stage == inputOpen; in.flags.set(inputReading, want) {
 		ch.endpoint.SetReading(want)
@@ -255,8 +260,9 @@ func (in *inbound) deliverErrors(ch *Channel) {
 	}
 }
 
-// deliverWaiting delivers errors, and then what waited for a pause to end, oldest
-// first: the handlers' frames, held input, and the end of the input.
+// deliverWaiting delivers errors, and then whatever waited for a pause to end. The oldest
+// input goes first: messages that handlers held back, then held input from the socket, and
+// last the end of the input.
 func (in *inbound) deliverWaiting(ch *Channel) {
 	if !ch.life.live() {
 		return
@@ -293,7 +299,7 @@ func (in *inbound) discard(ch *Channel) {
 	}
 }
 
-// unread returns how much input waits for the handlers to want it.
+// unread returns how much input has arrived but has not been delivered, in the kernel or held here.
 func (in *inbound) unread(ch *Channel) (bytes int) {
 	if reporter, ok := ch.endpoint.(UnreadReporter); ok {
 		bytes, _ = reporter.Unread() // After an error, only held input can be seen.

@@ -9,18 +9,19 @@ import (
 	"time"
 )
 
-// evictionGrace is how long a channel that is closed for the input budget has to
-// send its last words. Until it ends, its handlers keep what they hold.
+// evictionGrace is how long a channel that is closed for the input budget may take to send
+// a last message. It is short because the handlers keep their memory until the channel
+// ends.
 const evictionGrace = 100 * time.Millisecond
 
-// accountClosed replaces the total of a channel that has ended. Whatever is
-// still added to it, it stays far below zero.
+// accountClosed replaces the total of a channel that has ended. It is so far below zero
+// that late calls of CountInput cannot make the account look open again.
 const accountClosed = math.MinInt64 / 2
 
 // inputAccount is made when a channel first holds input.
 type inputAccount struct {
 	held  atomic.Int64
-	since atomic.Uint32 // when it last let go of some, or began to hold any
+	since atomic.Uint32 // the instant at which held last shrank, or rose from zero
 }
 
 var inputAccountKey = NewKey[*inputAccount]("held input")
@@ -56,7 +57,7 @@ func (a *inputAccount) change(ch *Channel, bytes int64) {
 		budget.noteHolder(holds)
 	}
 	if !ch.Active() {
-		a.close(ch) // The account may have been made too late to be closed.
+		a.close(ch) // The channel may have ended just before the account was made.
 	} else if bytes > 0 && budget.total() > budget.limit {
 		budget.enforce()
 		ch.loop.group.inputWaiters.holdBack(budget, ch)
@@ -78,6 +79,7 @@ func (a *inputAccount) close(ch *Channel) {
 	}
 }
 
+// inputStanding is the standing function of the input budget.
 func inputStanding(ch *Channel) (instant, int64) {
 	if a, ok := inputAccountKey.Get(ch); ok {
 		if held := a.held.Load(); held > 0 {
@@ -87,6 +89,8 @@ func inputStanding(ch *Channel) (instant, int64) {
 	return 0, 0
 }
 
+// evictForInput fails the channel, so that OnError can tell the peer why, and aborts it
+// after evictionGrace.
 func evictForInput(ch *Channel, holds int64) {
 	cause := ch.opError("read", fmt.Errorf("%w: this channel holds %d bytes", ErrOverInputBudget, holds))
 	ch.Closed().OnComplete(func(struct{}, error) {
@@ -94,7 +98,7 @@ func evictForInput(ch *Channel, holds int64) {
 		g.input.evicted(holds)
 		g.inputWaiters.release(&g.input)
 	})
-	ch.Pause() // It takes in nothing more while the task waits.
+	ch.Pause() // The channel must read nothing more while the task below waits.
 	ch.loop.post(followUp(func() {
 		ch.out.noteEnder(ch, nil)
 		ch.life.fire(ch, failed, cause)

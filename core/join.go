@@ -1,7 +1,7 @@
 package core
 
-// This file owns joined channels: what passes between the two, and when the one
-// pauses or ends the other. splice.go has their way of not copying.
+// This file owns joined channels: forwarding between the two, and how each pauses or ends
+// the other. splice.go forwards large transfers without copying them.
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 const (
 	// joinLull is how long joined channels must be quiet for shutdown to close them.
 	joinLull = 2 * time.Second
-	// lullChecks is how often they are looked at in that time.
+	// lullChecks is how many times their traffic is checked during joinLull.
 	lullChecks = 8
 )
 
@@ -28,8 +28,8 @@ const (
 //     aborted with its cause, so that a cut stream does not pass for a whole one.
 //   - At shutdown they go on until they have been quiet for two seconds.
 //
-// On Linux, epoll and OIO splice large transfers, so the bytes stay in the
-// kernel, as long as no handler of the one reads and none of the other encodes.
+// On Linux, epoll and OIO splice large transfers, so that the bytes stay in the kernel.
+// They do so while no handler takes the source's input or encodes the destination's output.
 //
 // Any goroutine may call Join. Input that came before it is not forwarded, so
 // join in a channel's initializer, or pause it until then. After an error the
@@ -65,19 +65,20 @@ func (ch *Channel) joined() bool {
 	return ok && other.Load() != nil
 }
 
-// A joint is the handler at the tail of a joined channel. Its channel's loop
-// owns it, and the other joint only reads ch and calls resync.
+// A joint is the handler at the tail of a joined channel, and belongs to that channel's
+// loop. The other joint may be on another loop, so it only reads ch and calls resync.
 type joint struct {
 	ch      *Channel
 	other   *joint
 	context *Context // nil until it is in the pipeline
 	splice  splicing
 
-	forwarded               int64 // messages
+	forwarded               int64 // how many messages it has written to the other channel
 	inputEnded, outputEnded bool
 	lull                    *lullWatch // nil before shutdown
 }
 
+// claim marks the channel as joined, or fails if it is closed or joined already.
 func (j *joint) claim() error {
 	if !j.ch.Active() {
 		return fmt.Errorf("gyre: Join: %w", closedError(j.ch.Err()))
@@ -91,11 +92,13 @@ func (j *joint) claim() error {
 func (j *joint) unclaim() { joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).Store(nil) }
 
 func (j *joint) install() {
-	// Adding fails only if the channel has closed meanwhile, which the callback sees too.
+	// Adding fails only if the channel has closed meanwhile. The callback below then ends
+	// the other channel.
 	_ = j.ch.pipeline.Add(j)
 	j.ch.Closed().OnComplete(func(_ struct{}, cause error) { j.endOther(cause) })
 }
 
+// endOther closes the other channel in the way that this one has closed.
 func (j *joint) endOther(cause error) {
 	other := j.other.ch
 	if cause == nil {
@@ -115,8 +118,8 @@ func (p *Pipeline) joint() *joint {
 	return j
 }
 
-// lastOfUser returns the context that Add appends to. A joint stays behind every
-// other handler, since it passes no input on.
+// lastOfUser returns the last of the program's own handlers, which is where Add appends. A
+// joint must stay at the tail, since it passes no input on.
 func (p *Pipeline) lastOfUser() *Context {
 	if p.joint() != nil {
 		return p.last.prev
@@ -129,7 +132,7 @@ func (j *joint) OnAdded(c *Context) {
 	if j.ch.InputEnded() {
 		j.endInput()
 	}
-	j.other.resync() // It may have paused already, and missed the event that ends that.
+	j.other.resync() // The other joint may have paused before this one could hear OnWritability.
 }
 
 func (j *joint) OnRead(_ *Context, msg any) {
@@ -140,8 +143,8 @@ func (j *joint) OnRead(_ *Context, msg any) {
 }
 
 func (j *joint) forward(msg any) {
-	// A write is refused only if the other's output has ended. Reading then stops,
-	// and this channel ends with the other.
+	// A write is refused only if the other channel's output has ended. That channel is then
+	// not writable, so this one stops reading, and ends when the other does.
 	_ = j.other.ch.Write(msg)
 	j.forwarded++
 	if !j.other.ch.Writable() {
@@ -202,14 +205,14 @@ func (j *joint) OnShutdown(*Context) {
 	}
 }
 
-// traffic grows with whatever passes in either direction.
+// traffic returns a number that grows whenever anything passes in either direction.
 func (j *joint) traffic() int64 {
 	delivered, _ := j.ch.sender.delivered(j.ch)
 	return delivered + j.forwarded
 }
 
 func (j *joint) checkLull() {
-	// Bytes that wait for a slow reader are still under way.
+	// A connection is not quiet while bytes wait for a slow reader.
 	if traffic := j.traffic(); traffic != j.lull.traffic || j.ch.Backlog() > 0 || j.other.ch.Backlog() > 0 {
 		*j.lull = lullWatch{traffic: traffic}
 	} else if j.lull.quietChecks++; j.lull.quietChecks == lullChecks {

@@ -1,18 +1,20 @@
 package core
 
-// This file owns the Buffers through which a loop lends bytes to handlers. With
-// scribbling on it lends a copy and defaces that afterwards, by the same calls.
+// This file owns the Buffers through which a loop lends bytes to handlers. Under
+// WithScribbling the same calls lend a copy and overwrite it afterwards, so tests run the
+// code that ships.
 
 import "bytes"
 
 // scribble is what returned bytes are overwritten with.
 const scribble = 0xDD
 
-// A lender's loans nest like a stack.
+// A lender lends bytes for the length of one callback. Callbacks nest, so loans are taken
+// back in the reverse of the order in which they were made.
 type lender struct {
 	free      *Buffer
 	scribbles bool
-	copies    [][]byte
+	copies    [][]byte // the copies that are on loan, if it scribbles
 }
 
 func (l *lender) setUp(scribbles bool) { l.scribbles = scribbles }
@@ -37,7 +39,7 @@ func (l *lender) lendNew(p []byte) *Buffer {
 
 func (l *lender) takeBack(b *Buffer) {
 	if l.scribbles {
-		l.deface() // The Buffer is never reused, so whoever keeps it is sure to find out.
+		l.deface() // The Buffer is not reused, so a handler that kept it is sure to see the scribble.
 	} else {
 		b.data, b.nextFree, l.free = nil, l.free, b
 	}

@@ -1,8 +1,8 @@
 package core
 
-// This file owns a channel's state, its holds and the cause of its end. It turns
-// the table of lifetable.go into actions on the other parts. Any goroutine may
-// ask the questions and make the requests; only the loop fires events.
+// This file owns a channel's state, its holds and the cause of its end. It applies the
+// table in lifetable.go, and carries out the table's actions on the other parts. Any
+// goroutine may read the state and set the request bits, but only the loop fires events.
 
 import (
 	"cmp"
@@ -11,29 +11,30 @@ import (
 	"syscall"
 )
 
-// lifecycle keeps everything in one word, so that each question is one load.
+// lifecycle keeps the state and its flags in one word, so that each question about them
+// takes one atomic load.
 type lifecycle struct {
 	word  atomic.Uint32
 	holds atomic.Int32
 }
 
 const (
-	// The low byte is the lifeState. These bits follow from it.
+	// The low byte of the word is the lifeState. These bits are derived from it; see bits.
 	lifeNotLive uint32 = 1 << (8 + iota)
 	lifeNoNewWrites
 	lifeHeadShut
 	lifeClosed
 	lifeStateBits = lifeClosed<<1 - 1
 
-	// These are requests, which may come before the loop can act on them.
-	lifeSealed      = lifeClosed << 1 // Channel's own writes are refused
-	lifeCloseQueued = lifeClosed << 2 // a close waits in the mailbox
-	lifeEndQueued   = lifeClosed << 3 // so does a close of the output, or both
-	lifeCloseGated  = lifeClosed << 4 // a close has had to wait in a gate
+	// These bits are requests. Any goroutine may set them, before the loop can act on them.
+	lifeSealed      = lifeClosed << 1 // Channel.Write and Channel.Send refuse new messages
+	lifeCloseQueued = lifeClosed << 2 // a Close waits in the mailbox
+	lifeEndQueued   = lifeClosed << 3 // a Close or a CloseWrite waits in the mailbox
+	lifeCloseGated  = lifeClosed << 4 // a Close has had to wait in a gate
 	lifeDoomed      = lifeClosed << 5 // an abort is on its way
 
-	lifeCrashLogged = lifeClosed << 6
-	lifeDeparted    = lifeClosed << 7 // the cause is final
+	lifeCrashLogged = lifeClosed << 6 // a panic or an unhandled error has been logged
+	lifeDeparted    = lifeClosed << 7 // the channel has ended, so its cause can no longer change
 	lifeWritesEnded = lifeClosed << 8 // a handler has called EndWrites
 
 	lifeStopsInput = lifeNotLive | lifeCloseQueued | lifeDoomed
@@ -47,6 +48,7 @@ var (
 	closedKey       = NewKey[*Future[struct{}]]("the close future")
 )
 
+// bits returns the state as the lifecycle's word stores it.
 func (s lifeState) bits() uint32 {
 	word := uint32(s.stage) | uint32(s.output)<<4
 	if !s.live() {
@@ -83,7 +85,8 @@ func (l *lifecycle) stopsInput() bool { return l.has(lifeStopsInput) }
 // deliversFreely reports whether every handler may be given input now.
 func (l *lifecycle) deliversFreely() bool { return !l.has(lifeStopsInput | lifeCloseGated) }
 
-// closeQueued reports whether input waits only to see what becomes of a close.
+// closeQueued reports whether input has stopped only because a Close waits in the mailbox.
+// A handler may defer that close, so the input must be kept and not dropped.
 func (l *lifecycle) closeQueued() bool { return l.word.Load()&lifeStopsInput == lifeCloseQueued }
 
 // closeAsked reports whether a close is on its way or has arrived, even one that a handler defers.
@@ -97,14 +100,15 @@ func (l *lifecycle) takesNewWrites() bool { return !l.has(lifeNoNewWrites | life
 // headOpen reports whether the send queue takes what comes through the pipeline.
 func (l *lifecycle) headOpen() bool { return !l.has(lifeHeadShut | lifeDoomed) }
 
-// ending reports whether someone wants the channel or its output closed.
+// ending reports whether the channel or its output is on its way to being closed.
 func (l *lifecycle) ending() bool {
 	s := l.state()
 	return s.stage != stageOpen || s.output == outputSealed || s.output == outputEnding
 }
 
-// seal makes Channel's own writes fail. When it returns, every write that was
-// accepted is in the mailbox or further on.
+// seal makes Channel.Write fail from now on. It takes the mailbox's lock to wake a waiting
+// writer. So when it returns, every write that was accepted is in the mailbox or further
+// on.
 func (l *lifecycle) seal(ch *Channel) {
 	if l.word.Or(lifeSealed)&(lifeSealed|lifeClosed|lifeDoomed) == 0 {
 		ch.loop.broadcasts.keepOwed(ch)
@@ -112,7 +116,7 @@ func (l *lifecycle) seal(ch *Channel) {
 	ch.mail.wakeWriter()
 }
 
-// endWrites is seal, and refuses later broadcasts too.
+// endWrites seals the channel, and makes it refuse later broadcasts too.
 func (l *lifecycle) endWrites(ch *Channel) {
 	l.seal(ch)
 	l.word.Or(lifeWritesEnded)
@@ -120,8 +124,7 @@ func (l *lifecycle) endWrites(ch *Channel) {
 
 func (l *lifecycle) takesNewBroadcasts() bool { return l.takesNewWrites() && !l.has(lifeWritesEnded) }
 
-// queueClose notes that a close, of the output alone or of everything, is about
-// to wait in the mailbox.
+// queueClose notes that a Close or a CloseWrite is about to be put in the mailbox.
 func (l *lifecycle) queueClose(ch *Channel, kind signalKind) {
 	if kind == signalClose {
 		l.word.Or(lifeCloseQueued)
@@ -139,7 +142,7 @@ func (l *lifecycle) unqueueClose(kind signalKind) {
 	}
 }
 
-// gateClose notes that a close, of the output alone or of everything, waits in a gate.
+// gateClose notes that a Close or a CloseWrite waits in a gate.
 func (l *lifecycle) gateClose(ch *Channel, kind signalKind) {
 	if kind == signalClose {
 		l.word.Or(lifeCloseGated)
@@ -147,22 +150,22 @@ func (l *lifecycle) gateClose(ch *Channel, kind signalKind) {
 	l.seal(ch)
 }
 
-// doom stops all input and writes ahead of an abort. It reports whether it was
-// the first to do so.
+// doom stops all input and writes, ahead of an abort that the loop will carry out. It
+// reports whether this was the first call.
 func (l *lifecycle) doom(ch *Channel, cause error) bool {
 	if l.closed() {
 		return false
 	}
-	l.setCause(ch, cause) // This comes first, for the writers that sealing wakes.
+	l.setCause(ch, cause) // This comes first, so that the writers that seal wakes find the cause.
 	first := l.word.Or(lifeDoomed)&lifeDoomed == 0
 	l.seal(ch)
 	return first
 }
 
-// firstCrash reports true once.
+// firstCrash reports true only the first time, so that a channel logs one crash at most.
 func (l *lifecycle) firstCrash() bool { return l.word.Or(lifeCrashLogged)&lifeCrashLogged == 0 }
 
-// setCause keeps the first cause.
+// setCause records why the channel closes, unless it has a cause already.
 func (l *lifecycle) setCause(ch *Channel, cause error) {
 	if cause != nil && !l.has(lifeDeparted) {
 		_ = causeKey.setOnce(ch, cause)
@@ -174,7 +177,7 @@ func (l *lifecycle) cause(ch *Channel) error {
 	return cause
 }
 
-// refusal is the error for a write that comes too late.
+// refusal returns the error for a write that comes after the output has ended.
 func (l *lifecycle) refusal(ch *Channel) error {
 	writeErr, _ := writeErrorKey.Get(ch)
 	return ch.opError("write", closedError(cmp.Or(l.cause(ch), writeErr)))
@@ -197,7 +200,8 @@ func (l *lifecycle) hold(ch *Channel) {
 	}
 }
 
-// release runs on the loop, so that what the holder wrote is ahead of the close.
+// release ends a hold. It runs on the loop, so that whatever the holder wrote before comes
+// ahead of the close.
 func (l *lifecycle) release(ch *Channel) {
 	if l.holds.Add(-1) > 0 {
 		return
@@ -208,14 +212,15 @@ func (l *lifecycle) release(ch *Channel) {
 	}
 }
 
-// fire moves the channel on. The state changes before any action is taken, so an
-// action may fire the next event. Only doAskPipeline runs handlers.
+// fire applies an event to the channel. The state changes before any action is taken, so an
+// action may fire the next event. Of the actions, only doAskPipeline runs handlers.
 func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	from := l.state()
 	t := lifeTable[from.stage][from.output][event]
 	if t.next == from {
 		return
 	}
+	// EPIPE is kept aside, and becomes the cause only if the channel ends for no other reason.
 	if from.output == outputBroken && cause == nil && t.actions&doTellCause != 0 {
 		cause, _ = writeErrorKey.Get(ch)
 	}
@@ -249,6 +254,7 @@ func (l *lifecycle) socketFailed(ch *Channel, err error) {
 	}
 }
 
+// act carries out the actions of a transition.
 func (l *lifecycle) act(ch *Channel, do actions, cause error) {
 	if do&doSeal != 0 {
 		l.seal(ch)
@@ -277,7 +283,8 @@ func (l *lifecycle) act(ch *Channel, do actions, cause error) {
 	}
 }
 
-// advanceBeforeSending fires the events that may add to the output.
+// advanceBeforeSending is a step of serving the channel. It fires the events that may run
+// handlers, and so may add to the output.
 func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	if ch.in.finished() {
 		l.fire(ch, inputFinished, nil)
@@ -285,7 +292,8 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	if l.state().output == outputEnded && ch.in.exhausted(ch) {
 		l.fire(ch, closeFellDue, nil)
 	}
-	// Input that has left the kernel and waits only on the backlog is answered first.
+	// Over the read limit, handlers may still hold requests back. Those are answered before
+	// the close.
 	if l.state().stage == stageCloseDue && !l.held() && !ch.meter.throttled() {
 		l.fire(ch, holdsEnded, nil)
 	}
@@ -296,10 +304,11 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	}
 }
 
-// advanceAfterSending fires the events that wait for the output to be sent.
+// advanceAfterSending is a step of serving the channel. It fires the events that wait for
+// output to have been sent.
 func (l *lifecycle) advanceAfterSending(ch *Channel) {
 	if l.doomed() {
-		return // A FIN would pass a stream that has been cut off as whole.
+		return // After a FIN the peer would take a stream that was cut short for a whole one.
 	}
 	if l.state().output == outputSealed && ch.mail.empty() && ch.out.emptied(ch) {
 		l.fire(ch, pipelineEmptied, nil)
@@ -311,15 +320,16 @@ func (l *lifecycle) advanceAfterSending(ch *Channel) {
 	if !ch.sender.idle() {
 		return
 	}
-	// With no input left to come, the kernel finishes the sending by itself.
+	// Only further input could turn a close into a reset. If none can come, the socket can
+	// be closed now, and the kernel finishes sending by itself.
 	if closing && (ch.in.socketEnded() || !ch.form().awaitsPeer) {
 		l.fire(ch, peerSatisfied, nil)
 	}
 	l.fire(ch, queueEmptied, nil)
 }
 
-// finish ends a closed channel: its futures, its handlers, its timers, and last
-// its close future.
+// finish ends a channel whose socket has closed. It fails the operations that still wait,
+// tells and removes the handlers, and then calls depart.
 func (l *lifecycle) finish(ch *Channel) {
 	l.fire(ch, handlersLeaving, nil)
 	defer l.depart(ch) // This must run even if a handler ends the goroutine.
@@ -329,6 +339,7 @@ func (l *lifecycle) finish(ch *Channel) {
 	ch.pipeline.tearDown()
 }
 
+// depart frees what the channel still holds, takes it off its loop, and completes its close future.
 func (l *lifecycle) depart(ch *Channel) {
 	ch.timers.cancelAll()
 	ch.in.discard(ch)

@@ -35,9 +35,11 @@ type lifeState struct {
 	output outputStage
 }
 
-// live states deliver input.
+// live reports whether a channel in this state delivers input.
 func (s lifeState) live() bool { return s.stage <= stageCloseAsked }
 
+// takesNewWrites reports whether a handler may start a message. The output of a channel
+// that has failed is sealed, but OnError may still write to it.
 func (s lifeState) takesNewWrites() bool {
 	return s.output == outputFlowing || s.stage == stageExplaining && s.output == outputSealed
 }
@@ -46,35 +48,35 @@ func (s lifeState) takesNewWrites() bool {
 type lifeEvent uint8
 
 const (
-	closeFellDue      lifeEvent = iota // by the peer's FIN or by shutdown
+	closeFellDue      lifeEvent = iota // the peer's FIN or a shutdown calls for a close
 	holdsEnded                         // nothing is left that a due close waits for
 	closeAsked                         // someone has started a close through the pipeline
-	closeArrived                       // at the head, or a panic or unhandled error needs one
-	closeWriteArrived                  // at the head
-	failed                             // for a cause that OnError is to hear
-	explanationBegan
-	explanationEnded
-	pipelineEmptied // every accepted write has reached the send queue
-	queueEmptied    // the kernel has taken all the output
-	peerSatisfied   // closing the socket can no longer destroy output
-	inputFinished   // the peer's FIN has passed every handler
-	peerWentAway    // a write met EPIPE
-	resetHarmlessly // the peer reset after the input had ended and it had all the output that matters
-	broke           // an I/O error or a limit, which OnError is to hear
-	aborted
-	handlersLeaving
+	closeArrived                       // a close has reached the head, or a panic or unhandled error forces one
+	closeWriteArrived                  // a CloseWrite has reached the head
+	failed                             // Context.Fail or the input budget ends the channel, and OnError is to hear why
+	explanationBegan                   // OnError is about to hear the cause of a failure
+	explanationEnded                   // OnError has returned from that
+	pipelineEmptied                    // every accepted write has reached the send queue
+	queueEmptied                       // the kernel has taken all the output
+	peerSatisfied                      // closing the socket can no longer destroy output
+	inputFinished                      // the peer's FIN has passed every handler
+	peerWentAway                       // a write met EPIPE
+	resetHarmlessly                    // the peer has reset, but its input had ended and it has all the output that matters
+	broke                              // an I/O error or a limit ends the channel, and OnError is to hear why
+	aborted                            // Channel.Abort or a deadline ends the channel at once
+	handlersLeaving                    // the handlers are about to hear OnInactive
 	lifeEvents
 )
 
-// actions is a set of things to do after a transition, in this order.
+// actions is a set of things to do after a transition. They are done in the order listed here.
 type actions uint8
 
 const (
-	doSeal        actions = 1 << iota // refuse other goroutines' writes
-	doDropOutput                      // give up what is unsent, and limit the time for the input
-	doSendFIN                         //
-	doCloseSocket                     //
-	doResetSocket                     //
+	doSeal        actions = 1 << iota // make Channel.Write fail
+	doDropOutput                      // give up what is unsent, and allow the close timeout for the remaining input
+	doSendFIN                         // end the socket's output
+	doCloseSocket                     // close the socket in good order
+	doResetSocket                     // close the socket with a reset
 	doTellCause                       // have OnError hear the cause
 	doAskPipeline                     // start a close from the tail
 )
@@ -84,8 +86,9 @@ type transition struct {
 	actions actions
 }
 
-// A lifeRule covers a range of stages and a range of output stages. The stages
-// that it leads to are floors: one that is further on stays where it is.
+// A lifeRule says what an event does in a range of stages and a range of output stages.
+// toStage and toOutput are minimums: a channel that is already further on stays where it
+// is, so zero means no change.
 type lifeRule struct {
 	event    lifeEvent
 	stages   [2]stage
@@ -95,6 +98,7 @@ type lifeRule struct {
 	actions  actions
 }
 
+// only returns a range of one value.
 func only[T any](value T) [2]T { return [2]T{value, value} }
 
 var (
@@ -104,6 +108,7 @@ var (
 	soundOutput    = [2]outputStage{outputFlowing, outputEnded}
 )
 
+// breakOff is the actions that end a channel at once, with an error.
 const breakOff = doSeal | doResetSocket | doTellCause
 
 // lifeRules is the table. The first rule that fits counts, and an event that no

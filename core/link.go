@@ -4,7 +4,7 @@ package core
 
 import "net"
 
-// link keeps the transport's methods off Channel.
+// link implements [Link], without adding those methods to Channel.
 type link Channel
 
 func (k *link) channel() *Channel { return (*Channel)(k) }
@@ -40,7 +40,7 @@ func (k *link) ReadFailed(err error) { k.in.readFailed(k.channel(), err) }
 
 // Sent implements [Link].
 func (k *link) Sent(n int, err error) {
-	// Output that was dropped is owed no answer.
+	// The answer to a send is ignored if the output has been dropped since.
 	if ch := k.channel(); ch.sender.blocked() {
 		k.loop.sweep.noteReport()
 		k.loop.sweep.noteServed(ch.slot)

@@ -178,7 +178,7 @@ func (l *Listener) syncAccepting() {
 	}
 }
 
-// listenerLink keeps the transport's methods off Listener.
+// listenerLink implements [ListenerLink], without adding those methods to Listener.
 type listenerLink Listener
 
 func (k *listenerLink) listener() *Listener { return (*Listener)(k) }
@@ -200,7 +200,7 @@ func (k *listenerLink) Accepted(socket io.Closer) {
 	if loop == l.loop {
 		o.run(loop)
 	} else {
-		travelling := o
+		travelling := o // Only this copy escapes, so the other branch allocates nothing.
 		travelling.listener = l
 		l.arrivals.add(l)
 		loop.post(&travelling)

@@ -1,7 +1,8 @@
 package core
 
-// This file owns a loop's life: starting, what keeps it alive, ending, and for a
-// loop of one channel, retiring and being revived.
+// This file owns a loop's life: how it starts, what keeps it alive, and how it ends. A loop
+// that is made for one channel also retires, which means that it gives up its goroutine and
+// driver when it has no work. It is revived when it is given more.
 
 import (
 	"errors"
@@ -35,7 +36,8 @@ func (l *Loop) AddShutdownHook(hook func()) error {
 	return nil
 }
 
-// lookAgain does nothing, but is followed by the check for a loop's end.
+// lookAgain is an empty task. Queueing it makes the loop take a turn, and so check whether
+// it can end.
 var lookAgain = followUp(func() {})
 
 func (t *tenancy) addHook(l *Loop, hook func()) bool {
@@ -69,8 +71,8 @@ func (t *tenancy) vacate(l *Loop) {
 	}
 }
 
-// queueHooks reports whether the loop is occupied, or else had hooks, which it
-// then queues as tasks.
+// queueHooks queues the shutdown hooks as tasks, once the loop has no occupants. It reports
+// whether the loop must go on, for its occupants or to run those hooks.
 func (t *tenancy) queueHooks(l *Loop) (busy bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -85,7 +87,8 @@ func (t *tenancy) queueHooks(l *Loop) (busy bool) {
 	return true
 }
 
-// close has the loop refuse all work, unless some has just slipped in.
+// close makes the loop refuse all further work, and reports whether it did. It does not if
+// an occupant, a hook or a task has arrived since the caller looked.
 func (t *tenancy) close(l *Loop) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -102,7 +105,7 @@ func (t *tenancy) close(l *Loop) bool {
 func (t *tenancy) retired() bool      { return t.isRetired.Load() }
 func (t *tenancy) setRetired(to bool) { t.isRetired.Store(to) }
 
-// ending is the loop's own view of how near its end is.
+// ending is how near the loop is to its end. Only the loop's goroutine uses it.
 type ending struct {
 	draining   bool // the group's channels have closed
 	disturbed  bool // a user's task has run since the last check
@@ -110,6 +113,7 @@ type ending struct {
 	wrapped    bool // it has taken its last turn
 }
 
+// disturb starts the quiet period again.
 func (e *ending) disturb() { e.disturbed = true }
 
 func (e *ending) tookLastTurn() bool { return e.wrapped }
@@ -117,6 +121,7 @@ func (e *ending) tookLastTurn() bool { return e.wrapped }
 // quietDeadline returns when the quiet period ends, or zero if it has not begun.
 func (e *ending) quietDeadline() time.Duration { return e.quietUntil }
 
+// stopsTimers reports whether the loop is draining and past its quiet period.
 func (e *ending) stopsTimers(now time.Duration) bool { return e.draining && now >= e.quietUntil }
 
 // start has a driver run the loop.
@@ -148,13 +153,13 @@ func (l *Loop) refuseTasks() {
 	l.drain()
 }
 
-// finished is the check that ends each turn.
+// finished follows each turn, and reports whether the loop should end or retire.
 func (l *Loop) finished(now time.Duration) bool {
 	end := &l.ending
 	if !end.draining {
 		return l.ephemeral && l.counters.openChannels() == 0 && l.timers.Empty() && !l.hasWork() && !l.tenancy.queueHooks(l)
 	}
-	// Only tasks count as work here, or a fast periodic timer would never let go.
+	// Timers do not count as work here, or a fast periodic one would keep the loop alive for ever.
 	takesTasks := l.State() < StateShutDown
 	if l.hasWork() && takesTasks || l.tenancy.queueHooks(l) {
 		return false
@@ -208,7 +213,8 @@ func (l *Loop) release() {
 	}
 }
 
-// reopen is called by whoever has queued a task on a loop without a goroutine.
+// reopen is called by whoever has queued a task on a loop that has no goroutine. It revives
+// a retired loop. If the loop has ended for good, it runs the task in the caller.
 func (l *Loop) reopen() {
 	if l.group.readmit(l) {
 		go l.revive()

@@ -1,15 +1,16 @@
 package core
 
-// This file owns the operations that wait their turn on a channel: those of other
-// goroutines, and those made on the loop while earlier ones still wait. It runs
-// them only when that enters no handler in the middle of its own call.
+// This file owns the operations that wait their turn on a channel. They are the writes and
+// closes of other goroutines, and those made on the loop while earlier ones still wait. The
+// mailbox keeps them in order, and as a rule runs them only when they cannot enter a
+// handler in the middle of its own call.
 
 import (
 	"sync"
 	"sync/atomic"
 )
 
-// mailbox is made when first needed, to keep idle channels small.
+// A mailbox allocates its contents when they are first needed, to keep idle channels small.
 type mailbox struct{ box atomic.Pointer[mail] }
 
 type mail struct {
@@ -18,28 +19,30 @@ type mail struct {
 
 	mu          sync.Mutex
 	first, last *operation
-	placed      *operation // the latest broadcast in the list, behind which the next belongs
+	placed      *operation // the latest broadcast in the list, where the search for the next one's place starts
 	writers     writerLine
 
-	running *operation // The loop alone uses this.
+	running *operation // the operation that is running, if any; only the loop uses this
 }
 
-// An operation is in its channel's list and also in the loop's task queue. The
-// list lets it run early, rather than be overtaken.
+// An operation is a write or a call that waits. It is both in its channel's list and in the
+// loop's task queue. Usually its task runs it, but the list lets it run earlier when a new
+// operation on the loop would otherwise overtake it.
 type operation struct {
 	ch         *Channel
 	next       *operation
-	broadcasts uint64 // how many the loop had been sent before it
-	done       bool
+	broadcasts uint64 // the number of the loop's last broadcast that comes before it
+	done       bool   // it has been run, so its task has nothing to do
 
-	call   func() // or else it is a write
+	call   func() // nil for a write
 	closes bool   // the call is a close
 	origin *Context
 	parcel parcel
 	future *Future[struct{}]
 }
 
-// awaitingBroadcasts stands for the first operation while the broadcasts ahead of it run.
+// awaitingBroadcasts is the value of running while the broadcasts that precede the first
+// operation are delivered.
 var awaitingBroadcasts operation
 
 var operations = sync.Pool{New: func() any { return new(operation) }}
@@ -67,9 +70,9 @@ func (m *mailbox) backlog() int64 {
 // mayHoldEarlier reports whether an operation made now might overtake another.
 func (m *mailbox) mayHoldEarlier(ch *Channel) bool { return !m.empty() || ch.loop.broadcasts.pending() }
 
-// ahead reports whether an operation made now, on the loop, has others ahead of
-// it. One that is made by an outbound handler or by a queued operation has none:
-// it is part of something that came before them.
+// ahead reports whether an operation that is made now, on the loop, must wait for others.
+// One made by an outbound handler or by a queued operation need not, because it is part of
+// an operation that came before them all.
 func (m *mailbox) ahead(ch *Channel) bool {
 	if ch.pipeline.inOutboundCall() || m.isRunning() {
 		return false
@@ -77,8 +80,8 @@ func (m *mailbox) ahead(ch *Channel) bool {
 	return !m.empty() || ch.loop.broadcasts.runnable()
 }
 
-// catchUp runs what is ahead if no handler that it could enter is running. It
-// reports whether nothing is ahead any more.
+// catchUp runs the operations that are ahead, unless they could enter a handler that is
+// running. It reports whether the caller's own operation may now go on.
 func (m *mailbox) catchUp(ch *Channel) bool { return !m.mayHoldEarlier(ch) || m.tryDrain(ch) }
 
 func (m *mailbox) tryDrain(ch *Channel) bool {
@@ -105,14 +108,15 @@ func (m *mailbox) drain(ch *Channel) {
 	}
 }
 
-// drainWrites runs the operations ahead of any close, whatever else is running.
+// drainWrites runs the operations that are ahead of the first close, even if handlers are running.
 func (m *mailbox) drainWrites(ch *Channel) {
 	defer ch.pipeline.setAsideOutboundCalls()()
 	for m.runFirst(ch, true) {
 	}
 }
 
-// runFirst runs the oldest operation, after the broadcasts that preceded it.
+// runFirst runs the oldest operation, after the broadcasts that precede it, and reports
+// whether there was one. With untilClose it stops short of a close.
 func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 	box := m.box.Load()
 	if box == nil {
@@ -151,10 +155,12 @@ func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 	return true
 }
 
+// run is the operation's task. It runs the mailbox up to and including this operation.
 func (op *operation) run(*Loop) {
 	for !op.done && op.ch.mail.runFirst(op.ch, false) {
 	}
-	// A close that has reached the head waits for the mailbox to be empty.
+	// A close that has reached the head waits for the mailbox to be empty, so the channel
+	// must be served again.
 	if ch := op.ch; !ch.life.takesNewWrites() && ch.Active() {
 		ch.service.notify(ch)
 	}
@@ -166,10 +172,10 @@ func (op *operation) run(*Loop) {
 type place uint8
 
 const (
-	atEnd         place = iota
-	atEndIfOpen         // unless the channel has been sealed
-	atFront             //
-	byItsPosition       // among the broadcasts, as its field says
+	atEnd         place = iota // behind all others
+	atEndIfOpen                // behind all others, unless the channel has been sealed
+	atFront                    // ahead of all others
+	byItsPosition              // for a broadcast: behind the operations that were queued before it was sent
 )
 
 // push queues an operation, and reports whether it did.
@@ -215,7 +221,7 @@ func (box *mail) insert(op *operation, where place) {
 
 // queueWrite queues a write and counts it, and reports whether it did.
 func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
-	m.open() // A backlog that is counted and not yet queued implies a mailbox.
+	m.open() // This comes first so that checkInvariants can tell why the backlog has grown.
 	ch.meter.addParcel(ch, op.parcel)
 	if m.push(ch, op, where) {
 		return true
@@ -226,7 +232,8 @@ func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
 
 func (m *mailbox) queueCall(ch *Channel, call func()) { m.push(ch, operation{call: call}, atEnd) }
 
-// queueClose stops input and writes at once, although the close has to wait.
+// queueClose queues a Close or a CloseWrite. Writes are refused from now on, and for a
+// Close the input stops too, although the close itself has to wait.
 func (m *mailbox) queueClose(ch *Channel, origin *Context, kind signalKind) {
 	ch.life.queueClose(ch, kind)
 	m.push(ch, operation{closes: true, call: func() {
@@ -238,8 +245,8 @@ func (m *mailbox) queueClose(ch *Channel, origin *Context, kind signalKind) {
 	}}, atEnd)
 }
 
-// holdsBefore reports whether a broadcast, of which so many came earlier, has
-// operations of this channel ahead of it.
+// holdsBefore reports whether the mailbox holds an operation that was queued when the loop
+// had been sent no more than that many broadcasts. The next broadcast must wait for it.
 func (m *mailbox) holdsBefore(broadcasts uint64) bool {
 	if m.empty() {
 		return false
@@ -262,15 +269,17 @@ func (m *mailbox) withWriters(use func(*writerLine)) {
 	use(&box.writers)
 }
 
-// wakeWriter lets the first waiting goroutine write, or find that it cannot.
+// wakeWriter wakes the first goroutine that waits in WriteContext, to write or to find that
+// the output has ended.
 func (m *mailbox) wakeWriter() {
 	if m.box.Load() != nil {
 		m.withWriters((*writerLine).wakeFirst)
 	}
 }
 
-// leftBehind reports whether the caller is a queued operation with others waiting
-// behind it. A close that it asks for must wait too, as those may be accepted writes.
+// leftBehind reports whether the caller is part of a queued operation that has others
+// waiting behind it. If it asks for a close, that must be queued too, because the others
+// may be writes that have been accepted.
 func (m *mailbox) leftBehind(ch *Channel) bool {
 	return m.isRunning() && !m.box.Load().running.closes && !ch.pipeline.inOutboundCall() && m.mayHoldEarlier(ch)
 }

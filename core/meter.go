@@ -1,8 +1,8 @@
 package core
 
-// This file owns how much output a channel holds, and what follows from that:
-// its writability, its read limit, and its charge on the group's budget. On the
-// loop, no limit counts as passed until the kernel has been offered the bytes.
+// This file owns how much output a channel holds, and what follows from that: its
+// writability, its read limit, and its charge on the group's budget. On the loop, a limit
+// counts as passed only after the kernel has been offered the bytes.
 
 import (
 	"math"
@@ -10,26 +10,29 @@ import (
 	"time"
 )
 
-// meter counts the backlog, which is the bytes that users wrote, and charges the
-// group for the memory that holds them.
+// A meter counts two things. The backlog is the bytes that were written, and decides the
+// channel's own limits. The charge is the memory that holds those bytes, and goes to the
+// group's budget.
 type meter struct {
 	backlog atomic.Int64
-	// unposted is a change in the backlog that only the loop knows of. A batch that
-	// is sent whole comes to nothing, and never touches memory that cores share.
+	// unposted is a change in the backlog that only the loop knows of so far; post adds it
+	// to backlog. If a batch of writes is sent whole it returns to zero, so the usual case
+	// needs no atomic write.
 	unposted int32
 	flags    atomic.Uint32
 	charged  atomic.Uint32 // the send queue's memory, in chargeUnits
-	since    atomic.Uint32 // when waiting output last moved, or zero if none waits
+	since    atomic.Uint32 // the instant at which waiting output last moved, or zero if none waits
 }
 
+// chargeUnit is the number of bytes in a unit of charged, which lets 32 bits count up to 64 GiB.
 const chargeUnit = 16
 
 const (
-	// Any goroutine may set meterUnwritable, but only the loop clears it, and only
-	// after meterTold. So the events alternate and none is missed.
+	// Any goroutine may set meterUnwritable. Only the loop clears it, and only after it has
+	// set meterTold. So the writability events alternate, and none is missed.
 	meterUnwritable uint32 = 1 << iota
-	meterTold              // the handlers have heard that it is unwritable
-	meterThrottled         // reading waits for the backlog to shrink
+	meterTold              // the handlers have heard that the channel is unwritable
+	meterThrottled         // the backlog is over the read limit, so reading has stopped
 )
 
 func (m *meter) has(flags uint32) bool { return m.flags.Load()&flags != 0 }
@@ -38,16 +41,17 @@ func (m *meter) unwritable() bool     { return m.has(meterUnwritable) }
 func (m *meter) toldUnwritable() bool { return m.has(meterTold) }
 func (m *meter) throttled() bool      { return m.has(meterThrottled) }
 
+// posted returns the backlog as any goroutine may see it, and exact as the loop knows it.
 func (m *meter) posted() int64 { return m.backlog.Load() }
 func (m *meter) exact() int64  { return m.backlog.Load() + int64(m.unposted) }
 
 func (m *meter) full(ch *Channel) bool { return m.exact() >= ch.config().maxBacklog }
 
-// waitingSince returns when the peer last took output that is still waiting for
-// it, by the group's clock, or zero.
+// waitingSince returns when the peer last took some of the output that waits for it, or
+// zero if no output waits.
 func (m *meter) waitingSince() instant { return instant(m.since.Load()) }
 
-// stalledFor returns how long ago that was, and whether output waits.
+// stalledFor returns the time since waitingSince, and whether any output waits.
 func (m *meter) stalledFor(ch *Channel) (time.Duration, bool) {
 	since := m.waitingSince()
 	return time.Duration(ch.loop.instant()-since) * time.Millisecond, since != 0
@@ -63,7 +67,8 @@ func (m *meter) add(ch *Channel, bytes int64) {
 	}
 }
 
-// addCalmly is add if no limit needs a look, and reports whether that was so.
+// addCalmly is the fast path of add. It counts the bytes only if the backlog stays within
+// every limit, and reports whether it did.
 func (m *meter) addCalmly(config *channelConfig, bytes int64) bool {
 	calm := m.exact()+bytes <= config.calmBacklog
 	if calm {
@@ -72,6 +77,8 @@ func (m *meter) addCalmly(config *channelConfig, bytes int64) bool {
 	return calm
 }
 
+// addPastCalm is the slow path of add. If the bytes could change the channel's writability
+// or stop its reading, it offers the queue to the kernel before it applies the limits.
 func (m *meter) addPastCalm(ch *Channel, bytes int64) {
 	m.backlog.Add(bytes)
 	if !m.unwritable() || !m.throttled() && m.exact()-ch.mail.backlog() > ch.config().readLimit {
@@ -80,7 +87,8 @@ func (m *meter) addPastCalm(ch *Channel, bytes int64) {
 	m.post(ch)
 }
 
-// addUnchecked counts a small piece in the middle of a send, which post follows.
+// addUnchecked counts bytes without applying the limits. It is for a piece of a file that
+// is read in during a send, after which post is called anyway.
 func (m *meter) addUnchecked(bytes int64) { m.backlog.Add(bytes) }
 
 // subtract counts bytes that have left the backlog, on the loop.
@@ -92,7 +100,8 @@ func (m *meter) subtract(bytes int64) {
 	}
 }
 
-// addHeld counts bytes that wait outside the send queue and take as much memory.
+// addHeld counts bytes that wait outside the send queue, both in the backlog and in the
+// group's budget. A negative number takes them off.
 func (m *meter) addHeld(ch *Channel, bytes int64) {
 	ch.loop.group.output.charge(bytes)
 	if bytes > 0 {
@@ -116,7 +125,7 @@ func (m *meter) addParcel(ch *Channel, p parcel) {
 	}
 }
 
-// takeBackParcel undoes addParcel.
+// takeBackParcel undoes addParcel for a message that the mailbox has refused, and frees the message.
 func (m *meter) takeBackParcel(ch *Channel, p parcel) {
 	m.backlog.Add(-p.size)
 	p.refund(&ch.loop.group.output)
@@ -136,8 +145,8 @@ func (m *meter) noteProgress(ch *Channel) {
 	}
 }
 
-// post lets other goroutines see the backlog, and applies the limits to it. The
-// kernel has been offered what it could take.
+// post publishes the backlog to other goroutines, and applies the limits to it. The caller
+// must first have offered the queue to the kernel.
 func (m *meter) post(ch *Channel) {
 	backlog, config, budget := m.backlog.Add(int64(m.unposted)), ch.config(), &ch.loop.group.output
 	m.unposted = 0
@@ -145,7 +154,8 @@ func (m *meter) post(ch *Channel) {
 	if before := m.charged.Swap(units); before != units {
 		budget.charge((int64(units) - int64(before)) * chargeUnit)
 	}
-	// Output begins to wait when the kernel refuses it, and waits until all is sent.
+	// Output begins to wait when the kernel refuses it or a handler holds it back. It goes
+	// on waiting until the endpoint has taken all of the queue.
 	waited := m.since.Load() != 0
 	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
 	if waits != waited {
@@ -171,7 +181,7 @@ func (m *meter) post(ch *Channel) {
 	}
 }
 
-// settle follows a send, and tells the handlers what has changed.
+// settle is called after a send. It posts the backlog, and tells the handlers what has changed.
 func (m *meter) settle(ch *Channel) {
 	m.postChanges(ch)
 	if m.has(meterUnwritable|meterThrottled) && ch.life.live() && !ch.life.doomed() {
@@ -186,6 +196,8 @@ func (m *meter) postChanges(ch *Channel) {
 	}
 }
 
+// announce tells the handlers of changes in writability, and resumes reading once the
+// backlog is within the read limit.
 func (m *meter) announce(ch *Channel) {
 	if m.unwritable() && !m.toldUnwritable() {
 		m.flags.Or(meterTold)

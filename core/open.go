@@ -114,14 +114,15 @@ func awaitChannel(ctx context.Context, call *attempt, future *Future[*Channel]) 
 	return ch, err
 }
 
-// opening is a channel on its way to the loop that it has occupied.
+// An opening is a channel that is being opened. It keeps its loop occupied, and runs there
+// as a task once it has a socket.
 type opening struct {
 	loop       *Loop // nil if the opening has already failed
 	config     *channelConfig
 	initialize Initializer
 	socket     io.Closer
 	future     *Future[*Channel] // nil for an accepted channel
-	attempt    *attempt          // likewise
+	attempt    *attempt          // nil for an accepted channel
 	listener   *Listener         // set for an accepted channel that changes loops
 }
 
@@ -149,7 +150,8 @@ func (g *Group) beginOpening(call attempt, initialize Initializer, options []Cha
 	return o
 }
 
-// proceed takes the socket to the loop, which is occupied and so cannot refuse.
+// proceed hands the socket to the loop, or fails the opening with err. The loop is
+// occupied, so it cannot have ended.
 func (o *opening) proceed(socket io.Closer, err error) {
 	if err != nil {
 		o.future.fail(o.attempt.failed(err))
@@ -187,7 +189,8 @@ func (o *opening) run(l *Loop) {
 	}
 }
 
-// attach closes the socket if it fails.
+// attach gives the socket to the loop's driver, and lists the channel. It closes the socket
+// if that fails.
 func (ch *Channel) attach(socket io.Closer) (err error) {
 	l := ch.loop
 	if l.group.drain.stage() >= groupSealed {
@@ -222,7 +225,7 @@ func (ch *Channel) activate(initialize Initializer) error {
 		ch.out.abandonGates()
 		ch.life.setCause(ch, err)
 		ch.life.fire(ch, closeArrived, err)
-		if written, _ := ch.sender.positions(); written == 0 { // It has no refusal to send.
+		if written, _ := ch.sender.positions(); written == 0 { // The initializer wrote nothing, so the socket can close at once.
 			ch.life.fire(ch, pipelineEmptied, nil)
 			ch.life.fire(ch, peerSatisfied, nil)
 		}

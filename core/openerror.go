@@ -1,6 +1,6 @@
 package core
 
-// This file gives the failures of a dial or a listen the shape that package net does.
+// This file gives the errors of a dial or a listen the same shape as those of package net.
 
 import (
 	"errors"
@@ -21,7 +21,8 @@ func (a attempt) failed(err error) error {
 	return &net.OpError{Op: a.op, Net: a.network, Addr: a.addr(), Err: err}
 }
 
-// misconfigured is failed for an unknown network. A bad option's error stays as it is.
+// misconfigured wraps the error for an unknown network as failed does. It returns the error
+// of a bad option unchanged.
 func (a attempt) misconfigured(err error) error {
 	if _, ok := errors.AsType[net.UnknownNetworkError](err); ok {
 		return a.failed(err)
@@ -29,7 +30,7 @@ func (a attempt) misconfigured(err error) error {
 	return err
 }
 
-// cutShort is failed for a dial that the group's shutdown has cancelled.
+// cutShort returns the error for a dial that the group's shutdown has cancelled.
 func (a attempt) cutShort(err error) error {
 	return a.failed(fmt.Errorf("%w: %w", ErrShutdown, bareError(err)))
 }

@@ -24,7 +24,7 @@ type groupConfig struct {
 	maxTasks     int
 	budget       int64
 	inputBudget  int64
-	earlyOffer   int // how much a loop's queues take in one turn before they are sent
+	earlyOffer   int // the most memory that a loop's send queues take in one turn before they are sent early
 	quietPeriod  time.Duration
 	watchdog     time.Duration
 	lockOSThread bool

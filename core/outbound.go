@@ -1,8 +1,8 @@
 package core
 
-// This file owns the path from a write or a close to the head of the pipeline:
-// what is admitted, the future that follows a message through the encoders, and
-// what happens when a message cannot be encoded. Its gates are in gate.go.
+// This file owns a message's path from a write to the head of the pipeline: whether it is
+// admitted, the future that follows it through the encoders, and what happens if it cannot
+// be encoded. Closes are in signal.go, and gates in gate.go.
 
 import (
 	"errors"
@@ -12,23 +12,25 @@ import (
 	"github.com/gyre/gyre/internal/linkedlist"
 )
 
-// outbound is empty for a channel that uses no futures and no gates.
+// outbound holds no state for a channel that uses no futures and no gates.
 type outbound struct{ rare *rareOutbound }
 
 type rareOutbound struct {
-	flight       *Future[struct{}] // of the message that is passing through the encoders
+	flight       *Future[struct{}] // the future of the message that is passing through the encoders
 	gates        map[*Context]*gate
 	deferred     map[*Future[struct{}]]*deferral
 	counted      int64                        // what handlers have declared with CountQueued
 	sharedCounts linkedlist.List[sharedCount] // what handlers have declared with CountShared
 
-	// dropped is set once the head has refused bytes, so that no future succeeds
-	// for a stream that lacks them.
+	// dropped is set once bytes have been dropped because the output had ended. Every later
+	// future then fails, since the stream lacks those bytes.
 	dropped bool
-	// drops counts the writes that came too late, at the head or at a handler.
+	// drops counts such writes, at the head or at a handler. It may wrap around, as callers
+	// only look for a change.
 	drops uint8
-	// holed is set once a message has been lost to a failure that closes the
-	// channel, so that the messages queued behind it do not close the gap.
+	// holed is set once a message has been lost to a failure that closes the channel. The
+	// messages queued behind it are then dropped too, so that the peer never gets a stream
+	// with a hole in it.
 	holed bool
 	// abandonsGates is set when the channel is closed by somebody who cannot wait
 	// for the gates to open.
@@ -54,22 +56,26 @@ const (
 	outEncoding = outWriting | outFlushing // it may have written half a message
 )
 
-// A way is how a message comes to enter.
+// A way says where a message that enters the pipeline comes from.
 type way uint8
 
 const (
-	wayDirect   way = iota // a call on the loop
-	wayQueued              // from the mailbox or a broadcast, which admitted it
-	wayReplayed            // from the gate of the handler that it enters at
-	wayCleared             // by clear, which has checked it
+	wayDirect   way = iota // from a call on the loop
+	wayQueued              // from the mailbox or a broadcast, and so admitted already
+	wayReplayed            // from the gate of the handler at which it enters
+	wayCleared             // from clear, which has made all the checks
 )
 
-// enter is the one way in for every write. The message is msg, or if that is nil
-// the bytes of parts. It starts behind origin, or at the tail if that is nil.
+// enter is the one way in for every write. The message is msg, or the bytes of parts if msg
+// is nil. It goes to the first outbound handler before origin, and a nil origin stands for
+// the tail.
+//
+// The first two cases below are the usual ones, and need no further checks. Every other
+// message goes through clear.
 func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
 	switch plain := how == wayDirect && future == nil && origin != nil; {
-	case plain && origin.out&outWriting != 0: // It is part of a message that has been cleared.
-	case plain && ch.service.expectsWrites() && ch.life.takesNewWrites() && !ch.mail.mayHoldEarlier(ch) && !ch.meter.full(ch):
+	case plain && origin.out&outWriting != 0: // An encoder is writing part of a message that has been cleared.
+	case plain && ch.service.expectsWrites() && ch.life.takesNewWrites() && !ch.mail.mayHoldEarlier(ch) && !ch.meter.full(ch): // It follows another write of its batch.
 	case how != wayCleared:
 		return o.clear(ch, origin, msg, parts, future, how)
 	}
@@ -78,7 +84,7 @@ func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, 
 		if msg != nil || !ch.sender.extend(ch, parts) {
 			ch.sender.take(ch, msg, parts)
 		}
-	case next.out != 0: // It has a gate, or is in the middle of a message.
+	case next.out != 0: // The handler has a gate, or is in the middle of a message.
 		o.holdBack(next, signal{kind: signalWrite, parcel: keep(msg, parts), future: o.flight()})
 	default:
 		o.encode(next, msg, parts)
@@ -86,13 +92,14 @@ func (o *outbound) enter(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	return nil
 }
 
-// clear deals with a message that may be refused, may have to wait, has a future,
-// or is the first of its batch. If it can go on, it enters again as cleared.
+// clear is the slow path of enter, for a message that may be refused, may have to wait, has
+// a future, or is the first of its batch. If the message can go on, clear calls enter again
+// with wayCleared.
 func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}], how way) error {
 	// What an outbound handler writes is part of a message that has been admitted.
 	continues := how == wayDirect && origin != nil && ch.pipeline.inOutboundCall()
 	if how != wayDirect && (!ch.life.headOpen() || o.rare != nil && o.rare.holed) {
-		if how == wayReplayed { // Its future may follow alone, if a handler had buffered it.
+		if how == wayReplayed { // The message's future may come later as a mark, and must then fail.
 			o.more().dropped = true
 			o.rare.drops++
 		}
@@ -112,8 +119,9 @@ func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	} else {
 		_ = o.enter(ch, origin, msg, parts, nil, wayCleared) // A cleared message is never refused.
 	}
-	// The future follows the message as a mark. So it learns where the last byte is,
-	// whatever the encoders made of it. A replayed message's mark is next in the gate.
+	// The future follows the message as a mark, and so learns the position of the message's
+	// last byte, whatever the encoders made of it. A replayed message needs no new mark,
+	// because its own is next in the gate.
 	if future != nil && how != wayReplayed {
 		o.travel(ch, origin, signal{kind: signalMark, future: future})
 	}
@@ -123,14 +131,17 @@ func (o *outbound) clear(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	return nil
 }
 
-// admit decides on a new message that may not be able to go on at once. If it
-// neither may nor is refused, it has been put in the mailbox.
+// admit decides on a new message that is written on the loop. It reports true if the
+// message may go on now, and returns an error if it is refused. Otherwise it has put the
+// message in the mailbox.
 func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, future *Future[struct{}]) (now bool, _ error) {
-	// The owner of a gate is passing on what it took earlier, ahead of all that waits.
+	// A handler that has a gate is passing on something that it took earlier, which belongs
+	// ahead of everything that waits.
 	if origin != nil && origin.out&outGated != 0 && ch.life.headOpen() {
 		return true, nil
 	}
-	// A message that began in the middle of another would land between its parts.
+	// A message also waits if an encoder is in the middle of another, or it would land
+	// between that one's parts.
 	ahead := ch.mail.ahead(ch) || ch.pipeline.midMessage() || ch.pipeline.inOutboundCall() && ch.mail.mayHoldEarlier(ch)
 	if !ch.life.takesNewWrites() {
 		return false, ch.life.refusal(ch)
@@ -148,13 +159,15 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 		kept.release()
 		return false, ch.life.refusal(ch)
 	default:
-		// Whether it is too late depends on whether a handler defers that close.
+		// A close is queued. Whether this write is too late depends on whether a handler
+		// defers that close, so it is tried again afterwards.
 		ch.mail.queueCall(ch, func() { o.resubmit(ch, origin, kept, future) })
 	}
 	ch.mail.catchUp(ch)
 	return false, nil
 }
 
+// resubmit tries a write again after the close that was queued ahead of it has run.
 func (o *outbound) resubmit(ch *Channel, origin *Context, p parcel, future *Future[struct{}]) {
 	defer p.release()
 	if err := o.enter(ch, origin, p.msg, [][]byte{p.bytes()}, future, wayDirect); err != nil && future != nil {
@@ -162,9 +175,10 @@ func (o *outbound) resubmit(ch *Channel, origin *Context, p parcel, future *Futu
 	}
 }
 
-// enterParcel is enter for a message that has waited, and been counted meanwhile.
+// enterParcel is enter for a message that has waited in the mailbox or in a gate.
 func (o *outbound) enterParcel(ch *Channel, origin *Context, p parcel, future *Future[struct{}], how way) {
-	// Its next holder counts it, and counting it twice would evict others for nothing.
+	// The message is counted again wherever it goes next. Counting it twice even for a
+	// moment could make the budget evict a channel for nothing.
 	ch.meter.subtractParcel(ch, p)
 	defer p.release()
 	if err := o.enter(ch, origin, p.msg, [][]byte{p.bytes()}, future, how); err != nil && future != nil {
@@ -191,7 +205,7 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 		load.encode(c)
 		return
 	}
-	returned := false // Asking recover every time would cost each message a call.
+	returned := false // This saves each message a call of recover.
 	c.out |= outWriting
 	ch.pipeline.enterOutbound(c, outWriting)
 	defer func() {
@@ -207,7 +221,7 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 	}
 }
 
-// leave ends a call of an outbound handler, which was lent a buffer unless that is nil.
+// leave ends a call to an outbound handler, and takes back the buffer that it was lent, if any.
 func (o *outbound) leave(c *Context, call outFlags, lent *Buffer) {
 	if lent != nil {
 		lent.shared = nil
@@ -245,6 +259,7 @@ func (o *outbound) callControl(c *Context, event eventSet) {
 	}
 }
 
+// panicked takes the result of recover in an outbound handler, which may have left half a message.
 func (o *outbound) panicked(ch *Channel, value any) {
 	if value != nil {
 		o.more().holed = true
@@ -259,7 +274,8 @@ func (o *outbound) flight() *Future[struct{}] {
 	return o.rare.flight
 }
 
-// failFlight fails the future of the message in hand, and reports whether it has one.
+// failFlight fails the future of the message that is passing through the encoders, and
+// reports whether that message has one.
 func (o *outbound) failFlight(err error) bool {
 	future := o.flight()
 	if future != nil {
@@ -268,20 +284,22 @@ func (o *outbound) failFlight(err error) bool {
 	return future != nil
 }
 
-// noteDropped is told by the head of bytes that came too late.
+// noteDropped records that bytes were dropped at the head, because the output had ended.
 func (o *outbound) noteDropped(ch *Channel) {
 	o.more().dropped = true
 	o.rare.drops++
 	o.failFlight(ch.life.refusal(ch))
 }
 
-// reject fails one message, which a handler or else the head has refused. Someone
-// must hear of it: its future if it has one, and otherwise the pipeline.
+// reject fails one message. by is the handler that refused it, or nil for the head. The
+// error goes to the message's future if it has one, and otherwise to OnError.
 func (o *outbound) reject(ch *Channel, by *Context, err error) {
 	switch {
 	case o.failFlight(err):
 	case by != nil && ch.life.sealed() && errors.Is(err, net.ErrClosed):
-		// The marks that are already past this handler belong to bytes that it took.
+		// The handler has ended its output, as TLS does. Only futures that follow this
+		// write may fail, since marks that have passed the handler belong to bytes that it
+		// took. A mark without a future shows the head where the loss is.
 		o.more().drops++
 		o.travel(ch, by, signal{kind: signalMark})
 	case o.endErrorChain(ch, err):
@@ -292,8 +310,9 @@ func (o *outbound) reject(ch *Channel, by *Context, err error) {
 
 func (o *outbound) streamWriteRejected(ch *Channel, err error) { o.report(ch, nil, err) }
 
-// endErrorChain deals with the failure of a message that OnError wrote, and reports
-// whether it was one. Telling OnError would have it write that again, without end.
+// endErrorChain reports whether the message that has failed was written by OnError, and
+// deals with it if so. Telling OnError of that failure would make it write again, without
+// end.
 func (o *outbound) endErrorChain(ch *Channel, err error) bool {
 	answered := ch.loop.handling.of(ch)
 	if answered != nil {
@@ -307,8 +326,9 @@ func (o *outbound) streamAnswerRejected(ch *Channel, answered, err error) {
 	ch.crash(fmt.Errorf("%w, and then OnError's write failed: %w", answered, err))
 }
 
-// report gives OnError a failure of the write path. If a handler is in the way it
-// goes through the front of the mailbox, so that later writes wait for the verdict.
+// report gives OnError a failure of the write path. If that could enter a running handler,
+// the error is put at the front of the mailbox. Later writes then wait until OnError has
+// decided whether the channel goes on.
 func (o *outbound) report(ch *Channel, origin *Context, err error) {
 	deliver := func() {
 		live := ch.life.live()
@@ -365,7 +385,8 @@ func (o *outbound) holdsOutput() bool {
 	return o.rare != nil && (o.rare.counted > 0 || o.rare.gates != nil && o.hasShutGate())
 }
 
-// discard forgets what the handlers of a finished channel had declared.
+// discard is called when the channel has finished. It uncounts what the handlers had
+// declared, and fails the futures that they had deferred.
 func (o *outbound) discard(ch *Channel) {
 	if o.rare != nil {
 		o.count(ch, -o.rare.counted)

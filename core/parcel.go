@@ -2,24 +2,29 @@ package core
 
 // This file is the one way to copy a lent message so that it can wait in a queue.
 //
-// Inside core a message is a pair: a value, or if that is nil, parts of bytes.
-// Plain bytes so need no allocation to become an interface.
+// Inside core a message is passed as a pair of arguments: a value, and parts of bytes that
+// count only if the value is nil. Plain bytes then never become an interface value, which
+// would allocate.
 
 import "github.com/gyre/gyre/internal/bytepool"
 
 const (
-	// minMessageSize stands for the cost of queueing a message, however small.
+	// minMessageSize is the least that a waiting message counts for, since queueing it
+	// takes memory however small it is.
 	minMessageSize = 64
-	// fileRegionSize bounds how many regions a peer that never reads can queue.
+	// fileRegionSize is what a file region counts for in the backlog. It bounds how many
+	// regions can be queued for a peer that never reads.
 	fileRegionSize = 1 << 10
 	// parcelOverhead is about what a queue's own record of a message takes.
 	parcelOverhead = 96
 )
 
-// nilMessage stands in for nil, which no channel can send.
+// nilMessage replaces a nil message, because inside core a nil value means plain bytes. No
+// channel can send one.
 type nilMessage struct{}
 
-// normalize reduces the spellings of a message to one for each kind.
+// normalize turns the several types that stand for one kind of message into one, such as a
+// string, a []byte and a *Buffer into plain bytes.
 func normalize(msg any) (_ any, bytes []byte) {
 	switch m := msg.(type) {
 	case *Buffer:
@@ -88,6 +93,7 @@ type parcel struct {
 	size   int64 // what it counts for in a backlog
 }
 
+// keep makes a parcel of a message, and copies whatever bytes were only lent.
 func keep(msg any, parts [][]byte) parcel {
 	if keeper, ok := msg.(Keeper); ok {
 		msg = keeper.Keep()
@@ -127,6 +133,7 @@ func (p parcel) memory() int64 {
 	return parcelOverhead + p.size
 }
 
+// charge adds the parcel's memory to a budget, and refund takes it off again.
 func (p parcel) charge(b *budget) {
 	if shared, ok := p.msg.(*Shared); ok {
 		shared.hold(b)

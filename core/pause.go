@@ -1,17 +1,17 @@
 package core
 
-// This file is the inbound part's reasons to hold input back: pauses, and a close
-// that has been asked for but has not yet reached the head.
+// This file belongs to the inbound part. It has the two reasons to hold input back: a
+// pause, and a close that has been asked for but has not yet reached the head.
 
 import "sync"
 
 // These flags are what the inbound part knows of one handler.
 const (
-	inPaused       bitSet = 1 << iota // by SetPaused
-	inHeld                            // by SetHeld
-	inFenced                          // a close waits in a gate between it and the socket
+	inPaused       bitSet = 1 << iota // it has called SetPaused(true)
+	inHeld                            // it has called SetHeld(true)
+	inFenced                          // a close waits in a gate between it and the socket, so it gets no more input
 	inOwed                            // events have been postponed for it
-	inDefersActive                    // by DeferActive
+	inDefersActive                    // it has called DeferActive, and not yet resumed
 	inStandIn                         // it keeps the place of a handler that has left
 )
 
@@ -22,7 +22,7 @@ const (
 // Nothing is lost meanwhile: the kernel holds the peer back, and its FIN waits.
 func (ch *Channel) Pause() (resume func()) {
 	ch.in.pause(ch)
-	// It is counted down on the loop, so that no input slips in ahead of OnResume.
+	// The pause ends on the loop, so that no input can slip in ahead of OnResume.
 	return sync.OnceFunc(func() { ch.onLoop(func() { ch.in.unpause(ch) }) })
 }
 
@@ -70,7 +70,7 @@ func (in *inbound) paused(ch *Channel) bool {
 	return in.pauses.Load() > 0 || ch.meter.throttled() || ch.life.stopsInput()
 }
 
-// listening reports whether the program, as opposed to the read limit, wants input.
+// listening reports whether the program wants input. It ignores the read limit.
 func (in *inbound) listening() bool { return in.pauses.Load() == 0 || in.demanded() }
 
 // Paused reports whether handlers should hold inbound messages back: the
@@ -82,8 +82,9 @@ func (ch *Channel) Paused() bool {
 
 func (in *inbound) hasPauses() bool { return in.pauses.Load() > 0 }
 
-// closeStopsCaller tells apart the handlers up to a gate that holds a close, which
-// may need input to open it, from those behind it.
+// closeStopsCaller reports whether a close on its way stops input for the calling handler.
+// While the close waits in a gate, only the handlers behind that gate are stopped. The
+// others may need input to open it, as a handshake does.
 func (ch *Channel) closeStopsCaller() bool {
 	return ch.life.stopsInput() || !ch.loop.InEventLoop() || ch.pipeline.isRunningFenced()
 }
@@ -118,13 +119,14 @@ func (in *inbound) fenceBehind(gated *Context) {
 	}
 }
 
-// extendFence is told of a handler that has been added behind another.
+// extendFence stops the input of a new handler, if it has been added behind a gate that
+// holds a close. before is its neighbour on the socket's side.
 func (in *inbound) extendFence(before, added *Context) {
 	added.in.set(inFenced, before.in.has(inFenced) || added.next != nil && added.next.in.has(inFenced) && before.out&outGated != 0)
 }
 
-// closeDecided follows a close that waited in the mailbox. If a handler has
-// deferred it, the input that stopped for it goes on.
+// closeDecided is called after a Close from the mailbox has run. If a handler has deferred
+// the close, the input that had stopped for it goes on.
 func (in *inbound) closeDecided(ch *Channel) {
 	if in.rare != nil {
 		in.rare.postponed.deliverAll(ch)
@@ -139,5 +141,5 @@ func (in *inbound) postpone(c *Context, event eventSet, value any) {
 	in.more().postponed.add(c, event, value)
 }
 
-// deliverPostponed is called when such a handler has returned.
+// deliverPostponed is called when a handler that has postponed events returns from a call.
 func (in *inbound) deliverPostponed(ch *Channel) { in.rare.postponed.deliverAll(ch) }

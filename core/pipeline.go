@@ -19,11 +19,11 @@ import (
 type Pipeline struct {
 	ch            *Channel
 	first, last   *Context
-	events        eventSet // of every handler that it has had
+	events        eventSet // the events of every handler that it has ever had
 	stage         pipelineStage
 	toldShutdown  bool
-	outboundCalls int16 // of OnWrite, OnFlush and the closes, running now
-	encodingCalls int16 // of those, the ones that are not closes
+	outboundCalls int16 // running calls of OnWrite, OnFlush, OnCloseWrite and OnClose
+	encodingCalls int16 // running calls of OnWrite and OnFlush alone
 }
 
 type pipelineStage uint8
@@ -100,12 +100,13 @@ func (p *Pipeline) check(handlers []Handler) (all eventSet, _ error) {
 	return all, nil
 }
 
-// prepareChange has earlier writes, queued or buffered, meet the pipeline that
-// they were made for. The handlers that come or go take the given events.
+// prepareChange is called before handlers are added or removed, with the events that they
+// take. It runs queued writes and flushes buffered ones, so that each write passes the
+// handlers that were there when it was made.
 func (p *Pipeline) prepareChange(events eventSet) {
 	ch := p.ch
 	if !ch.mail.catchUp(ch) && events&outboundEvents != 0 {
-		ch.mail.drain(ch) // This enters running handlers, but only at the changer's request.
+		ch.mail.drain(ch) // This may enter a running handler, which Handler allows for a change of the pipeline.
 	}
 	if p.takes(onFlush) && !p.inOutboundCall() && ch.life.headOpen() {
 		ch.out.flushHandlers(ch, nil)
@@ -129,14 +130,14 @@ func (p *Pipeline) replace(old *Context, handlers []Handler) {
 	linked := p.link(nil, old, handlers)
 	p.unlink(old)
 	if len(linked) > 0 {
-		old.prev = linked[len(linked)-1] // What it still writes passes its successors.
+		old.prev = linked[len(linked)-1] // Whatever the old handler still writes must pass through the new ones.
 	}
 	p.welcome(linked)
 	old.dismiss()
 }
 
-// link puts checked handlers behind after, or at the head, and appends their
-// contexts to linked. Events pass them by until they are welcomed.
+// link inserts handlers behind after, or at the head if that is nil, and appends their
+// contexts to linked. The handlers get no events until welcome is called.
 func (p *Pipeline) link(linked []*Context, after *Context, handlers []Handler) []*Context {
 	if p.ch.life.state().stage == stageFinished {
 		return linked
@@ -173,8 +174,9 @@ func (p *Pipeline) join(prev, next *Context) {
 	}
 }
 
-// unlink takes c out. From then on its next field names the handler that stood
-// before it, since its place is behind that one, whatever is added there later.
+// unlink takes c out of the list. A removed handler can still fire events, which must reach
+// whatever stands in its old place by then. So from now on c.next names the handler that
+// stood before c, and following goes on from that one.
 func (p *Pipeline) unlink(c *Context) {
 	p.join(c.prev, c.next)
 	c.state, c.next = contextRemoved, c.prev
@@ -186,15 +188,17 @@ func (p *Pipeline) unlink(c *Context) {
 	}
 }
 
-// formerHead stands before a handler that has left from the head. What that handler
-// still writes passes those that have been added at the head since.
+// formerHead is the prev of a handler that was at the head when it was removed. If that
+// handler still writes, the message passes the handlers that have been added at the head
+// since.
 var formerHead = Context{state: contextRemoved}
 
-// joinedAtHead marks those handlers. It borrows the bit of an event that is never
-// noted as heard.
+// joinedAtHead is the flag in Context.heard for a handler that has been added at the head
+// since a handler was last removed from there. It reuses the bit of onAdded, which heard
+// does not need.
 const joinedAtHead = onAdded
 
-// lastJoinedAtHead returns the one of them that is furthest from the socket.
+// lastJoinedAtHead returns the handler with that flag that is furthest from the socket, or nil.
 func (p *Pipeline) lastJoinedAtHead() *Context {
 	c := p.last
 	for c != nil && c.heard&joinedAtHead == 0 {
@@ -203,8 +207,8 @@ func (p *Pipeline) lastJoinedAtHead() *Context {
 	return c
 }
 
-// following returns the handler that now stands behind c or its former place. Nil
-// stands for the head.
+// following returns the handler that now stands behind c, or behind its old place if it has
+// been removed. A nil c stands for the head.
 func (p *Pipeline) following(c *Context) *Context {
 	for c != nil && c.state == contextRemoved {
 		c = c.next
@@ -243,7 +247,8 @@ func (p *Pipeline) welcome(linked []*Context) {
 	}
 }
 
-// activate starts again after each handler, which may have changed the list.
+// activate calls OnActive on each handler that has yet to hear it. It starts again from the
+// head after each call, because the handler may have changed the list.
 func (p *Pipeline) activate() {
 	p.stage = pipelineActivating
 	for c := p.first; c != nil; {
@@ -257,7 +262,8 @@ func (p *Pipeline) activate() {
 	p.stage = pipelineActive
 }
 
-// activate also gives a late handler the notices that still hold.
+// activate calls OnActive. A handler that was added late is also told if the channel is
+// unwritable, or the group is shutting down.
 func (c *Context) activate() {
 	c.state = contextActive
 	c.notice(onActive)
@@ -269,14 +275,15 @@ func (c *Context) activate() {
 	}
 }
 
-// surrender has a handler that is about to leave pass on what it has buffered,
-// which prepareChange leaves undone inside an outbound call.
+// surrender flushes a handler that is about to leave the pipeline. It is needed only during
+// an outbound call, when prepareChange cannot flush the whole pipeline.
 func (c *Context) surrender() {
 	if c.state != contextRemoved && c.ch.pipeline.inOutboundCall() && c.ch.Active() {
 		c.ch.out.callControl(c, onFlush)
 	}
 }
 
+// dismiss tells a handler that it has been removed, and ends its gate, its pause and its hold.
 func (c *Context) dismiss() {
 	c.stopDeferringActive()
 	c.notice(onRemoved)
@@ -292,6 +299,8 @@ func (p *Pipeline) tellOfShutdown() {
 	p.broadcast(onShutdown)
 }
 
+// tearDown fails the writes that wait in gates, calls OnInactive, and removes every
+// handler, starting at the tail.
 func (p *Pipeline) tearDown() {
 	for c := p.first; c != nil; c = p.following(c) {
 		p.ch.out.dropGate(c)

@@ -52,7 +52,8 @@ func (p *pipePool) put(pipe io.ReadCloser, empty bool) {
 	p.open--
 }
 
-// close follows the end of the group's loops, when every pipe is back.
+// close closes the idle pipes. It is called after the group's loops have ended, when every
+// pipe has been put back.
 func (p *pipePool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

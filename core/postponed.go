@@ -1,14 +1,15 @@
 package core
 
-// This file owns the inbound events that reached a handler at a bad moment: in the
-// middle of its own call, or just after another goroutine had asked for a close.
+// This file owns the inbound events that a handler could not be given at once. Either the
+// handler was in the middle of a call, or a Close was waiting in the mailbox.
 
 import (
 	"errors"
 	"slices"
 )
 
-// maxPostponedRounds ends handlers that keep firing events at each other.
+// maxPostponedRounds bounds a chain of events that each cause the next. Past it the channel
+// is closed, so that handlers that keep firing at each other cannot hold up the loop.
 const maxPostponedRounds = 1 << 16
 
 var errEndlessEvents = errors.New("gyre: the handlers keep firing events at each other without end")

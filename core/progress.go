@@ -1,9 +1,9 @@
 package core
 
-// This file owns the watch on output that waits for the peer. It applies the
-// stall and close timeouts, ends a close once the output is acknowledged, and
-// tells the meter of progress. No kernel reports acknowledgements as events, so
-// it looks on a timer.
+// This file owns the watch on output that waits for the peer. The watch applies the stall
+// and close timeouts, closes the socket once the peer has acknowledged the output, and
+// tells the meter of progress. No kernel reports acknowledgements as events, so the watch
+// asks on a timer.
 
 import (
 	"fmt"
@@ -12,19 +12,22 @@ import (
 )
 
 const (
+	// After FIN has been sent, the time between looks doubles from firstAckCheck to
+	// maxAckCheck. Before that it is stallCheck, or less if the timeout is short.
 	firstAckCheck = time.Millisecond
 	maxAckCheck   = 100 * time.Millisecond
 	stallCheck    = time.Second
-	// maxQuietCheck spaces out the looks at a stalled peer that no timeout applies to.
+	// maxQuietCheck is the longest time between looks at a stalled peer to which no timeout applies.
 	maxQuietCheck = 8 * time.Second
 	// blindLinger is how long a closing channel whose transport cannot see
 	// acknowledgements waits for a silent peer.
 	blindLinger = 2 * time.Second
 
-	// Input to a closed TCP socket brings a reset, which makes some clients drop an
-	// answer that they have not read. So a closing channel looks for more input for
-	// uploadGrace. If some comes it waits for uploadQuiet of silence, within
-	// maxUploadLinger or that share of the close timeout.
+	// A TCP socket that has been closed answers input with a reset, which makes some
+	// clients drop an answer that they have not yet read. So a closing channel waits
+	// uploadGrace to see whether more input comes. If some does, it waits for uploadQuiet
+	// of silence. In all it waits at most maxUploadLinger, and at most the close timeout
+	// divided by uploadLingerShare.
 	uploadGrace       = 120 * time.Millisecond
 	uploadQuiet       = time.Second
 	maxUploadLinger   = 5 * time.Second
@@ -35,13 +38,13 @@ type progressWatch struct {
 	ch        *Channel
 	timer     *Timer
 	interval  time.Duration
-	patience  time.Duration // as it was when the watch began
-	lingering bool          // FIN has been sent, and only the peer is awaited
+	patience  time.Duration // the result of patienceOf when the watch began
+	lingering bool          // FIN has been sent, and the channel waits only for the peer
 
-	delivered  int64
+	delivered  int64         // the position that the peer had acknowledged at the last look
 	movedAt    time.Duration // when delivered last changed
-	heardInput bool
-	heardAt    time.Duration
+	heardInput bool          // input has arrived since the last look
+	heardAt    time.Duration // the last look that found heardInput set
 	startedAt  time.Duration
 }
 
@@ -58,6 +61,7 @@ func patienceOf(ch *Channel) (limit time.Duration) {
 	return limit
 }
 
+// lingers reports whether a closing channel has sent its FIN, and waits only for the peer.
 func lingers(ch *Channel) bool { return ch.life.state() == lifeState{stageClosing, outputEnded} }
 
 func (w *progressWatch) noteInput() { w.heardInput = true }
@@ -94,8 +98,9 @@ func (w *progressWatch) lookLater(patience time.Duration) {
 	w.timer = w.ch.after(w.interval, func() { w.look(false) })
 }
 
-// look notes any progress. It gives up on the peer only when it is called again
-// after the loop has caught up with its I/O, since the loop may be what stalled.
+// look checks the peer's progress. If the time has run out it does not yet give up, because
+// the loop may be what stalled. It waits until the loop has caught up with its I/O, and
+// then looks again with caughtUp set.
 func (w *progressWatch) look(caughtUp bool) {
 	ch, now := w.ch, w.ch.loop.elapsed()
 	patience := patienceOf(ch)
@@ -122,7 +127,8 @@ func (w *progressWatch) look(caughtUp bool) {
 	}
 }
 
-// measure asks the kernel how far the peer has come, and reports whether it knows.
+// measure asks the kernel how much the peer has acknowledged, and reports whether the
+// kernel could tell.
 func (w *progressWatch) measure(now time.Duration) (known bool) {
 	delivered, known := w.ch.sender.delivered(w.ch)
 	if delivered != w.delivered {
@@ -132,8 +138,9 @@ func (w *progressWatch) measure(now time.Duration) (known bool) {
 	return known
 }
 
-// stalledFor returns how long the peer has acknowledged nothing, and whether
-// bytes in the kernel still wait for it. A FIN alone counts as one byte there.
+// stalledFor returns how long the peer has acknowledged nothing, and whether bytes in the
+// kernel still wait for it. The kernel counts an unacknowledged FIN as one byte, which is
+// ignored.
 func (w *progressWatch) stalledFor() (stalled time.Duration, unacknowledged bool) {
 	now := w.ch.loop.elapsed()
 	known := w.measure(now)
@@ -172,6 +179,8 @@ func (w *progressWatch) awaitsUpload(now time.Duration) bool {
 	return ch.in.seen() && now-w.startedAt < uploadGrace || ch.in.unread(ch) > 0
 }
 
+// resetsOnLateInput reports whether the channel is a real TCP socket, whose kernel answers
+// input after a close with a reset.
 func resetsOnLateInput(ch *Channel) bool {
 	return ch.loop.group.info.Lacks&CapOSSockets == 0 && strings.HasPrefix(ch.config().network, "tcp")
 }

@@ -1,5 +1,5 @@
-// This file owns the address by which a wildcard UDP channel answers from where
-// it was asked.
+// This file declares ReplyAddr, which lets a UDP channel that is bound to a wildcard
+// address answer from the address at which it was asked.
 
 package core
 

@@ -8,7 +8,8 @@ import (
 	"sync"
 )
 
-// Only the loop changes its roster, so the lock is almost never contended.
+// A roster may be listed by any goroutine. Only its loop changes it, so the lock is almost
+// never contended.
 type roster struct {
 	mu       sync.Mutex
 	channels []*Channel
@@ -17,7 +18,7 @@ type roster struct {
 // A rosterSlot is a channel's place in its loop's roster.
 type rosterSlot int32
 
-// add fails once the group takes no more channels.
+// add lists a channel and reports true, unless the group takes no more channels.
 func (r *roster) add(ch *Channel) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,8 +1,9 @@
 package core
 
-// This file owns the head of the pipeline: a channel's send queue, the offers
-// made of it to the transport, and the futures that wait on it. What differs
-// between streams and datagrams is in their forms. Nothing here runs a handler.
+// This file owns the head of the pipeline: a channel's send queue, offering it to the
+// transport, and the futures that wait for it. form.go says what differs between streams
+// and datagrams. Nothing here runs a handler, except to report a message that the head
+// cannot send.
 
 import (
 	"math"
@@ -15,14 +16,15 @@ import (
 const (
 	// sendsPerTurn keeps a fast reader from holding up the channel's neighbours.
 	sendsPerTurn = 4
-	// sendsPerVerdict is enough to fill any kernel's buffer.
+	// sendsPerVerdict bounds the sends that find out whether a peer is too slow. It is
+	// enough to fill any kernel's buffer.
 	sendsPerVerdict = 64
-	// maxUnoffered is how much memory a loop's queues take before they are sent
-	// early, in a turn that writes to very many channels.
+	// maxUnoffered is how much memory a loop's send queues may take in one turn before they
+	// are sent early. It matters in a turn that writes to very many channels.
 	maxUnoffered = 4 << 20
 
-	// Futures for a mass of tiny messages outweigh their bytes, so all but the
-	// first few count towards the backlog.
+	// The futures of many tiny messages take more memory than the messages do. So each
+	// future after the first freeMarks counts for markCost in the backlog.
 	freeMarks = 256
 	markCost  = 128
 )
@@ -35,7 +37,7 @@ type sender struct {
 type rareSender struct {
 	marks       sendqueue.Marks[*Future[struct{}]]
 	watch       *progressWatch
-	copiesFiles bool // the transport could not send one itself
+	copiesFiles bool // the transport could not send a file itself, so files are read into memory
 }
 
 func (s *sender) more() *rareSender {
@@ -53,11 +55,12 @@ func (s *sender) settled() bool {
 	return s.queue.Empty() && (s.rare == nil || s.rare.marks.Len() == 0 && s.rare.watch == nil)
 }
 
-// blocked reports whether the endpoint owes a Sent.
+// blocked reports whether the endpoint has taken only part of a send, and has yet to call Link.Sent.
 func (s *sender) blocked() bool { return s.queue.Pinned() }
 
-// refused reports whether it is blocked because the kernel has no room, and not
-// merely by a send that the transport has gathered with others.
+// refused reports whether the sender is blocked because the kernel has no room. A transport
+// that gathers sends also leaves it blocked for a moment, which says nothing about the
+// peer.
 func (s *sender) refused(ch *Channel) bool {
 	if !s.queue.Pinned() {
 		return false
@@ -70,8 +73,9 @@ func (s *sender) memory() int64 { return s.queue.Memory() }
 
 func (s *sender) positions() (written, sent int64) { return s.queue.Written(), s.queue.Sent() }
 
-// extend is take for bytes that fit behind an earlier write of their batch and
-// come near no limit, as most do. It reports whether they did.
+// extend is the fast path of take. It copies bytes into the room that is left behind an
+// earlier write, if they fit and the backlog stays within every limit. It reports whether
+// it did.
 func (s *sender) extend(ch *Channel, parts [][]byte) bool {
 	size := sizeOf(parts)
 	if !s.queue.Fits(size) || !ch.life.headOpen() || !ch.meter.addCalmly(ch.config(), int64(size)) {
@@ -97,6 +101,8 @@ func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	if err != nil {
 		ch.out.reject(ch, nil, err)
 	}
+	// A turn that has queued very much sends it early. The threshold allows 1 KiB for each
+	// channel that waits to be served, and is at most a quarter of the budget.
 	if l := ch.loop; l.queues.Issued > min(max(maxUnoffered, l.due.len()<<10), l.group.config.earlyOffer) {
 		l.queues.Issued = 0
 		s.offerNow(ch)
@@ -104,7 +110,8 @@ func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	}
 }
 
-// transmit offers the queue to the endpoint, so many times at most.
+// transmit offers the queue to the endpoint until it is empty or blocked, but at most sends
+// times. What is left after that waits for the channel to be served again.
 func (s *sender) transmit(ch *Channel, sends int) {
 	for ; !s.queue.Empty() && !s.queue.Pinned(); sends-- {
 		if sends == 0 {
@@ -138,7 +145,7 @@ func (s *sender) offerNow(ch *Channel) {
 	ch.service.list(ch)
 }
 
-// noteSent is the endpoint's answer to a short send.
+// noteSent takes the endpoint's report on a send that it had not finished at once.
 func (s *sender) noteSent(ch *Channel, n int, err error) {
 	s.queue.Pin(false)
 	ch.form().sent(s, ch, n, err)
@@ -160,7 +167,7 @@ func (s *sender) dropOutput(ch *Channel) {
 	}
 }
 
-// backlogOf returns what an entry counts for.
+// backlogOf returns what an entry of the send queue counts for in the backlog.
 func backlogOf(e *sendqueue.Entry) int64 {
 	switch item := e.Item.(type) {
 	case *queuedFile:
@@ -171,7 +178,7 @@ func backlogOf(e *sendqueue.Entry) int64 {
 	return int64(len(e.Data))
 }
 
-// addMark has a future wait for everything that is queued now.
+// addMark makes a future wait until the kernel has taken everything that is queued now.
 func (s *sender) addMark(ch *Channel, future *Future[struct{}]) {
 	marks := &s.more().marks
 	marks.Add(s.queue.Written(), future)
@@ -186,7 +193,8 @@ func (s *sender) completeMarks(ch *Channel) {
 	}
 }
 
-// endMarks completes the futures up to a position with err.
+// endMarks completes the futures that wait for position or an earlier one. They fail with
+// err, unless that is nil.
 func (s *sender) endMarks(ch *Channel, position int64, err error) {
 	marks := &s.rare.marks
 	for future, ok := marks.Reached(position); ok; future, ok = marks.Reached(position) {
@@ -205,7 +213,8 @@ func (s *sender) watchProgress(ch *Channel) {
 }
 
 func (s *sender) adjustWatch(ch *Channel) {
-	// With a batcher every send is owed for a moment, which needs no watch by itself.
+	// A channel that has no timeout and is still writable needs no watch. That matters
+	// under a SendBatcher, which leaves every send blocked for a moment.
 	if !ch.Active() || patienceOf(ch) == 0 && !ch.meter.unwritable() {
 		return
 	}
@@ -215,15 +224,16 @@ func (s *sender) adjustWatch(ch *Channel) {
 	s.rare.watch.ensure()
 }
 
-// restartWatch has the next service look at the peer afresh.
+// restartWatch stops the watch, so that it starts afresh when the channel is next served.
 func (s *sender) restartWatch() {
 	if s.rare != nil && s.rare.watch != nil {
 		s.rare.watch.stop()
 	}
 }
 
-// stalledFor reports whether output waits for the peer, in the queue or in the
-// kernel of a closing channel, and how long ago the peer last took some.
+// stalledFor returns how long ago the peer last took output, and whether any waits for it.
+// Output waits in the send queue or, once a closing channel has sent its FIN, in the
+// kernel.
 func (s *sender) stalledFor(ch *Channel) (stalled time.Duration, waits bool) {
 	stalled, waits = ch.meter.stalledFor(ch)
 	if s.rare == nil || s.rare.watch == nil {

@@ -1,18 +1,19 @@
 package core
 
-// This file owns what a loop owes its channels, and the order in which it pays.
-// Work is noted when it arises and done when the batch of reads or the run of
-// tasks ends. That gathers writes, and keeps events out of handlers' own calls.
+// This file owns the work that a loop has to do for its channels, and the order in which it
+// does it. Work is noted when it arises. It is done, which is called serving the channel,
+// when the batch of reads or the run of tasks ends. That gathers writes into few sends, and
+// keeps events from entering a handler in the middle of its own call.
 
-// service is a channel's standing with its loop.
+// service records what work waits on one channel, and whether the loop will come to it.
 type service struct {
 	writes   bool // output is waiting
 	notices  bool // an event or a step of closing is waiting
-	listed   bool // it is in the loop's due list
-	attended bool // it will be served without being listed
+	listed   bool // the channel is in the loop's dueList
+	attended bool // the loop is working on the channel now and will serve it next, so it need not be listed
 }
 
-// noteWrites has the channel's output sent.
+// noteWrites arranges for the channel's output to be sent.
 func (s *service) noteWrites(ch *Channel) {
 	if !s.writes {
 		s.writes = true
@@ -25,7 +26,8 @@ func (s *service) sendsNext() bool { return s.attended }
 
 func (s *service) expectsWrites() bool { return s.writes }
 
-// notify has the channel's state looked at, and waiting events delivered.
+// notify arranges for the channel to deliver its waiting events, and to take the next step
+// of any close.
 func (s *service) notify(ch *Channel) {
 	s.notices = true
 	s.list(ch)
@@ -41,14 +43,16 @@ func (s *service) list(ch *Channel) {
 // expectBatchEnd notes that the transport is delivering a batch of reads.
 func (s *service) expectBatchEnd() { s.attended = true }
 
-// forgetBatch is for a closed endpoint, which need not end its batch.
+// forgetBatch is called when the endpoint has been closed, since a closed endpoint need not
+// end its batch.
 func (s *service) forgetBatch() { s.attended = false }
 
 // inBatch reports whether the end of a batch is expected.
 func (s *service) inBatch() bool { return s.attended }
 
-// attend takes on a channel that is at rest, and reports whether it did.
-// sendAttended must follow.
+// attend lets a broadcast send a channel's output itself, without listing the channel. It
+// reports false if the channel has other work. After true, the caller must call
+// sendAttended.
 func (s *service) attend(ch *Channel) bool {
 	if s.listed || s.attended || !atRest(ch) {
 		return false
@@ -62,8 +66,9 @@ func atRest(ch *Channel) bool {
 	return ch.sender.settled() && ch.life.takesNewWrites() && !ch.meter.unwritable() && !ch.meter.throttled()
 }
 
-// sendAttended gives the kernel what has been written. Whatever more that leads
-// to is left to the due list, so that no handler hears of it yet.
+// sendAttended offers the kernel what has been written since attend. If that leads to more
+// work, such as an event, it lists the channel, so that the handlers hear of it after the
+// broadcast.
 func (s *service) sendAttended(ch *Channel) {
 	if s.writes && ch.life.takesNewWrites() {
 		if ch.pipeline.takes(onFlush) {
@@ -83,17 +88,19 @@ func (s *service) serveListed(ch *Channel) {
 	s.serve(ch)
 }
 
-// restart makes up for a goroutine that ended while it had the channel in hand.
+// restart has the channel served afresh, after runtime.Goexit may have ended the loop's
+// goroutine in the middle of serving it.
 func (s *service) restart(ch *Channel) {
 	s.writes, s.listed, s.attended = true, false, false
 	s.notify(ch)
 }
 
-// serve runs what is queued, delivers what is waiting, sends what was written,
-// and takes closing on. No handler is running when it is called.
+// serve runs the mailbox, delivers waiting events, sends the output, and takes the next
+// step of any close. No handler is running when it is called.
 func (s *service) serve(ch *Channel) {
 	s.attended = true
-	// Broadcasts alone can wait for their task, which gathers those of the whole turn.
+	// If only broadcasts are waiting, they are left to their own task, which delivers all
+	// those of the turn in one pass.
 	if s.notices || !ch.mail.empty() || !ch.life.takesNewWrites() {
 		ch.mail.catchUp(ch)
 	}
@@ -141,8 +148,8 @@ func (d *dueList) add(ch *Channel) {
 
 func (d *dueList) len() int { return len(d.channels) }
 
-// serve serves the listed channels. Those that this lists wait for the next
-// call, so that no channel can keep the loop to itself.
+// serve serves the channels that are listed now. Any that are listed meanwhile wait for the
+// next call, so that no channel can keep the loop to itself.
 func (d *dueList) serve() {
 	if len(d.channels) == 0 {
 		return
@@ -165,7 +172,8 @@ func (d *dueList) offer() {
 	}
 }
 
-// onLoop runs change on the channel's loop: at once if the caller is that loop.
+// onLoop runs change at once if the caller is the channel's loop, and otherwise in a task
+// there. The task is not queued if the channel has closed.
 func (ch *Channel) onLoop(change func()) {
 	if ch.loop.InEventLoop() {
 		change()

@@ -1,7 +1,7 @@
 package core
 
-// This file owns bytes that many channels queue without copying them, and counts
-// them once in each group's budget however many do.
+// This file owns bytes that many channels queue without copying them. Each group's budget
+// counts such bytes once, however many of its channels queue them.
 
 import (
 	"sync"
@@ -12,8 +12,9 @@ import (
 // can queue it by reference. It counts in full towards each channel's backlog,
 // and once towards the group's budget. Any goroutine may use it.
 //
-// An encoder is lent it as a [*Buffer], like all bytes. It stays shared if the
-// encoder passes that Buffer on, or writes the result of [Shared.Encoded].
+// An encoder is lent a Shared as a [*Buffer], like all bytes. The bytes stay shared if the
+// encoder passes that Buffer on, or gets the Shared from [Buffer.Shared] and writes the
+// result of [Shared.Encoded].
 type Shared struct {
 	data  []byte
 	holds atomic.Pointer[sharedHold]
@@ -38,10 +39,10 @@ func NewShared(parts ...[]byte) *Shared {
 // Bytes returns the bytes, which must not be altered.
 func (s *Shared) Bytes() []byte { return s.data[:len(s.data):len(s.data)] }
 
-// Encoded returns what encode makes of the bytes. It calls encode once for each
-// key, so that the encoders of many channels frame a broadcast once between them.
-// key must be comparable, and equal for encoders that give the same result. The
-// slice that encode returns is taken over.
+// Encoded returns what encode makes of the bytes. It calls encode only once for each key,
+// so the encoders of many channels frame a broadcast once between them. key must be
+// comparable, and equal for encoders that give the same result. encode must not alter p,
+// nor keep the slice that it returns.
 func (s *Shared) Encoded(key any, encode func(p []byte) ([]byte, error)) (*Shared, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -64,9 +65,10 @@ type sharedHold struct {
 	budget *budget
 	size   int64
 	count  atomic.Int64
-	next   *sharedHold // for another group
+	next   *sharedHold // the hold of another group on the same Shared
 }
 
+// holdOn returns the Shared's count for a budget, and makes it if there is none.
 func (s *Shared) holdOn(b *budget) *sharedHold {
 	for {
 		first := s.holds.Load()
@@ -79,7 +81,8 @@ func (s *Shared) holdOn(b *budget) *sharedHold {
 	}
 }
 
-// hold notes one more reference, until the result is released.
+// hold counts one more reference, until the result is released. The first reference charges
+// the budget, and the last release refunds it.
 func (s *Shared) hold(b *budget) *sharedHold {
 	h := s.holdOn(b)
 	if h.count.Add(1) == 1 {

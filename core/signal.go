@@ -1,7 +1,8 @@
 package core
 
-// This file is the outbound part's handling of closes and of the marks that carry
-// futures. Both follow the writes before them, and flush each handler on the way.
+// This file belongs to the outbound part. It moves closes and marks towards the head. A
+// mark carries a message's future, and follows the message to learn where its last byte is.
+// Both must stay behind earlier writes, so they flush each handler that they pass.
 
 type signalKind uint8
 
@@ -15,14 +16,14 @@ const (
 // A signal is an outbound operation that must not overtake the writes before it.
 type signal struct {
 	kind     signalKind
-	accepted bool // for a write: its writer could not know of a close
-	late     bool // a close waits ahead of it
+	accepted bool // the writer could not have known of a close, so dropping this write is an error
+	late     bool // a close reached the gate before it
 	parcel   parcel
 	future   *Future[struct{}]
 	answers  error // for a write that OnError made: the error that it had been given
 }
 
-// event is the handler method that takes the signal over, if there is one.
+// event returns the event by which a handler can take the signal over, or zero if there is none.
 func (s signal) event() eventSet {
 	switch s.kind {
 	case signalClose:
@@ -34,7 +35,8 @@ func (s signal) event() eventSet {
 	}
 }
 
-// askClose starts a close, or passes it on, behind whatever is queued.
+// askClose starts a Close or a CloseWrite, or passes it on from origin. If earlier
+// operations have to wait, it queues the close behind them.
 func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
 	switch {
 	case ch.pipeline.midMessage() || !ch.mail.catchUp(ch) || ch.mail.leftBehind(ch):
@@ -50,13 +52,14 @@ func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
 	}
 }
 
-// travel takes a signal from origin towards the head.
+// travel moves a signal from origin towards the head, until a gate holds it, a handler
+// takes it over, or it arrives.
 func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	for c := origin; ch.Active(); {
 		if c = ch.pipeline.nextOutbound(c, onWrite|onFlush|s.event()); c == nil {
 			break
 		}
-		if c.out != 0 { // It has a gate, or is in the middle of a message.
+		if c.out != 0 { // The handler has a gate, or is in the middle of a message.
 			if s.event() != 0 && !ch.pipeline.midMessage() {
 				o.gatherAccepted(ch, c)
 			}
@@ -70,9 +73,9 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	switch {
 	case s.kind != signalMark:
 		o.arrive(ch, origin, s.kind)
-	case s.future == nil: // This mark stands where a handler has dropped a write.
+	case s.future == nil: // A handler dropped a write at this point of the stream; see reject.
 		o.more().dropped = true
-	case o.isDeferred(s.future):
+	case o.isDeferred(s.future): // A handler has kept the message, and DeferWrite completes the future.
 	case !ch.Active() || o.rare != nil && o.rare.dropped:
 		s.future.fail(ch.life.refusal(ch))
 	default:
@@ -80,28 +83,31 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	}
 }
 
-// gatherAccepted seals the channel, and brings every write that it has accepted as far as c.
+// gatherAccepted seals the channel, and moves every write that it has accepted up to c.
+// Whatever c writes or holds back next is then behind all of them.
 func (o *outbound) gatherAccepted(ch *Channel, c *Context) {
 	ch.life.seal(ch)
 	ch.mail.drainWrites(ch)
 	o.flushBehind(ch, c)
 }
 
-// handleSignal reports whether the handler took the signal over.
+// handleSignal flushes a handler and, for a close, calls its OnClose or OnCloseWrite. It
+// reports whether the handler has taken the signal over.
 func (o *outbound) handleSignal(c *Context, s signal) (taken bool) {
 	o.callControl(c, onFlush)
 	event := c.events & s.event()
 	if event == 0 || c.state == contextRemoved {
 		return false
 	}
-	// A handler hears of each close once, as it may be deferring the first.
+	// A handler hears of each kind of close only once. If another comes, the handler may
+	// still be deferring the first.
 	if c.hearFirst(event) {
 		o.callControl(c, event)
 	}
 	return true
 }
 
-// arrive is a close reaching the head.
+// arrive is called when a Close or a CloseWrite reaches the head.
 func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
 	if !ch.life.live() {
 		return
@@ -112,7 +118,8 @@ func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
 	} else {
 		ch.life.fire(ch, closeWriteArrived, nil)
 	}
-	// The head shuts at once if it can, so that nothing follows a handler's last word.
+	// If no accepted write is still on its way, the send queue takes no more from now on.
+	// Nothing can then follow a protocol's last message.
 	if ch.mail.empty() && (o.rare == nil || o.rare.gates == nil) && !ch.life.doomed() {
 		ch.life.fire(ch, pipelineEmptied, nil)
 	}

@@ -85,7 +85,8 @@ func (r rawConn) Write(func(uintptr) bool) error {
 	return r.ch.opError("raw-write", errors.ErrUnsupported)
 }
 
-// namedOptions says which of the options that have a default were asked for.
+// namedOptions records which socket options the program has set itself, among those that
+// are on by default. An adopted socket is given only those.
 type namedOptions struct{ noDelay, keepAlive bool }
 
 // tuneAdopted gives a socket the options that were asked for. Failures are

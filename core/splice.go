@@ -3,9 +3,9 @@ package core
 // This file owns splicing: when a joined channel reads into a pipe, and how the
 // bytes get from there to the other channel's socket.
 //
-// A pipe never waits for a peer. It travels as a message, and is spliced to the
-// socket if that can be done at once. Whatever is left is read out and queued like
-// any other bytes, so backlogs, futures and timeouts need know nothing of pipes.
+// Bytes never wait in a pipe for a slow peer. The pipe travels to the other channel as a
+// message, and as much as the socket takes at once is spliced to it. The rest is read out
+// and queued like any other bytes, so backlogs, futures and timeouts know nothing of pipes.
 
 import (
 	"fmt"
@@ -17,24 +17,26 @@ import (
 )
 
 const (
-	// spliceFrom is the read from which a pipe costs less than two copies.
+	// spliceFrom is the size of read from which a pipe costs less than copying in and out.
 	spliceFrom = 32 << 10
 	// maxSplice is the most that is read into a pipe, and is one turn's share of reading.
 	maxSplice = 256 << 10
-	// smallReadsToStop lets the short ends of large messages pass without a change of mode.
+	// smallReadsToStop is how many small reads in a row end splicing. One is not enough,
+	// since a large message often ends in a small read.
 	smallReadsToStop = 4
-	// spliceRest is how many large reads are copied after an attempt to splice was in vain.
+	// spliceRest is how many large reads are copied after splicing has proved impossible,
+	// before it is tried again.
 	spliceRest = 64
 )
 
-// splicing is a joint's choice between copying and splicing.
+// splicing decides whether a joint copies its input or splices it.
 type splicing struct {
-	credit int          // small reads until it stops, or zero while it copies
-	rest   atomic.Int32 // large reads until it tries again; the other loop sets it too
-	load   pipeLoad     // of the read in hand
+	credit int          // small reads left before splicing stops, or zero while the joint copies
+	rest   atomic.Int32 // large reads left before splicing is tried again; the other channel's loop sets it too
+	load   pipeLoad     // the pipe of the current read
 }
 
-// noteRead has splicing follow the size of the reads.
+// noteRead starts splicing after a large read, and stops it after several small ones.
 func (s *splicing) noteRead(j *joint, size int) {
 	switch {
 	case size < spliceFrom:
@@ -55,7 +57,7 @@ func (s *splicing) setCredit(j *joint, credit int) {
 	s.credit = credit
 }
 
-// alone reports whether no other handler reads.
+// alone reports whether the joint is active, and no other handler of its channel takes input.
 func (j *joint) alone() bool {
 	for c := j.context.prev; c != nil; c = c.prev {
 		if c.events&onRead != 0 || c.in.has(inStandIn) {
@@ -131,8 +133,8 @@ func (l *pipeLoad) release() {
 	}
 }
 
-// readOut empties the pipe, and lends use the bytes. A failure would leave a
-// hole in the stream, so it breaks ch off.
+// readOut empties the pipe, and lends the bytes to use. A failure would leave a hole in the
+// stream, so it aborts ch.
 func (l *pipeLoad) readOut(ch *Channel, use func(p []byte)) {
 	buffer := bytepool.Get(l.length)
 	defer buffer.Release()
@@ -145,7 +147,8 @@ func (l *pipeLoad) readOut(ch *Channel, use func(p []byte)) {
 	use(p)
 }
 
-// encode gives the bytes to a handler's OnWrite, and has the source copy for a while.
+// encode gives the bytes to a handler's OnWrite. Splicing gains nothing when an encoder
+// needs the bytes, so the channel that read them goes back to copying for a while.
 func (l *pipeLoad) encode(c *Context) {
 	l.from.splice.rest.Store(spliceRest)
 	l.readOut(c.ch, func(p []byte) { c.ch.out.encode(c, nil, [][]byte{p}) })

@@ -59,7 +59,8 @@ func (l *Loop) Stats() Stats {
 	return stats
 }
 
-// totals returns the counters that stand still while a loop is retired.
+// totals returns the counters that cannot change while a loop is retired, which is all but
+// QueuedTasks.
 func (l *Loop) totals() Stats {
 	c := &l.counters
 	return Stats{

@@ -1,6 +1,7 @@
 package core
 
-// This file is the sender's form for streams: bytes, shared bytes and files.
+// This file holds the sending functions of the stream form, which form.go lists. A stream's
+// queue holds copied bytes, shared bytes and files.
 
 import (
 	"errors"
@@ -12,12 +13,13 @@ import (
 )
 
 const (
-	// directSendSize is the write from which a copy costs more than gathering saves.
+	// A write of directSendSize or more goes straight to the kernel if nothing is queued,
+	// because copying it would cost more than a shared send saves.
 	directSendSize = 8 << 10
-	// minSharedSize is the size below which a copy is smaller than a reference.
+	// Shared bytes below minSharedSize are copied, since a reference would take more memory.
 	minSharedSize = 128
-	// minSharedAtOnce takes its place for a queue that is about to be sent, where a
-	// copy is cheaper than a vector and is soon gone.
+	// minSharedAtOnce replaces minSharedSize when the queue is about to be sent. The copy
+	// is then freed at once, and one piece is cheaper to send than several.
 	minSharedAtOnce = 1 << 10
 )
 
@@ -92,7 +94,8 @@ func trySend(ch *Channel, p []byte) (int, error) {
 	return 0, nil
 }
 
-// sendDirectly sends past an empty queue, which saves a large write its copy.
+// sendDirectly gives p to the kernel without copying it, and returns how much was taken.
+// The queue must be empty.
 func (s *sender) sendDirectly(ch *Channel, p []byte) int {
 	n, err := trySend(ch, p)
 	s.sentDirectly(ch, n, err)
@@ -108,8 +111,9 @@ func (s *sender) sentDirectly(ch *Channel, n int, err error) {
 	}
 }
 
-// sendAheadOfBatch sends without the batcher. A gathered send would leave the
-// channel waiting for its completion, unable to send more or to judge its peer.
+// sendAheadOfBatch sends with TrySend, and not through the loop's SendBatcher. After a
+// gathered send the channel would have to wait for the completion, and until then could
+// neither send more nor tell whether its peer is slow.
 func (s *sender) sendAheadOfBatch(ch *Channel) {
 	for e := s.queue.First(); e != nil && e.Data != nil; e = s.queue.First() {
 		offered := len(e.Data)
@@ -139,13 +143,14 @@ func (s *sender) offerStream(ch *Channel) (offered, n int, err error) {
 	}
 	n, err = ch.endpoint.Send(chunks)
 	if l.ephemeral || len(l.vector) > 1 {
-		clear(l.vector) // It would keep the buffers from the collector.
+		clear(l.vector) // The vector would otherwise keep the buffers from being collected.
 	}
 	return offered, n, err
 }
 
-// endAtNextFuture shortens an offer to an endpoint whose writes block. It reports
-// only when all of an offer has gone, so a future would wait for later writes.
+// endAtNextFuture cuts an offer off where the next future waits, if the endpoint's writes
+// block. Such an endpoint reports only when all of an offer has gone, so the future would
+// otherwise wait for later writes too.
 func (s *sender) endAtNextFuture(ch *Channel, chunks [][]byte, size int) ([][]byte, int) {
 	if _, neverBlocks := ch.endpoint.(TrySender); neverBlocks || s.rare == nil {
 		return chunks, size

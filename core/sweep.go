@@ -1,26 +1,26 @@
 package core
 
-// This file owns a loop's wait to have caught up with its I/O. Timers run before
-// all the input that waits in the kernel has been read, above all after the loop
-// was blocked. So whatever blames a peer for silence first waits for a sweep.
+// This file owns sweeps. A sweep is a run of turns after which the loop has handled all the
+// I/O that was waiting when it began. A timer can run while the peer's answer is still
+// unread in the kernel, above all after the loop was blocked. So code that would blame a
+// peer for its silence first waits for a sweep.
 
 const (
-	// quietTurns is how many turns in a row must find no I/O. A completion transport
-	// needs one to ask again and one to hear the answer.
+	// A sweep ends after quietTurns in a row without I/O. A completion transport needs one
+	// turn to ask again, and one to hear the answer.
 	quietTurns = 2
-	// staleTurns is how many turns in a row may serve only channels that have had
-	// their turn. Transports serve ready channels in rotation, so no other is waiting.
+	// A sweep also ends after more than staleTurns in a row that served no new channel.
+	// Transports serve ready channels in rotation, so no other channel can be waiting.
 	staleTurns = 8
 )
 
-// A sweep ends when the loop finds no more I/O. On a loop that is never idle it
-// ends when the same channels keep coming up, and at the latest when there have
-// been enough reports for every channel to have had its turn twice.
+// A sweep follows the loop's I/O while tasks wait for it. If neither rule above ends it, it
+// ends when there have been enough reports for every channel to have been served twice.
 type sweep struct {
-	waiting, next       []func() // for this sweep, and for the one after it
-	served              []uint64 // a bit for each slot of the roster
-	reports             int64
-	reportsBefore       int64 // as of the last turn
+	waiting, next       []func() // the tasks that wait for this sweep, and for the one after it
+	served              []uint64 // a bit for each slot of the roster, set once that channel has been served
+	reports             int64    // the batches of reads and the sends that the transport has reported
+	reportsBefore       int64    // the value of reports after the last turn
 	turns, quiet, stale int
 }
 
@@ -52,7 +52,8 @@ func (s *sweep) then(l *Loop, task func()) {
 	l.wake()
 }
 
-// advance follows the I/O of each turn.
+// advance is called after the I/O of each turn. It ends the current sweep if that is
+// complete, and starts the next.
 func (s *sweep) advance(l *Loop) {
 	if len(s.waiting) > 0 {
 		s.countTurn(l)

@@ -12,11 +12,12 @@ import (
 // tasksPerClockRead is how many tasks run between looks at their share of the turn.
 const tasksPerClockRead = 64
 
-// runnable is an entry of the task queue. All are pointers, so that queueing
-// one allocates nothing.
+// A runnable is an entry of the task queue. Every such type is a pointer or a function, so
+// putting one in the interface allocates nothing.
 type runnable interface{ run(l *Loop) }
 
-// userTask counts towards the queue's bound and prolongs the quiet period.
+// A userTask is a task of the program. It counts towards WithMaxTasks, and starts the quiet
+// period again.
 type userTask func()
 
 func (t userTask) run(l *Loop) {
@@ -106,7 +107,8 @@ func (l *Loop) offer(task runnable) bool {
 // post queues the library's own work. On a loop that has ended it runs in the caller.
 func (l *Loop) post(task runnable) { l.attend(l.tasks.Push(task)) }
 
-// attend sees to it that somebody runs what has been queued.
+// attend makes sure that a task which has just been queued will run. It wakes the loop, or
+// reopens one that has no goroutine.
 func (l *Loop) attend(outcome taskqueue.Outcome) {
 	if outcome == taskqueue.Unattended {
 		l.reopen()
@@ -150,7 +152,7 @@ func (l *Loop) reportPanic(in string, err *PanicError) {
 	l.log().Error("gyre: panic in a "+in, "loop", l.id, "panic", fmt.Sprint(err.Value), "stack", string(err.Stack))
 }
 
-// runTailTasks leaves those that tail tasks add to the next turn.
+// runTailTasks runs the tail tasks that are waiting now. Any that they add wait for the next turn.
 func (l *Loop) runTailTasks() {
 	for range len(l.tail) {
 		t := l.tail[0]

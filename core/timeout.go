@@ -6,8 +6,9 @@ package core
 import "time"
 
 const (
-	// A timer that runs more than maxLateness late shows that the loop was blocked or
-	// the process stopped. The peer then gets as long again, up to maxAmends.
+	// A timer that runs more than maxLateness late shows that the loop was blocked or the
+	// process was stopped. The peer then gets extra time, once: as much as the timer was
+	// late, but no more than the period or maxAmends.
 	maxLateness = 20 * time.Millisecond
 	maxAmends   = time.Second
 )
@@ -24,17 +25,17 @@ type Timeout struct {
 	expired       func()
 	period        time.Duration
 	deadline      time.Duration
-	unread        int32  // what waited in the kernel at the last look
-	resets        uint16 // tells a wait for a sweep that it is out of date
-	input         bool
-	amended       bool
+	unread        int32  // how much input was waiting when excuseLivePeer last looked
+	resets        uint16 // counts Reset and Stop, so that an expiry which waits for a sweep can tell that it is out of date
+	input         bool   // it was made by NewInputTimeout
+	amended       bool   // the peer has had its extra time since the last Reset
 	ignoresPauses bool
 }
 
 // NewInputTimeout returns a timeout for a wait on the peer's input; start it with
-// [Timeout.Reset]. If the time runs out while the channel is paused, it starts again.
-// So it does while the channel is over its read limit, if the peer still sends or
-// reads. It never expires on a closing channel.
+// [Timeout.Reset]. If the time runs out while the channel is paused, the timeout starts
+// again. It also starts again while the channel is over its read limit, as long as the peer
+// still sends or reads. It never expires on a closing channel.
 func (c *Context) NewInputTimeout(expired func()) *Timeout {
 	c.mustBeOnLoop("NewInputTimeout")
 	return newTimeout(c.ch, expired, true)
@@ -54,7 +55,7 @@ func newTimeout(ch *Channel, expired func(), input bool) *Timeout {
 	return t
 }
 
-// Reset has the timeout expire once, after that long from now.
+// Reset starts the timeout, or starts it again. It expires once, after that long from now.
 func (t *Timeout) Reset(after time.Duration) {
 	ch := t.link.ch
 	ch.mustBeOnLoop("Timeout.Reset")
@@ -74,7 +75,8 @@ func (t *Timeout) Stop() {
 	t.timer.Cancel()
 }
 
-// look runs when the timer does, which Reset may have left too early.
+// look is the timer's task. Reset does not move the timer to a later time, so look may find
+// that the deadline is still ahead.
 func (t *Timeout) look() {
 	l := t.link.ch.loop
 	now := l.elapsed()
@@ -93,6 +95,7 @@ func (t *Timeout) look() {
 	})
 }
 
+// judge runs after the deadline and a sweep. It calls expired, unless the peer is not to blame.
 func (t *Timeout) judge() {
 	ch := t.link.ch
 	switch {
@@ -106,8 +109,9 @@ func (t *Timeout) judge() {
 	}
 }
 
-// excuseLivePeer looks at a peer that the read limit keeps us from hearing. If it
-// has sent or read within the period, the period starts again from then.
+// excuseLivePeer is for a channel that has stopped reading at its read limit, and so cannot
+// hear the peer. If the peer has sent or read anything within the period, it restarts the
+// period from that moment and reports true.
 func (t *Timeout) excuseLivePeer() bool {
 	ch, before, period := t.link.ch, t.unread, t.period
 	t.unread = int32(ch.in.unread(ch))

@@ -124,7 +124,8 @@ func (ch *Channel) schedule(delay, period time.Duration, task func()) (*Timer, e
 	return ch.loop.schedule(delay, period, task, &timerOwner{ch: ch})
 }
 
-// after is Schedule for core's own use, on the loop. A shutdown does not refuse it.
+// after is Channel.Schedule for core's own use. It must be called on the loop, and works
+// even when a shutdown has made the loop refuse timers.
 func (ch *Channel) after(delay time.Duration, task func()) *Timer {
 	t := &Timer{loop: ch.loop, task: task, when: later(ch.loop.elapsed(), delay), owner: &timerOwner{ch: ch}}
 	t.start()
@@ -136,10 +137,12 @@ func later(now, delay time.Duration) time.Duration {
 	return now + min(max(delay, 0), math.MaxInt64-now)
 }
 
+// timerStart is the task that starts a timer for another goroutine.
 type timerStart Timer
 
 func (t *timerStart) run(*Loop) { (*Timer)(t).start() }
 
+// timerRemoval is the task that discards a timer that another goroutine has cancelled.
 type timerRemoval Timer
 
 func (t *timerRemoval) run(*Loop) { (*Timer)(t).discard() }
@@ -165,8 +168,8 @@ func (t *Timer) setUpForReuse(owner *timerOwner, task func()) {
 	t.state.Store(timerCancelled)
 }
 
-// startAt has a reused timer run no later than when. If it is due sooner it is
-// left alone, which spares the heap a change for each message.
+// startAt makes a reused timer run no later than when. A timer that is due sooner is left
+// alone, so that resetting a timeout for each message does not touch the heap.
 func (t *Timer) startAt(when time.Duration) {
 	if t.state.Load() != timerPending || t.when > when {
 		t.discard()
@@ -219,7 +222,8 @@ func (list *channelTimers) cancelAll() {
 
 // queueDueTimers puts due timers behind the tasks that are already waiting.
 func (l *Loop) queueDueTimers(now time.Duration) {
-	// Timers that run behind would otherwise keep a drained loop busy for ever.
+	// A draining loop without channels runs no timers, or a periodic one that has fallen
+	// behind could keep it busy for ever.
 	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.openChannels() == 0 {
 		return
 	}

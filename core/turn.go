@@ -1,7 +1,6 @@
 package core
 
-// This file is one turn of a loop: waiting, I/O, tasks and the shutdown check. It
-// owns what the last turns say about how to wait.
+// This file is one turn of a loop: waiting, I/O, tasks and the check for the loop's end.
 
 import (
 	"errors"
@@ -12,7 +11,7 @@ import (
 )
 
 const (
-	// spinLimit is how many empty, early returns in a row condemn a poller.
+	// A poller that returns early with nothing, spinLimit times in a row, is rebuilt.
 	spinLimit = 512
 	// brokenPollerRest keeps a poller that cannot be mended from burning a core.
 	brokenPollerRest = 100 * time.Millisecond
@@ -20,20 +19,20 @@ const (
 	forever time.Duration = -1
 )
 
-// pace is what the last turns say about how to wait.
+// pace is what the loop remembers of its last turns, to decide how to wait in the next.
 type pace struct {
-	ready    int  // what the last wait found
+	ready    int  // how much I/O the last wait found
 	polled   bool // whether the last turn began with a wait
-	ranTasks bool // whether the last turn ran any
-	spins    int
-	failures int
+	ranTasks bool // whether the last turn ran any tasks
+	spins    int  // waits in a row that returned early with nothing
+	failures int  // waits in a row that failed
 }
 
 // run is the life of a loop whose driver is a poller.
 func (l *Loop) run(p Poller) {
 	l.bind()
-	// A retired loop may be running again by the time the deferred call looks, so
-	// that call must not ask the loop whether it has ended.
+	// The deferred call needs this local flag. By the time that it runs, a loop that has
+	// retired may be running again on another goroutine.
 	ended := false
 	defer l.surviveGoexit(p, &ended)
 	for {
@@ -86,7 +85,8 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 	return l.fallAsleep()
 }
 
-// runTaskPhase follows I/O that began at ioStart, and returns the time.
+// runTaskPhase runs the timers, tasks and tail tasks that follow I/O which began at
+// ioStart. It returns the time at which it ended.
 func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 	now := l.elapsed()
 	l.queueDueTimers(now)
@@ -132,7 +132,7 @@ func (l *Loop) awaitIO(p Poller) int {
 		return l.pace.ready
 	}
 	limit := l.yield.BeforeSleep(l.pace.ranTasks)
-	if l.pace.polled && !l.tasks.Empty() { // Goroutines have answered the last turn, whose poll is still fresh.
+	if l.pace.polled && !l.tasks.Empty() { // Goroutines answered during the yield. The loop polled only just now, so their tasks go first.
 		l.pace.ready, l.pace.polled = 0, false
 		return 0
 	}
@@ -245,7 +245,7 @@ func (l *Loop) surviveGoexit(p Poller, ended *bool) {
 	}
 }
 
-// serveEveryChannel picks up whatever a goroutine that ended had in hand.
+// serveEveryChannel finishes whatever work runtime.Goexit has interrupted.
 func (l *Loop) serveEveryChannel() {
 	for _, ch := range l.roster.list() {
 		ch.service.restart(ch)

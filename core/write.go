@@ -12,10 +12,11 @@ import "context"
 // reuse it at once. A [*Shared] is not copied. Any other message is handed over
 // to an encoder, and must hold no lent bytes unless it is a [Keeper].
 //
-// Write never waits for the peer. It fails if the channel is closing or over its
-// backlog limit. A write that it accepts is sent, or else the channel ends with
-// an error; use Send to learn which. A goroutine that has outrun the loop up to
-// a limit yields for at most 100 ms, while the loop offers the kernel its bytes.
+// Write never waits for the peer. It fails if the channel is closing or over its backlog
+// limit. A write that it accepts is sent, or else the channel ends with an error; use Send
+// to learn which. If another goroutine writes so fast that it reaches [WithMaxBacklog] or
+// the group's budget, Write yields the processor for up to 100 ms, so that the loop can
+// send before the peer is blamed.
 func (ch *Channel) Write(msg any) error { return ch.submit(msg, nil) }
 
 // Send is Write with a future, which completes when the message's last byte is
@@ -115,8 +116,14 @@ func (c *Context) Flush() {
 // Writable reports whether the channel takes writes and its backlog is within
 // the watermarks. Handlers hear of changes through [WritabilityHandler].
 //
-// On the loop, a write that passes the high watermark first offers the backlog to
-// the kernel. Other goroutines' writes count from the call on.
+// On the channel's loop, a write that passes the high watermark first offers the backlog to
+// the kernel, so false means that the peer or a handler is holding the output up.
+//
+// Writes from other goroutines, including other loops, count from the call on, before the
+// kernel has been offered them. That lets a producer pace itself. But a burst of such
+// writes makes Writable false for a moment even if the peer is fast, so do not use it there
+// to drop messages. To skip only slow peers, broadcast to a [ChannelSet] with [SkipSlow],
+// or check and write in a task on the channel's own loop ([Channel.Loop]).
 func (ch *Channel) Writable() bool { return !ch.meter.unwritable() && !ch.life.sealed() }
 
 // WriteErr returns the error that [Channel.Write] now fails with because the output has

@@ -1,8 +1,8 @@
 package core
 
-// This file owns the goroutines that wait for a channel to be writable. Only the
-// first is woken, and it wakes the next when it has written. So they are served
-// in order, at the same cost however many wait.
+// This file owns the line of goroutines that wait for a channel to be writable. Only the
+// first is woken, and it wakes the next when it has written. So they are served in order,
+// and each costs the same however many wait.
 
 import (
 	"context"
@@ -57,7 +57,8 @@ func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
 	if !ch.writersMustWait() && !ch.mail.writersWait() {
 		return write()
 	}
-	// A pooled channel would be fatal to a program that is tested with synctest.
+	// The Go channel is not pooled, because testing/synctest ends a program that uses one
+	// outside the bubble that made it.
 	w := &waitingWriter{Value: make(chan struct{}, 1)}
 	ch.mail.withWriters(func(line *writerLine) {
 		if line.join(w) && !ch.writersMustWait() {

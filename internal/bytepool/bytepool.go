@@ -52,7 +52,7 @@ func (b *Buffer) Release() {
 	if b == nil || cap(b.Data) > MaxSize {
 		return
 	}
-	// An owner that appended past the capacity has left a slice of no class.
+	// If the owner appended past the capacity, Data may now have a size that no pool keeps.
 	if class := classOf(cap(b.Data)); capacityOf(class) == cap(b.Data) {
 		b.Data = b.Data[:0]
 		pools[class].Put(b)

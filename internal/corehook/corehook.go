@@ -1,4 +1,6 @@
-// Package corehook is what package core offers the library's other packages, and not its users.
+// Package corehook is what package core offers the library's other packages, but not its
+// users. The protocols in codec/http1 and codec/websocket do not use it, so that a user's
+// own protocol can do all that they do.
 package corehook
 
 import (
@@ -7,8 +9,8 @@ import (
 	"github.com/gyre/gyre/internal/loopid"
 )
 
-// A Channel is a core.Channel as a goroutine that works for it sees it. Any
-// goroutine may call its methods, and none of them allocates.
+// A Channel is the extra methods of a core.Channel; see [Of]. Any goroutine may call them,
+// and only ExcuseReset allocates.
 type Channel interface {
 	// Post queues task on the channel's loop, behind the caller's operations on the
 	// channel. It is never refused. If the loop has ended, task may run in the caller.
@@ -16,24 +18,25 @@ type Channel interface {
 	// CloseAsked reports whether the channel has failed or anyone has asked for
 	// its close. A handler may yet defer that close.
 	CloseAsked() bool
-	// ExcuseReset says that the peer has all the output that matters. Once its input
-	// has ended too, a reset then closes the channel without an error. It allocates.
+	// ExcuseReset says that the peer has all the output that matters. Once the input has
+	// ended too, a reset from the peer closes the channel without an error.
 	ExcuseReset()
 	// Joined reports whether core.Join has joined the channel to another.
 	Joined() bool
 	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
 	OnGroupLoop() bool
-	// Workers is the goroutines that the group's shutdown waits for. Shutdown fails at once in them.
+	// Workers returns the set of goroutines that are running offloaded work for the group.
+	// Its shutdown waits for that work, so Shutdown fails at once if one of them calls it.
 	Workers() *loopid.Set
 }
 
-// A Gatherer is the endpoint of a stream whose sends join one submission for the
-// whole turn. Such a send is owed an answer although the kernel has refused nothing,
-// so core must not take it for a slow peer. Both methods are called on the loop.
+// A Gatherer is the endpoint of a stream whose sends are submitted together at the end of a
+// turn. Its Send reports a short send although the kernel has refused nothing, so core must
+// not take that for a slow peer. Both methods are called on the loop.
 type Gatherer interface {
-	// Gathering reports whether the answer that the endpoint owes is for such a send.
+	// Gathering reports whether the unfinished send is one that was only gathered.
 	Gathering() bool
-	// CollectSend gives that answer to the link now, if the kernel has it.
+	// CollectSend reports the result of that send to the link now, if the kernel has it.
 	CollectSend()
 }
 
@@ -61,7 +64,8 @@ type PipeLink interface {
 	ReceivedInPipe(n int)
 }
 
-// Of takes a *core.Channel. Package core sets it, as this package cannot import that one.
+// Of returns the extra methods of a *core.Channel. Package core sets it. The argument has
+// no precise type because this package cannot import core.
 var Of func(ch any) Channel
 
 // IgnorePauses takes a *core.Timeout for input, and lets it expire while the program

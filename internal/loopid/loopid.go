@@ -46,10 +46,11 @@ func (o *Owner) Claim(set *Set) {
 // Clear leaves no owner, and takes the last one out of set.
 func (o *Owner) Clear(set *Set) { set.remove(o.id.Swap(0)) }
 
-// A Set counts goroutines in and out. Its zero value is empty.
+// A Set is a set of goroutines. Its zero value is empty.
 //
-// It is asked on every hand-off between a loop and a goroutine. So a member takes
-// the slot that its id points to, and the lock is needed only if that is taken.
+// HasCaller runs on every hand-off between a loop and a goroutine, so it usually takes no
+// lock. A member is kept in the slot that its id selects, and goes to the locked map only
+// if that slot is taken.
 type Set struct {
 	slots   [128]atomic.Int64
 	crowded atomic.Bool // whether others has a member

@@ -25,13 +25,14 @@ type Entry struct {
 	next         *Entry
 	buffer       *bytepool.Buffer // where Data lies, if it was copied
 	end          int64            // the position that follows the entry
-	memoryBefore int64            // a running total over the earlier entries
-	pinned       bool
+	memoryBefore int64            // a running total of the earlier entries' memory; only differences mean anything
+	pinned       bool             // set in the first entry while the whole queue is pinned
 }
 
 func (e *Entry) room() int { return cap(e.Data) - len(e.Data) }
 
-// Only a datagram has both a copy and an item, and it is one position.
+// countsBytes reports whether each of the entry's bytes is a position. That is false only
+// for a datagram, which is the one kind of entry with both a buffer and an item.
 func (e *Entry) countsBytes() bool { return e.buffer == nil || e.Item == nil }
 
 func (e *Entry) capacity() int {
@@ -41,8 +42,9 @@ func (e *Entry) capacity() int {
 	return cap(e.buffer.Data)
 }
 
-// memory leaves out the entry itself where that is less than half of its buffer, so
-// that a budget is close to the bytes that were written.
+// memory returns what the entry counts for in a budget. Beside a buffer at least twice its
+// size the entry itself is left out, so that the total stays close to the bytes that were
+// written.
 func (e *Entry) memory() int64 {
 	if capacity := e.capacity(); capacity >= 2*entrySize {
 		return int64(capacity)
@@ -52,7 +54,8 @@ func (e *Entry) memory() int64 {
 
 var entries = sync.Pool{New: func() any { return new(Entry) }}
 
-// A run of small buffers of one size is kept whole, as a batch of datagrams needs.
+// A Cache keeps up to maxSpares freed buffers if they are small and all of one size, which
+// is what a batch of datagrams needs. Otherwise it keeps only the last.
 const (
 	maxSpares    = MaxVector
 	maxSpareSize = 2 << 10
@@ -60,12 +63,13 @@ const (
 
 // A Cache supplies the entries of one loop's queues.
 type Cache struct {
-	// KeepsSpare has the last freed buffer kept, as it is still in the CPU's cache.
-	// A loop with one channel leaves it off, so as to idle with no buffer.
+	// KeepsSpare makes the cache keep freed buffers for reuse, since they are still in the
+	// CPU's cache. A loop with one channel leaves it off, so that it holds no buffer while
+	// it is idle.
 	KeepsSpare bool
 	// Guess is the size that an empty queue's first buffer should at least have.
 	Guess int
-	// Issued counts the memory that has been handed out. Its reader resets it.
+	// Issued counts the memory that has been handed out since the caller last set it to zero.
 	Issued int
 
 	spare  *Entry // the top of a stack

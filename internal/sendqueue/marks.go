@@ -8,7 +8,7 @@ type mark[F any] struct {
 	future   F
 }
 
-// Add has future wait for a position, which is not before that of any other.
+// Add makes future wait for a position, which must not be before that of any future added earlier.
 func (m *Marks[F]) Add(position int64, future F) {
 	m.waiting = append(m.waiting, mark[F]{position, future})
 }

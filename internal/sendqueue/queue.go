@@ -59,8 +59,8 @@ func (q *Queue) Memory() int64 {
 	return q.last.memoryBefore + q.last.memory() - q.last.next.memoryBefore
 }
 
-// Pin notes whether the transport may be reading the entries, so that none is
-// moved or reused. The queue must not be empty when it is pinned.
+// Pin notes whether the transport may be reading the entries. While it may, no entry's
+// bytes are moved or reused. Pinning an empty queue has no effect.
 func (q *Queue) Pin(pinned bool) {
 	if q.last != nil {
 		q.last.next.pinned = pinned
@@ -70,7 +70,7 @@ func (q *Queue) Pin(pinned bool) {
 // Pinned reports what Pin was last told.
 func (q *Queue) Pinned() bool { return q.last != nil && q.last.next.pinned }
 
-// Bypass counts n bytes that went to the kernel past an empty queue.
+// Bypass counts n bytes that were sent without being queued. The queue must be empty.
 func (q *Queue) Bypass(n int) { q.sent += int64(n) }
 
 // Fits reports whether the last buffer of a stream has room for more than size bytes.
@@ -86,7 +86,8 @@ func (q *Queue) Extend(size int) []byte {
 	return last.Data[used:]
 }
 
-// Append copies bytes of a stream in. It is told of more that will follow at once.
+// Append copies bytes of a stream to the queue. more is how many bytes the caller will
+// append next, so that one buffer can be sized for all of them.
 func (q *Queue) Append(c *Cache, p []byte, more int) {
 	for len(p) > 0 {
 		if last := q.last; last == nil || len(p) > last.room() {
@@ -96,7 +97,7 @@ func (q *Queue) Append(c *Cache, p []byte, more int) {
 	}
 }
 
-// grow leaves room in the last entry for at least some of size more bytes.
+// grow makes sure that the last entry has room for at least some of size more bytes.
 func (q *Queue) grow(c *Cache, size int) {
 	switch last := q.last; {
 	case last == nil:
@@ -141,8 +142,9 @@ func (q *Queue) push(e *Entry, length int64) {
 	q.last = e
 }
 
-// Load puts a buffer for the next size bytes before the first entry, whose bytes
-// are not in memory, and returns it for the caller to fill.
+// Load is for a first entry whose bytes are not in memory, such as a file. It puts a buffer
+// for the next size bytes in front of that entry, and returns the buffer for the caller to
+// fill.
 func (q *Queue) Load(c *Cache, size int) []byte {
 	first, e := q.First(), c.buffered(size)
 	e.Data, e.end = e.Data[:size], q.sent+int64(size)
@@ -183,7 +185,7 @@ func (q *Queue) Clear(c *Cache) {
 	for pinned := q.Pinned(); q.last != nil; {
 		e := q.pop()
 		if pinned {
-			e.buffer = nil // The kernel may still read it, so the collector gets it.
+			e.buffer = nil // The kernel may still be reading the buffer, so it must not go back to the pool.
 		}
 		c.free(e)
 	}

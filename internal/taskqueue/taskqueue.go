@@ -1,4 +1,5 @@
-// Package taskqueue is a loop's queue of tasks: many goroutines add, and one takes.
+// Package taskqueue is a loop's queue of tasks. Any goroutine may add tasks, and one
+// goroutine, the taker, removes them.
 package taskqueue
 
 import (
@@ -15,8 +16,8 @@ type Outcome uint8
 const (
 	// Queued means that the taker will come to the task.
 	Queued Outcome = iota
-	// Unattended means that the task is queued but the taker had left. The
-	// caller must see to it that somebody takes its place.
+	// Unattended means that the task is queued, but the taker has left; see
+	// [Queue.Abandon]. The caller must make sure that another goroutine becomes the taker.
 	Unattended
 	// Refused means that the task was not queued.
 	Refused
@@ -31,7 +32,7 @@ type Queue[T any] struct {
 	refusing  bool
 	abandoned bool
 
-	// The taker moves all that has come in to its batch, to lock once for many.
+	// The taker moves all the incoming tasks to its batch at once, so that it locks once for many.
 	batch []T
 	next  int
 }
@@ -69,7 +70,7 @@ func (q *Queue[T]) Refuse() {
 // Arrived reports whether a task has come in that Take has not yet seen.
 func (q *Queue[T]) Arrived() bool { return q.arrived.Load() }
 
-// The remaining methods are the taker's.
+// Only the taker may call the remaining methods.
 
 // Empty reports whether Take would find nothing.
 func (q *Queue[T]) Empty() bool { return q.next == len(q.batch) && !q.arrived.Load() }

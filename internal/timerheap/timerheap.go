@@ -41,7 +41,8 @@ type entry[T any] struct {
 	node  *Node[T]
 }
 
-// The orders are subtracted so that their counter may wrap around.
+// before reports whether e is due before other. The orders are subtracted and not compared,
+// so that their counter may wrap around.
 func (e *entry[T]) before(other *entry[T]) bool {
 	return e.when < other.when || e.when == other.when && int32(e.order-other.order) < 0
 }
@@ -111,6 +112,7 @@ func (h *Heap[T]) Remove(n *Node[T]) {
 	}
 }
 
+// sweep removes the blank entries, and rebuilds the heap from the rest.
 func (h *Heap[T]) sweep() {
 	h.entries = slices.DeleteFunc(h.entries, func(e entry[T]) bool { return e.node == nil })
 	h.blanks = 0

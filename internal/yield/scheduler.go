@@ -1,7 +1,8 @@
 package yield
 
-// This file has the three ways to yield, built from what Go's scheduler offers. They lean
-// on the order in which it runs goroutines for speed alone: in any order, all are yields.
+// This file has the three ways to yield, built from what Go's scheduler offers. They rely
+// on the order in which it runs goroutines, but only for speed: in any other order they
+// would still be correct.
 
 import (
 	"runtime"
@@ -12,7 +13,9 @@ import (
 type scheduler interface {
 	// yieldToAll waits behind every runnable goroutine.
 	yieldToAll()
-	// waitInLine is yieldToAll, but returns false early on an invitation. The next call keeps the place.
+	// waitInLine is yieldToAll, except that it returns false early if [Policy.Invite] is
+	// called. The loop keeps its place in the queue, and the next call goes on waiting from
+	// there.
 	waitInLine() (reachedFront bool)
 	// yieldLocally waits behind the goroutines that are queued on this processor.
 	yieldLocally()
@@ -23,14 +26,15 @@ type scheduler interface {
 // such a goroutine waiting on its processor.
 var urgent atomic.Uint64
 
-// NoteUrgent follows the waking or starting of a goroutine that a loop depends
-// on, but which will not answer that loop with a task.
+// NoteUrgent is called after waking or starting a goroutine that a loop depends on, but
+// which will not give that loop a task. Loops then make a local yield soon, which they
+// might otherwise skip as useless.
 func NoteUrgent() { urgent.Add(1) }
 
 // A line is one loop's place in Go's scheduler.
 type line struct {
 	waiting atomic.Bool // whether the loop is parked in waitInLine
-	queued  bool        // whether a stand-in is keeping its place
+	queued  bool        // whether a goroutine is waiting in the global queue in the loop's place
 
 	invited, reached, resumed chan struct{}
 	standIn, resume           func() // kept, so that starting them allocates nothing
@@ -49,7 +53,9 @@ func (*line) processors() int { return runtime.GOMAXPROCS(0) }
 
 func (*line) yieldToAll() { runtime.Gosched() }
 
-// waitInLine has another goroutine yield in the loop's place, because nothing can wake one that has yielded.
+// waitInLine has another goroutine yield in the loop's place, while the loop waits on a
+// channel. A goroutine that has called Gosched cannot be woken early, but one that waits on
+// a channel can.
 func (l *line) waitInLine() (reachedFront bool) {
 	if !l.queued {
 		l.queued = true
@@ -70,7 +76,7 @@ func (l *line) invite() {
 		NoteUrgent()
 		select {
 		case l.invited <- struct{}{}:
-		default: // an earlier one came just as the loop reached the front
+		default: // An earlier invitation is still unread, as it came just when the loop reached the front.
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 const (
 	// interval is how long a loop may go without yielding. Left to the runtime it would be 10 ms.
 	interval = time.Millisecond
-	// longWait is a wait in which some goroutine seems to have used up a time slice.
+	// A wait longer than longWait suggests that some goroutine has used a whole time slice.
 	longWait = 8 * time.Millisecond
 	// maxSlice is the most that the runtime lets a goroutine have at a time.
 	maxSlice = 20 * time.Millisecond
@@ -25,9 +25,11 @@ const (
 	// makes them rarely. They are not free: the scheduler gives one switch in 61 to its
 	// global queue, where the goroutines that compute are waiting.
 	maxUnanswered = 4
-	// maxTrust is how many yields in a row may bring no task before the loop stops expecting any.
+	// maxTrust is how many yields in a row may bring the loop no task before it stops
+	// expecting answers from goroutines.
 	maxTrust = 4
-	// rareInterval is short enough that the runtime sees no reason to preempt the loop.
+	// rareInterval is the time between local yields once they have stopped bringing tasks.
+	// It is short enough that the runtime sees no reason to preempt the loop.
 	rareInterval = 5 * time.Millisecond
 
 	// NoLimit is the limit of a sleep that may last as long as the loop likes.
@@ -56,17 +58,17 @@ type Policy struct {
 
 	mark      time.Duration // when the last turn or yield ended
 	sleeping  bool          // whether the loop has gone to sleep since mark
-	unyielded time.Duration // how long it has held the processor since any yield
-	held      time.Duration // the same, since it last waited for its turn
+	unyielded time.Duration // how long the loop has held the processor since its last yield of any kind
+	held      time.Duration // how long it has held the processor since it last yielded to all
 	slept     time.Duration // the part of held that it spent asleep
-	slice     time.Duration // how much it may hold, or 0 if no goroutine seems to compute
+	slice     time.Duration // the most that held may reach, or 0 if no goroutine seems to be computing
 
-	trust      int           // maxTrust, less the yields to all since one brought a task
+	trust      int           // counts down from maxTrust with each yield to all that brings no task
 	unanswered int           // local yields in a row that brought no task
-	urgent     uint64        // the process's count at the last local yield
-	inLine     bool          // whether it is still waiting for its turn, and runs by invitation
+	urgent     uint64        // the value of the package's urgent at the last local yield
+	inLine     bool          // whether the loop is still waiting for its turn, and runs only because Invite woke it
 	waitedFrom time.Duration // when that wait began
-	loopTime   int64         // the process's total at that time
+	loopTime   int64         // the value of the package's loopTime at waitedFrom
 }
 
 // New returns the policy of a loop that sleeps in the kernel.
@@ -77,8 +79,9 @@ func New(loop Loop) *Policy {
 	return p
 }
 
-// Invite follows the queueing of a task, on any goroutine. If the loop is waiting for
-// its turn, it runs the task on the caller's processor once the caller blocks or yields.
+// Invite is called, by any goroutine, after a task has been queued for the loop. If the
+// loop is waiting for its turn, it wakes early, and runs the task on the caller's processor
+// once the caller blocks or yields.
 func (p *Policy) Invite() {
 	if p != nil && p.line.waiting.Load() {
 		p.line.invite()
@@ -114,22 +117,25 @@ func (p *Policy) BeforeSleep(ranTasks bool) (limit time.Duration) {
 			p.yieldLocally()
 		}
 		return interval
-	case p.inLine && ranTasks: // the tasks may have led to I/O
+	case p.inLine && ranTasks: // The tasks may have caused I/O, so the loop polls before it waits in line again.
 		return 0
 	}
 	p.yieldToAll()
-	// For fairness the scheduler sometimes hands the processor straight back.
+	// For fairness the scheduler sometimes picks this loop again at once, before the
+	// goroutines that it woke. So the loop yields once more if it expected an answer and
+	// has none.
 	if (ranTasks || p.trust > 0) && p.slice == 0 && !p.loop.HasTasks() {
 		p.yieldToAll()
 	}
-	if p.inLine { // the processor is only borrowed
+	if p.inLine { // The loop was woken early, and must not sleep in the kernel on a processor that others wait for.
 		return 0
 	}
 	return NoLimit
 }
 
-// BeforeHostSleep is BeforeSleep for a foreign loop, which yields as it sees fit whenever it
-// finds nothing to do. It reports whether that loop must be kept polling, so as not to lose its slice.
+// BeforeHostSleep is BeforeSleep for a loop that another library runs, such as gnet's. Such
+// a loop yields by itself whenever it has nothing to do, and would lose its slice that way.
+// BeforeHostSleep reports whether it must be kept polling instead.
 func (p *Policy) BeforeHostSleep(ranTasks bool) (keepPolling bool) {
 	if p == nil {
 		return false
@@ -157,7 +163,7 @@ func (p *Policy) Finish() {
 // WhileSpinning comes between the polls of a loop that never sleeps.
 func (p *Policy) WhileSpinning() {
 	if p == nil {
-		runtime.Gosched() // even a loop that could sleep in Go's scheduler
+		runtime.Gosched() // A loop without a policy must also yield while it spins.
 		return
 	}
 	now := p.loop.Elapsed()
@@ -169,9 +175,9 @@ func (p *Policy) WhileSpinning() {
 func (p *Policy) account(start, end time.Duration) {
 	wait := max(start-p.mark, 0)
 	switch {
-	case p.sleeping && p.slice == 0: // all had their turn just before this sleep
+	case p.sleeping && p.slice == 0: // The other goroutines had their turn just before this sleep.
 		wait = 0
-	case wait > longWait: // the runtime has given the processor to others meanwhile
+	case wait > longWait: // The runtime has given the processor to others meanwhile.
 		p.unyielded, p.held, p.slept, wait = 0, 0, 0, 0
 	case p.sleeping:
 		p.slept += wait
