@@ -104,8 +104,10 @@ func (s *serverConn) OnShutdown(c *core.Context) {
 
 // OnError tells the request in flight as soon as the channel has failed.
 func (s *serverConn) OnError(c *core.Context, err error) {
+	refusePlaintext(c, err)
 	if c.FireError(err); c.Closing() {
-		s.drop(closedError(c.Channel()))
+		// An encoder's error arrives inside the write, while the answer's lock is held.
+		later(c.Loop(), func() { s.drop(closedError(c.Channel())) })
 	}
 }
 

@@ -4,8 +4,11 @@
 package http1
 
 import (
+	"crypto/tls"
 	"errors"
 	"time"
+
+	"github.com/gyre/gyre/core"
 )
 
 // bodyStride is how much of a request's body must arrive within the body timeout,
@@ -105,6 +108,21 @@ func (s *serverConn) fail(cause error) {
 	}
 	if s.c.Fail(cause); unframed {
 		s.c.Channel().Abort(cause) // a FIN would pass the cut body off as whole
+	}
+}
+
+// refusePlaintext answers 400 if err is a TLS handshake that failed because the client
+// sent a plain request. The error holds the connection under TLS for that purpose.
+func refusePlaintext(c *core.Context, err error) {
+	record, ok := errors.AsType[tls.RecordHeaderError](err)
+	if !ok || record.Conn == nil {
+		return
+	}
+	start := record.RecordHeader[:]
+	if method := span(start, &tokenBytes); method == len(start) || method > 0 && start[method] == ' ' {
+		asked := terms{headOnly: string(start) == "HEAD "}
+		_, _ = record.Conn.Write(appendRefusal(nil, 400, "this port speaks HTTPS, not plain HTTP", asked, dateLine(c.Loop().Now()))) // it only collects
+		c.Flush()
 	}
 }
 

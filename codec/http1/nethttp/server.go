@@ -5,8 +5,10 @@ package nethttp
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
+	"sync"
 
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/codec/http1/internal/settings"
@@ -72,6 +74,15 @@ func (h chooser) OnEvent(c *core.Context, event any) {
 	c.Remove()
 }
 
+// OnError leaves a failed handshake to the HTTP/1.1 server, which tells a client that
+// has sent a plain request about its mistake.
+func (h chooser) OnError(c *core.Context, err error) {
+	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
+		_ = h.server.http1.Serve(c.Channel()) // The channel is failing anyway.
+	}
+	c.FireError(err)
+}
+
 // serveHTTP2 gives the connection an http.Server of its own, so that nothing outlives
 // it. That server sees plaintext, since TLS stays on the loop.
 func (s *Server) serveHTTP2(ch *core.Channel, state *tls.ConnectionState) error {
@@ -91,7 +102,9 @@ func (s *Server) serveHTTP2(ch *core.Channel, state *tls.ConnectionState) error 
 		Protocols:         new(http.Protocols),
 	}
 	server.Protocols.SetUnencryptedHTTP2(true)
-	if err := ch.Pipeline().Add(goAway{server}); err != nil {
+	ending := &goAway{server: server}
+	server.ConnState = ending.noteState
+	if err := ch.Pipeline().Add(ending); err != nil {
 		return err
 	}
 	conn, err := netconn.Wrap(ch)
@@ -109,9 +122,31 @@ func (s *Server) serveHTTP2(ch *core.Channel, state *tls.ConnectionState) error 
 }
 
 // goAway has HTTP/2 finish its streams and close when the group shuts down.
-type goAway struct{ server *http.Server }
+//
+// net/http sends GOAWAY only on a connection whose HTTP/2 has started, which needs the
+// client's preface. A connection that has not come so far is closed as an idle one is.
+type goAway struct {
+	server *http.Server
 
-func (h goAway) OnShutdown(c *core.Context) {
+	first   sync.Once // decides whether HTTP/2 or the shutdown came first
+	started bool
+}
+
+// noteState runs on net/http's goroutine, first of all before any request is served.
+func (h *goAway) noteState(conn net.Conn, state http.ConnState) {
+	if state != http.StateActive {
+		return
+	}
+	if h.first.Do(func() { h.started = true }); !h.started {
+		_ = conn.Close()
+	}
+}
+
+func (h *goAway) OnShutdown(c *core.Context) {
+	if h.first.Do(func() {}); !h.started {
+		c.Close()
+		return
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	c.Channel().Closed().OnComplete(func(struct{}, error) { cancel() })
 	go func() { _ = h.server.Shutdown(ctx) }() // the group reports how the channel closed

@@ -2,14 +2,17 @@ package nethttp_test
 
 import (
 	"bufio"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -158,4 +161,42 @@ func TestNoRequestWaitsForAnother(t *testing.T) {
 		response, err := http.ReadResponse(in, nil)
 		read(t, response, err)
 	}
+}
+
+func TestPlainHTTPToATLSPortIsAnswered400(t *testing.T) {
+	secure, err := handler.NewTLS(testcert.New(t).Server())
+	require.NoError(t, err)
+	both, err := nethttp.NewServer(nil)
+	require.NoError(t, err)
+	onlyHTTP1, err := http1.NewServer(nethttp.Handler(nil))
+	require.NoError(t, err)
+	for _, serve := range []core.Initializer{both.Serve, onlyHTTP1.Serve} {
+		addr, _ := listen(t, func(ch *core.Channel) error { return errors.Join(ch.Pipeline().Add(secure.Server()), serve(ch)) })
+		assert.Regexp(t, `(?s)^400 .*HTTPS.*the end$`, ask(t, addr, request("GET /")))
+		_, in := dial(t, addr, "\x00\x01 not HTTP")
+		answer, err := io.ReadAll(in)
+		require.NoError(t, err)
+		assert.Empty(t, answer)
+	}
+}
+
+// The client has chosen HTTP/2, but sends its preface only once the shutdown has begun.
+func TestShutdownEndsHTTP2ThatHasNotStarted(t *testing.T) {
+	url, clients, group := onTLS(t, http.NotFound)
+	config := clients[2].Transport.(*http.Transport).TLSClientConfig.Clone()
+	config.NextProtos, config.ServerName = []string{"h2"}, "localhost"
+	// A client that has been answered shows that the earlier handshake has ended too.
+	socket, _ := dial(t, strings.TrimPrefix(url, "https://"), "")
+	conn := tls.Client(socket, config)
+	require.NoError(t, conn.Handshake())
+	response, err := clients[2].Get(url)
+	read(t, response, err)
+
+	done := make(chan error, 1)
+	go func() { done <- group.Shutdown(testContext(t)) }()
+	require.Eventually(t, func() bool { return group.Stats().Channels <= 1 }, patience, time.Millisecond)
+	_, _ = io.WriteString(conn, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00") // and empty settings
+	_, err = io.ReadAll(conn)
+	assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	assert.NoError(t, errors.Join(socket.Close(), <-done))
 }
