@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -311,14 +312,26 @@ func (b *Body) call(callback func()) {
 		if b.source != nil {
 			defer func() {
 				if value := recover(); value != nil {
-					b.source.abort(panicError(value))
-					_ = b.Close()
+					b.panicked(panicError(value))
 				}
 			}()
 		}
 		callback()
 	})
 	b.calling = false
+}
+
+// panicked ends the exchange for a callback's panic. The channel logs a panic that it
+// fails for, but the exchange may have ended already. The panic is then raised again in
+// a task of its own, which the loop logs.
+func (b *Body) panicked(cause *core.PanicError) {
+	b.source.abort(cause)
+	_ = b.Close()
+	later(b.ch.Loop(), func() {
+		if !errors.Is(b.ch.Err(), cause) {
+			panic(fmt.Sprintf("%v, in a callback of an http1.Body:\n%s", cause.Value, cause.Stack))
+		}
+	})
 }
 
 // bodyState is what a connection needs to know of a body.

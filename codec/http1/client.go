@@ -47,13 +47,15 @@ type ClientRequest struct {
 	// Target, unless empty, is sent as it is in place of the URL's path and query, as
 	// proxies and CONNECT need.
 	Target string
-	// Header holds the fields. Host is the URL's unless it is set here.
+	// Header holds the fields. Unless Host is set here, it is the host that Target
+	// names, or else the URL's.
 	Header Header
 	// Body is the content, if it is at hand.
 	Body []byte
 	// Stream is read for the content instead, at the pace of the server, and closed if
 	// it is an [io.Closer]. A [*Body] is passed on by its loop, with its length and
-	// trailers. Any other reader is read on a goroutine.
+	// trailers. Any other reader is read on a goroutine. A request for an upgrade cannot
+	// have a Stream.
 	Stream io.Reader
 	// StreamLength is the size of Stream, if that is known. Zero sends it in chunks.
 	StreamLength int64
@@ -165,7 +167,7 @@ func (c *call) prepare(r *ClientRequest) error {
 	case r.Stream != nil && len(r.Body) > 0:
 		return invalid("the request has both a Body and a Stream")
 	}
-	port, host := "80", u.Host
+	port, host := "80", r.host(u)
 	if c.origin.secure = u.Scheme == "https"; c.origin.secure {
 		port = "443"
 	}
@@ -189,7 +191,25 @@ func (c *call) prepare(r *ClientRequest) error {
 	c.streamed = r.Stream != nil && head.ContentLength != 0
 	c.wire, c.framer, c.asked, err = appendRequest(make([]byte, 0, 128+head.Size()+len(r.Body)), &head, host)
 	c.wire = append(c.wire, r.Body...)
+	if err == nil && c.streamed && c.asked.upgrade {
+		return invalid("a request for an upgrade cannot have a Stream, since the switch could come before its end")
+	}
 	return err
+}
+
+// host returns the default of the Host field. A target that names a host takes the
+// place of the URL, which is then a proxy's (RFC 9112, section 3.2).
+func (r *ClientRequest) host(u *url.URL) string {
+	if r.Target == "" || r.Target[0] == '/' {
+		return u.Host
+	}
+	if r.Method == "CONNECT" {
+		return r.Target
+	}
+	if target, err := url.ParseRequestURI(r.Target); err == nil && target.Host != "" {
+		return target.Host
+	}
+	return u.Host
 }
 
 func (r *ClientRequest) length() int64 {

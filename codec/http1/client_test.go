@@ -382,3 +382,47 @@ func TestClientUpgrade(t *testing.T) {
 	_, err = response.Upgrade(upper).Wait(ctx)
 	assert.ErrorContains(t, err, "no connection to hand over")
 }
+
+func TestHostIsThatOfATargetThatNamesOne(t *testing.T) {
+	client := newClient(t, newGroup(t))
+	for want, request := range map[string]*http1.ClientRequest{
+		"tunnel:443": {Method: "CONNECT", Target: "tunnel:443"},
+		"origin:81":  {Target: "http://origin:81/a?b"},
+		"[::1]":      {Target: "http://[::1]?b"},
+	} {
+		heard := make(chan string, 1)
+		request.URL = scripted(t, func(p peer) {
+			_, _ = p.in.ReadString('\n')
+			line, _ := p.in.ReadString('\n')
+			heard <- line
+		})
+		_, _ = client.Do(testContext(t), request)
+		assert.Equal(t, "Host: "+want+"\r\n", <-heard)
+	}
+}
+
+// The next protocol would otherwise write into the middle of the body.
+func TestAnUpgradeTakesNoStream(t *testing.T) {
+	request := &http1.ClientRequest{URL: scripted(t, answering(switchResponse)), Header: upgradeHead(0).Header, Stream: strings.NewReader("x")}
+	_, err := newClient(t, newGroup(t)).Do(testContext(t), request)
+	assert.ErrorIs(t, err, http1.ErrInvalidMessage)
+}
+
+func TestAShutdownLetsAWaitingRequestBeSent(t *testing.T) {
+	group, asked := newGroup(t), make(chan http1.ResponseWriter, 2)
+	client, loop := newClient(t, group, http1.WithPoolLimit(1, 1)), group.Next()
+	url := "http://" + serveOn(t, newGroup(t), func(w http1.ResponseWriter, _ *http1.Request) { asked <- w })
+	request := &http1.ClientRequest{Method: "POST", URL: url} // which is never sent twice
+	client.DoAsync(testContext(t), loop, request)
+	second, first := client.DoAsync(testContext(t), loop, request), <-asked
+	idle := dial(t, serveOn(t, group, tellPath))
+	go func() { _ = group.Shutdown(testContext(t)) }()
+	_, _ = io.ReadAll(idle)
+	require.NoError(t, errors.Join(idle.Close(), first.Respond(200, nil)))
+	second.OnComplete(func(*http1.Response, error) { close(asked) })
+	for w := range asked {
+		require.NoError(t, w.Respond(200, nil))
+	}
+	_, err := second.Wait(testContext(t))
+	assert.NoError(t, err)
+}

@@ -11,17 +11,21 @@ import (
 const maxInterim = 16
 
 // ClientCodec returns a handler, for one channel, that takes each request as a
-// [*RequestHead], bytes or [core.FileRegion], and an [*End]. Requests may be
-// pipelined. It passes each response on as a [*ResponseHead], pieces of body as
-// [*core.Buffer], and an [*End]; an interim response is a head alone. Timing the
-// server is left to later handlers.
+// [*RequestHead], bytes or [core.FileRegion], and an [*End]. It passes each response
+// on as a [*ResponseHead], pieces of body as [*core.Buffer], and an [*End]; an interim
+// response is a head alone.
 //
-// A bad response, or one that nobody asked for, fails the channel with a
-// [*ProtocolError].
+// Requests may be pipelined, except behind one with "Connection: close", or behind an
+// unanswered upgrade or CONNECT. Those fail with [ErrInvalidMessage].
 //
-// A 101, or a 2xx to CONNECT, is a head alone too. When the handler that reads it
-// returns, the codec removes itself and passes on the bytes behind the head, so add
-// the next protocol's handlers there.
+// A response that is bad, is cut short or was not asked for fails the channel with a
+// [*ProtocolError]. A server that closes between responses causes only an EOF, even if
+// requests are unanswered. The codec has no timeouts, and a shutdown does not wait for
+// a response unless a handler has taken a [core.Channel.Hold].
+//
+// A 101, or a 2xx to CONNECT, is a head alone too, and is passed on only after the
+// request's End has been written. Add the next protocol's handlers in the callback that
+// reads it. The codec then removes itself, and gives them the bytes behind the head.
 func ClientCodec(options ...Option) core.Handler {
 	limits, err := settings.New(settings.ClientCodec, options)
 	if err != nil {
@@ -32,7 +36,9 @@ func ClientCodec(options ...Option) core.Handler {
 
 type clientCodec struct {
 	codecBase
-	interim int
+	interim   int           // how many interim responses the oldest request has had
+	sentLast  bool          // a request has said "Connection: close"
+	switching *ResponseHead // a response that leaves HTTP, until its request has ended
 }
 
 func (s *clientCodec) OnRead(c *core.Context, msg any) { s.read(c, msg, s) }
@@ -53,7 +59,12 @@ func errTooManyInterim() *ProtocolError {
 }
 
 func (s *clientCodec) readHead(p []byte) (n int, more bool) {
-	if len(p) == 0 {
+	if s.switching != nil && !s.writing {
+		s.switched = true
+		s.c.FireRead(s.switching)
+		s.c.Remove()
+	}
+	if s.switching != nil || len(p) == 0 {
 		return 0, false
 	}
 	if len(s.asked) == 0 {
@@ -69,11 +80,11 @@ func (s *clientCodec) readHead(p []byte) (n int, more bool) {
 	}
 	switch response := h.responseHead(); {
 	case h.switches(s.asked[0]):
-		s.switched = true
-		s.c.FireRead(&response)
-		s.c.Remove()
+		s.switching = &response
 	case h.status >= 200:
-		s.asked, s.interim = s.asked[1:], 0
+		if s.asked, s.interim = s.asked[1:], 0; h.close {
+			s.asked = nil // the server answers no more requests (RFC 9112, section 9.6)
+		}
 		s.passHead(&response)
 	case s.interim == maxInterim:
 		s.fail(errTooManyInterim())
@@ -85,8 +96,9 @@ func (s *clientCodec) readHead(p []byte) (n int, more bool) {
 }
 
 func (s *clientCodec) settle() {
+	s.c.SetPaused(s.switching != nil && s.writing && s.in.held.Len() >= maxReadAhead)
 	switch {
-	case !s.in.ended || s.stopped || s.c.Channel().Paused():
+	case !s.in.ended || s.stopped || s.switching != nil || s.c.Channel().Paused():
 	case s.parser.body == inBodyUntilClose:
 		s.parser.body, s.endOwed = noBody, &End{}
 		s.in.run(s.c, nil, s)
@@ -110,14 +122,22 @@ func (s *clientCodec) OnWrite(c *core.Context, msg any) error {
 		c.Write(msg)
 		return nil
 	case !isHead:
-		_, err := s.writeBody(c, msg)
+		ended, err := s.writeBody(c, msg)
+		if ended && s.switching != nil {
+			s.advanceLater(s)
+		}
 		return err
 	case s.writing:
 		return errHeadTooSoon
+	case s.sentLast:
+		return invalid(`a request was written behind one with "Connection: close"`)
+	case s.undecided():
+		return invalid("a request was written before the answer to an upgrade or CONNECT")
 	}
 	encoded, framer, asked, err := appendRequest(nil, h, "")
 	if err == nil {
 		s.asked, s.framer, s.writing = append(s.asked, asked), framer, true
+		s.sentLast = asked.close
 		c.WriteBytes(encoded)
 	}
 	return err

@@ -213,6 +213,9 @@ func (s *clientConn) fail(cause error) {
 	}
 	c := s.detach()
 	s.retire()
+	if _, panicked := cause.(*core.PanicError); panicked {
+		s.c.Fail(cause) // Unlike Abort, this logs it.
+	}
 	s.c.Channel().Abort(cause)
 	if c != nil {
 		c.finish(cause, Header{})

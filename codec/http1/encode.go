@@ -193,6 +193,8 @@ func appendRequest(b []byte, r *RequestHead, host string) (_ []byte, f framer, a
 		return b, f, asked, invalid("the version %q is not supported", r.Version)
 	case asked.http10 && r.ContentLength < 0:
 		return b, f, asked, invalid("an HTTP/1.0 request must declare its length")
+	case asked.connect && r.ContentLength != 0:
+		return b, f, asked, invalid("a CONNECT request cannot have a body")
 	}
 	b = append(append(append(b, r.Method...), ' '), r.Target...)
 	if asked.http10 {

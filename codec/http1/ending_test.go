@@ -1,7 +1,9 @@
 package http1_test
 
 import (
+	"errors"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,4 +67,49 @@ func TestAKeptWriterMayBeUsedWhileOtherRequestsAreAnswered(t *testing.T) {
 	looptest.NewLoop(t, core.WithScribbling(false)).NewChannel(server.Serve).FeedString(get + get)
 	assert.ErrorIs(t, <-outcomes, http1.ErrAnswered)
 	assert.ErrorIs(t, <-outcomes, http1.ErrAnswered)
+}
+
+// The answer is written under its lock, and the failure comes back to the server.
+func TestALateAnswerThatAnEncoderRefusesEndsItsConnection(t *testing.T) {
+	var p postponed
+	server, err := http1.NewServer(p.serve)
+	require.NoError(t, err)
+	refused := errors.New("refused")
+	ch := looptest.NewLoop(t, (&logbook{}).option()).NewChannel(func(ch *core.Channel) error {
+		return errors.Join(ch.Pipeline().Add(core.OnWrite(func(*core.Context, *core.Buffer) error { return refused })), server.Serve(ch))
+	})
+	ch.FeedString(get)
+	require.NoError(t, ch.Channel.Loop().Execute(func() { _ = p.w[0].Start(200, -1) }))
+	ch.Loop().Run()
+	assert.ErrorIs(t, ch.Err(), refused)
+	assert.Error(t, p.r[0].Context().Err())
+}
+
+func TestAPanicInABodysCallbackIsLoggedOnce(t *testing.T) {
+	explode := func([]byte, error) { panic("boom") }
+	t.Run("after the client has gone", func(t *testing.T) {
+		s := newSession(t, func(_ http1.ResponseWriter, r *http1.Request) { r.Body().Gather(9, explode) })
+		s.FeedString(post(sized(2)) + "a")
+		s.FeedEOF()
+		s.Loop().Run()
+		assert.Equal(t, 1, strings.Count(s.log.String(), "level=ERROR"), s.log)
+	})
+	for name, c := range map[string]struct {
+		response string
+		take     func(*http1.Body)
+	}{
+		"at the end of a response": {okResponse, func(b *http1.Body) { b.Gather(9, explode) }},
+		"inside a response":        {okResponse[:len(okResponse)-1], func(b *http1.Body) { b.Stream(func([]byte) { panic("boom") }, func(error) {}) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			log := &logbook{}
+			group := newGroup(t, log.option())
+			response, err := newClient(t, group).Do(testContext(t), &http1.ClientRequest{URL: scripted(t, stalling(c.response))})
+			require.NoError(t, err)
+			c.take(response.Body)
+			eventually(t, func() bool { return strings.Contains(log.String(), "boom") })
+			require.NoError(t, group.Shutdown(testContext(t)))
+			assert.Equal(t, 1, strings.Count(log.String(), "level=ERROR"), log)
+		})
+	}
 }

@@ -27,7 +27,9 @@ func onLoop(loop core.EventLoop, task func()) {
 	}
 }
 
-func panicError(value any) error { return &core.PanicError{Value: value, Stack: debug.Stack()} }
+func panicError(value any) *core.PanicError {
+	return &core.PanicError{Value: value, Stack: debug.Stack()}
+}
 
 func runInitializer(initialize core.Initializer, ch *core.Channel) (err error) {
 	defer func() {

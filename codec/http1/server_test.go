@@ -364,6 +364,7 @@ func TestAFaultOfTheProgramCostsOneConnection(t *testing.T) {
 		"no status":           func(w http1.ResponseWriter, _ *http1.Request) { _ = w.Respond(1000, nil) },
 		"a body with 204":     func(w http1.ResponseWriter, _ *http1.Request) { _ = w.RespondText(204, "x") },
 		"an unasked upgrade":  upgradeToUpper,
+		"a nil body to relay": func(w http1.ResponseWriter, _ *http1.Request) { _ = w.Relay(200, nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSession(t, handler)

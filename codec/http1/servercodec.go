@@ -49,10 +49,6 @@ func (s *serverCodec) OnEOF(c *core.Context) {
 
 func (s *serverCodec) consume(p []byte) int { return s.consumeWith(p, s.readHead, s.fail) }
 
-func (s *serverCodec) undecided() bool {
-	return len(s.asked) > 0 && s.asked[len(s.asked)-1].maySwitch()
-}
-
 func (s *serverCodec) readHead(p []byte) (n int, more bool) {
 	switch {
 	case s.switched:
@@ -143,7 +139,7 @@ func (s *serverCodec) writeHead(c *core.Context, h *ResponseHead) error {
 		return err
 	case asked.switchedBy(h.Status):
 		s.switched, s.asked = true, nil
-		s.advanceLater()
+		s.advanceLater(s)
 	case h.Status >= 200:
 		s.framer, s.writing = framer, true
 	case asked.http10:
@@ -164,15 +160,6 @@ func (s *serverCodec) answered(c *core.Context) {
 		return
 	}
 	if s.refuseInTurn(); asked.maySwitch() {
-		s.advanceLater()
+		s.advanceLater(s)
 	}
-}
-
-// advanceLater keeps inbound messages out of the write that has made way for them.
-func (s *serverCodec) advanceLater() {
-	later(s.c.Loop(), func() {
-		if !s.in.removed {
-			s.in.run(s.c, nil, s)
-		}
-	})
 }

@@ -213,12 +213,13 @@ func (w ResponseWriter) complete(trailer *Header) error {
 // response. It streams the body and its trailers as fast as the client reads, and ends
 // the answer. If either connection fails, so does the other.
 func (w ResponseWriter) Relay(status int, body *Body) error {
+	length := body.ContentLength() // before the lock, which a panic for nil would leave locked
 	err := w.lock(headUnsent)
 	if err == nil {
 		// The head waits for the start of the request's own body, so that a body that is bad
 		// from its start, or never comes, still gets its status.
 		if w.x.relayed, w.x.relayStatus = body, status; body != w.x.body {
-			err = w.x.startStream(status, body.ContentLength())
+			err = w.x.startStream(status, length)
 		}
 		err = w.x.unlock(err)
 	}
