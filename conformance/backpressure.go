@@ -67,6 +67,7 @@ func watermarks(x *trial) {
 
 func countsQueuedWrites(x *trial) {
 	near, far := x.accept(x.group(), nil)
+	near.awaitSent()
 	release := x.block(near.ch.Loop())
 	near.write(payload(64 * kib))
 	require.True(x, near.ch.Writable(), "expected writable at the default high watermark")
@@ -241,7 +242,9 @@ func maxBacklog(x *trial) {
 }
 
 func stallTimeout(x *trial) {
-	near, _ := x.accept(x.group(), nil, core.WithStallTimeout(x.scaled(glance/2)))
+	near, _ := x.accept(x.group(), nil)
+	near.awaitSent() // The timeout is too short for a handshake.
+	require.NoError(x, near.ch.Configure(core.WithStallTimeout(x.scaled(glance/2))))
 	x.staysPending(near.ch.Closed().Done(), "expected a channel with nothing to send to stay open")
 	unsent := near.ch.Send(payload(x.flood()))
 	near.closesWith(core.ErrStalled)

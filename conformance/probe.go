@@ -194,6 +194,13 @@ func (p *probe) write(msg any) {
 	require.NoError(p.x, p.ch.Write(msg), "expected a write to an open channel to be accepted")
 }
 
+// awaitSent waits until the transport has reported all output as sent. Where a
+// send completes off the loop, the peer can have a handshake's last bytes while
+// the channel still counts them.
+func (p *probe) awaitSent() {
+	p.x.eventually(func() bool { return p.ch.Backlog() == 0 }, "the channel to have sent what it was given")
+}
+
 func (p *probe) closesCleanly() { success(p.x, p.ch.Closed(), "the channel's close") }
 
 func (p *probe) closesWith(want error) {

@@ -116,6 +116,7 @@ func afterReads(act func(c *core.Context)) *hooks {
 
 func flushSendsNow(x *trial) {
 	near, far := x.accept(x.group(), nil)
+	near.awaitSent()
 	require.NoError(x, near.ch.Loop().Execute(func() {
 		assert.NoError(x, near.ch.Write("now"))
 		near.ch.Flush()
