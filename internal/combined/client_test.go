@@ -51,8 +51,10 @@ type client struct {
 }
 
 // connect sends nothing.
-func (s *service) connect() *client {
-	conn, err := net.Dial("tcp", s.addr)
+func (s *service) connect() *client { return s.connectTo(s.addr) }
+
+func (s *service) connectTo(addr string) *client {
+	conn, err := net.Dial("tcp", addr)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	require.NoError(s.t, conn.SetDeadline(time.Now().Add(patience)))
@@ -60,10 +62,12 @@ func (s *service) connect() *client {
 	return &client{t: s.t, socket: socket, conn: socket, in: bufio.NewReader(conn)}
 }
 
+const proxyHeader = "PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\r\n"
+
 func (s *service) dial() *client {
 	c := s.connect()
 	if s.client != nil {
-		c.send("PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\r\n")
+		c.send(proxyHeader)
 		secured := tls.Client(c.socket, s.client)
 		require.NoError(s.t, secured.Handshake())
 		c.conn, c.in = secured, bufio.NewReader(secured)

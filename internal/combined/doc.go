@@ -1,4 +1,4 @@
 // Package combined holds only tests. They run one service that uses HTTP, WebSocket,
-// broadcast and tunnels together, on each transport, both in plaintext and behind the
-// PROXY handler and TLS.
+// broadcast, tunnels and rate limits together, on each transport, both in plaintext and
+// behind the PROXY handler and TLS.
 package combined

@@ -38,14 +38,17 @@ var (
 )
 
 type service struct {
-	t       *testing.T
-	group   *core.Group
-	addr    string
-	backend string      // where every tunnel leads
-	client  *tls.Config // nil in plaintext
-	sockets *websocket.Server
-	members *core.ChannelSet
-	std     http1.Handler
+	t         *testing.T
+	transport core.Transport
+	group     *core.Group
+	server    *http1.Server
+	addFront  core.Initializer // adds the PROXY handler and TLS, or in plaintext nothing
+	addr      string
+	backend   string      // where every tunnel leads
+	client    *tls.Config // nil in plaintext
+	sockets   *websocket.Server
+	members   *core.ChannelSet
+	std       http1.Handler
 
 	// A request with a Wait field is reported on arrived, and served once release is closed.
 	arrived, release chan struct{}
@@ -53,8 +56,12 @@ type service struct {
 
 // everywhere runs test against a new service for each transport and front.
 func everywhere(t *testing.T, test func(t *testing.T, s *service), options ...core.Option) {
+	onFronts(t, []string{"plain", "secure"}, test, options)
+}
+
+func onFronts(t *testing.T, fronts []string, test func(t *testing.T, s *service), options []core.Option) {
 	for name, transport := range transports {
-		for _, front := range []string{"plain", "secure"} {
+		for _, front := range fronts {
 			t.Run(name+"/"+front, func(t *testing.T) {
 				t.Parallel()
 				test(t, newService(t, transport, front == "secure", options))
@@ -71,46 +78,62 @@ func (f failOnError) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func newService(t *testing.T, transport core.Transport, secure bool, options []core.Option) *service {
+func newGroup(t *testing.T, transport core.Transport, options ...core.Option) *core.Group {
 	logger := slog.New(slog.NewTextHandler(failOnError{t}, &slog.HandlerOptions{Level: slog.LevelError}))
 	group, err := core.NewGroup(transport, append([]core.Option{core.WithLogger(logger), core.WithLoops(2)}, options...)...)
 	if errors.Is(err, errors.ErrUnsupported) {
 		t.Skip(err)
 	}
 	require.NoError(t, err)
-	s := &service{t: t, group: group, backend: startBackend(t), members: core.NewChannelSet(core.AbortSlow),
+	t.Cleanup(func() { assert.NotErrorIs(t, <-shutDown(group, patience), context.DeadlineExceeded) })
+	return group
+}
+
+func newService(t *testing.T, transport core.Transport, secure bool, options []core.Option) *service {
+	s := &service{t: t, transport: transport, backend: startBackend(t), members: core.NewChannelSet(core.AbortSlow),
 		arrived: make(chan struct{}, 64), release: make(chan struct{})}
-	t.Cleanup(func() { assert.NotErrorIs(t, <-s.shutDown(patience), context.DeadlineExceeded) })
+	s.group = newGroup(t, transport, options...)
 	s.std = nethttp.Handler(s.stdRoutes())
+	var err error
 	s.sockets, err = websocket.NewServer(websocket.WithDeflate())
 	require.NoError(t, err)
-	server, err := http1.NewServer(s.route)
+	s.server, err = http1.NewServer(s.route)
 	require.NoError(t, err)
-	initialize := core.Initializer(server.Serve)
+	s.addFront = func(*core.Channel) error { return nil }
 	if secure {
 		authority := testcert.New(t)
 		s.client = authority.Client()
 		s.client.ServerName = "localhost"
-		secured, err := handler.NewTLS(authority.Server())
+		config := authority.Server()
+		config.NextProtos = []string{"h2", "http/1.1"}
+		secured, err := handler.NewTLS(config)
 		require.NoError(t, err)
 		receiver, err := proxyprotocol.NewReceiver([]string{"127.0.0.1"})
 		require.NoError(t, err)
-		initialize = func(ch *core.Channel) error {
-			return errors.Join(ch.Pipeline().Add(receiver.Handler(), secured.Server()), server.Serve(ch))
-		}
+		s.addFront = func(ch *core.Channel) error { return ch.Pipeline().Add(receiver.Handler(), secured.Server()) }
 	}
-	listener, err := group.Listen(t.Context(), "tcp", "127.0.0.1:0", initialize)
-	require.NoError(t, err)
-	s.addr = listener.Addr().String()
+	s.listen(s.addFront, s.server.Serve)
 	return s
 }
 
-func (s *service) shutDown(within time.Duration) <-chan error {
+// listen starts a listener that runs each of steps, and has later clients connect to it.
+func (s *service) listen(steps ...core.Initializer) {
+	listener, err := s.group.Listen(s.t.Context(), "tcp", "127.0.0.1:0", func(ch *core.Channel) (err error) {
+		for _, step := range steps {
+			err = errors.Join(err, step(ch))
+		}
+		return err
+	})
+	require.NoError(s.t, err)
+	s.addr = listener.Addr().String()
+}
+
+func shutDown(group *core.Group, within time.Duration) <-chan error {
 	outcome := make(chan error, 1)
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), within)
 		defer cancel()
-		outcome <- s.group.Shutdown(ctx)
+		outcome <- group.Shutdown(ctx)
 	}()
 	return outcome
 }
@@ -158,7 +181,7 @@ func sizeIn(field string) int {
 	return size
 }
 
-func (s *service) stdRoutes() http.Handler {
+func (s *service) stdRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/std/bytes", func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(content(sizeIn(r.Header.Get("Size")))) })
 	mux.HandleFunc("/std/echo", func(w http.ResponseWriter, r *http.Request) {

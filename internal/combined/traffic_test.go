@@ -18,52 +18,56 @@ var sizes = []int{0, 1, 3000, 70_000, 1 << 20, 200}
 
 // One write holds requests for every kind of handler, an upgrade, its messages and the end.
 func TestOneConnectionFromRequestsToMessages(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *service) {
-		for i, upgrade := range []string{"/ws", "/later/ws", "/std/ws"} {
-			var all strings.Builder
-			deflate := i != 1
-			for _, size := range sizes {
-				all.WriteString(get("/later", size) + get("/bytes", size) + post("/std/echo", size) +
-					post("/echo", size) + get("/std/bytes", size) + post("/gather", size))
-			}
-			all.WriteString(handshake(upgrade, deflate))
-			for _, size := range sizes {
-				all.WriteString(message(content(size), deflate))
-			}
-			c := s.dial()
-			c.sendMeanwhile(all.String()+closeFrame(1000), true)
-			for _, size := range sizes {
-				for range 6 {
-					c.expectBody(size)
-				}
-			}
-			c.head(101)
-			for _, size := range sizes {
-				c.expectMessage(content(size))
-			}
-			c.expectClose(1000)
-			c.expectEnd()
+	everywhere(t, func(t *testing.T, s *service) { checkRequestsThenMessages(s, sizes) })
+}
+
+func checkRequestsThenMessages(s *service, sizes []int) {
+	for i, upgrade := range []string{"/ws", "/later/ws", "/std/ws"} {
+		var all strings.Builder
+		deflate := i != 1
+		for _, size := range sizes {
+			all.WriteString(get("/later", size) + get("/bytes", size) + post("/std/echo", size) +
+				post("/echo", size) + get("/std/bytes", size) + post("/gather", size))
 		}
-		s.awaitEmpty()
-	})
+		all.WriteString(handshake(upgrade, deflate))
+		for _, size := range sizes {
+			all.WriteString(message(content(size), deflate))
+		}
+		c := s.dial()
+		c.sendMeanwhile(all.String()+closeFrame(1000), true)
+		for _, size := range sizes {
+			for range 6 {
+				c.expectBody(size)
+			}
+		}
+		c.head(101)
+		for _, size := range sizes {
+			c.expectMessage(content(size))
+		}
+		c.expectClose(1000)
+		c.expectEnd()
+	}
+	s.awaitEmpty()
 }
 
 var tunnels = map[string]int{request("CONNECT backend:1"): 200, request("GET /std/hijack"): 101}
 
 // The client sends everything, and its FIN, before the tunnel exists.
 func TestTunnelKeepsEarlyBytesAndHalfClose(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *service) {
-		for opening, status := range tunnels {
-			for _, size := range append(sizes, 8<<20) {
-				c := s.dial()
-				c.sendMeanwhile(opening+string(content(size)), true)
-				c.head(status)
-				c.expect(c.in, slices.Concat([]byte(greeting), content(size), []byte(farewell)))
-				_ = c.conn.Close()
-			}
+	everywhere(t, func(t *testing.T, s *service) { checkTunnels(s, append(sizes, 8<<20)) })
+}
+
+func checkTunnels(s *service, sizes []int) {
+	for opening, status := range tunnels {
+		for _, size := range sizes {
+			c := s.dial()
+			c.sendMeanwhile(opening+string(content(size)), true)
+			c.head(status)
+			c.expect(c.in, slices.Concat([]byte(greeting), content(size), []byte(farewell)))
+			_ = c.conn.Close()
 		}
-		s.awaitEmpty()
-	})
+	}
+	s.awaitEmpty()
 }
 
 func TestRoomDropsOnlyThoseWhoDoNotRead(t *testing.T) {

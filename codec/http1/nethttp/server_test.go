@@ -185,11 +185,10 @@ func TestShutdownEndsHTTP2ThatHasNotStarted(t *testing.T) {
 	url, clients, group := onTLS(t, http.NotFound)
 	config := clients[2].Transport.(*http.Transport).TLSClientConfig.Clone()
 	config.NextProtos, config.ServerName = []string{"h2"}, "localhost"
-	// A client that has been answered shows that the earlier handshake has ended too.
 	socket, _ := dial(t, strings.TrimPrefix(url, "https://"), "")
 	conn := tls.Client(socket, config)
 	require.NoError(t, conn.Handshake())
-	response, err := clients[2].Get(url)
+	response, err := clients[2].Get(url) // The end of this connection shows that the shutdown has begun.
 	read(t, response, err)
 
 	done := make(chan error, 1)
