@@ -31,7 +31,9 @@ func ClientCodec(options ...Option) core.Handler {
 	if err != nil {
 		return err
 	}
-	return &clientCodec{codecBase: codecBase{limits: limits}}
+	s := &clientCodec{}
+	s.limits, s.whole = limits, s
+	return s
 }
 
 type clientCodec struct {
@@ -39,15 +41,6 @@ type clientCodec struct {
 	interim   int           // how many interim responses the oldest request has had
 	sentLast  bool          // a request has said "Connection: close"
 	switching *ResponseHead // a response that leaves HTTP, until its request has ended
-}
-
-func (s *clientCodec) OnRead(c *core.Context, msg any) { s.read(c, msg, s) }
-
-func (s *clientCodec) OnResume(c *core.Context) { s.in.run(c, nil, s) }
-
-func (s *clientCodec) OnEOF(c *core.Context) {
-	s.in.ended = true
-	s.in.run(c, nil, s)
 }
 
 func (s *clientCodec) consume(p []byte) int { return s.consumeWith(p, s.readHead, s.fail) }
@@ -101,7 +94,7 @@ func (s *clientCodec) settle() {
 	case !s.in.ended || s.stopped || s.switching != nil || s.c.Channel().Paused():
 	case s.parser.body == inBodyUntilClose:
 		s.parser.body, s.endOwed = noBody, &End{}
-		s.in.run(s.c, nil, s)
+		s.advance()
 	case s.parser.inBody() || s.in.held.Len() > 0:
 		s.fail(truncated())
 	default:
@@ -124,7 +117,7 @@ func (s *clientCodec) OnWrite(c *core.Context, msg any) error {
 	case !isHead:
 		ended, err := s.writeBody(c, msg)
 		if ended && s.switching != nil {
-			s.advanceLater(s)
+			s.advanceLater()
 		}
 		return err
 	case s.writing:

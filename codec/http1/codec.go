@@ -9,6 +9,7 @@ import (
 
 // codecBase reads and writes bodies, for both codecs.
 type codecBase struct {
+	whole  consumer // the codec that embeds this
 	c      *core.Context
 	limits *settings.Settings
 	in     input
@@ -38,20 +39,30 @@ func (b *codecBase) OnRemoved(c *core.Context) {
 	}
 }
 
-func (b *codecBase) read(c *core.Context, msg any, to consumer) {
+func (b *codecBase) OnRead(c *core.Context, msg any) {
 	if read, ok := msg.(*core.Buffer); ok {
-		b.in.run(c, read.Bytes(), to)
+		b.in.run(c, read.Bytes(), b.whole)
 	} else {
 		c.FireRead(msg)
 	}
 }
 
+func (b *codecBase) OnResume(*core.Context) { b.advance() }
+
+func (b *codecBase) OnEOF(*core.Context) {
+	b.in.ended = true
+	b.advance()
+}
+
+// advance goes on with the held input.
+func (b *codecBase) advance() { b.in.run(b.c, nil, b.whole) }
+
 // advanceLater goes on with the held input after a write has made that possible. It
 // does so in a task, so that no handler is given a message in the middle of its write.
-func (b *codecBase) advanceLater(to consumer) {
+func (b *codecBase) advanceLater() {
 	later(b.c.Loop(), func() {
 		if !b.in.removed {
-			b.in.run(b.c, nil, to)
+			b.advance()
 		}
 	})
 }

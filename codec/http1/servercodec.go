@@ -26,7 +26,9 @@ func ServerCodec(options ...Option) core.Handler {
 	if err != nil {
 		return err
 	}
-	return &serverCodec{codecBase: codecBase{limits: limits}}
+	s := &serverCodec{}
+	s.limits, s.whole = limits, s
+	return s
 }
 
 type serverCodec struct {
@@ -36,15 +38,6 @@ type serverCodec struct {
 	// if the fault was in its body.
 	failure      *ProtocolError
 	unanswerable int
-}
-
-func (s *serverCodec) OnRead(c *core.Context, msg any) { s.read(c, msg, s) }
-
-func (s *serverCodec) OnResume(c *core.Context) { s.in.run(c, nil, s) }
-
-func (s *serverCodec) OnEOF(c *core.Context) {
-	s.in.ended = true
-	s.in.run(c, nil, s)
 }
 
 func (s *serverCodec) consume(p []byte) int { return s.consumeWith(p, s.readHead, s.fail) }
@@ -139,7 +132,7 @@ func (s *serverCodec) writeHead(c *core.Context, h *ResponseHead) error {
 		return err
 	case asked.switchedBy(h.Status):
 		s.switched, s.asked = true, nil
-		s.advanceLater(s)
+		s.advanceLater()
 	case h.Status >= 200:
 		s.framer, s.writing = framer, true
 	case asked.http10:
@@ -160,6 +153,6 @@ func (s *serverCodec) answered(c *core.Context) {
 		return
 	}
 	if s.refuseInTurn(); asked.maySwitch() {
-		s.advanceLater(s)
+		s.advanceLater()
 	}
 }

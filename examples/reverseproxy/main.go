@@ -33,11 +33,7 @@ func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, erro
 	if err != nil {
 		return nil, err
 	}
-	listener, err := group.Listen(ctx, "tcp", addr, front.Serve)
-	if err != nil {
-		return nil, err
-	}
-	return listener.Addr(), nil
+	return server.Addr(group.Listen(ctx, "tcp", addr, front.Serve))
 }
 
 type proxy struct {
