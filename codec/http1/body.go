@@ -19,8 +19,8 @@ const maxUnread = 64 << 10
 
 // A Body is the content of an inbound request or response. Take it in one of four
 // ways: Gather it, Stream it, Read it on a goroutine, or pass it on with
-// [ResponseWriter.Relay] or as a [ClientRequest]'s Stream. Until then about 64 KiB
-// of it wait, and the peer is held back.
+// [ResponseWriter.Relay] or as a [ClientRequest]'s Stream. Until then the connection
+// buffers about 64 KiB of it, and then stops reading.
 //
 // Any goroutine may call its methods. Callbacks run on the connection's loop,
 // perhaps before the method returns.
@@ -31,8 +31,8 @@ type Body struct {
 
 	mu        sync.Mutex
 	unread    bytes.Buffer
-	counted   int  // what the channel has been told that this body holds
-	uncounted bool // the body is no longer the connection's concern
+	counted   int  // how many unread bytes are counted against the input budget
+	uncounted bool // the connection has moved on, so nothing is counted any more
 	trailer   Header
 	err       error // io.EOF or a failure, once no more will come
 	taken     bool
@@ -81,8 +81,8 @@ func (b *Body) Trailer() *Header {
 	return &b.trailer
 }
 
-// Stream gives each piece of the body to piece as it arrives, lent until that
-// returns. It then calls end, once, with nil if the body was whole.
+// Stream calls piece with each part of the body as it arrives. The bytes are lent until
+// piece returns. Stream then calls end, once, with nil if the body was whole.
 func (b *Body) Stream(piece func(p []byte), end func(err error)) {
 	if piece == nil || end == nil {
 		panic("http1: Body.Stream was given a nil function")
@@ -196,8 +196,8 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Close drops what has not been taken. A server discards a little of the rest to
-// keep the connection; a client closes the connection unless the body had ended.
+// Close drops what has not been taken. A server reads and discards up to 256 KiB more, to
+// keep the connection. A client closes the connection unless the whole body had arrived.
 func (b *Body) Close() error {
 	b.mu.Lock()
 	done := b.closed || b.err != nil && b.unread.Len() == 0
@@ -224,7 +224,8 @@ func (b *Body) unlocked(f func()) {
 	f()
 }
 
-// outcome is what follows the unread bytes, or nil if more may come.
+// outcome returns what a reader gets after the unread bytes: io.EOF, a failure, or nil if
+// more may come.
 func (b *Body) outcome() error {
 	if b.closed && (b.err == nil || b.err == io.EOF) {
 		return ErrBodyClosed
@@ -251,8 +252,9 @@ func (b *Body) wakeReader() {
 	}
 }
 
-// The methods below are the connection's, and run on its loop.
+// The connection calls the methods below, on its loop.
 
+// push gives p to Stream's callback if that can take it now, and otherwise keeps a copy.
 func (b *Body) push(p []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -269,7 +271,7 @@ func (b *Body) push(p []byte) {
 	}
 }
 
-// finish says that no more will come: io.EOF if the body is whole.
+// finish records that no more will come. err is io.EOF if the body is whole.
 func (b *Body) finish(err error, trailer Header) {
 	b.mu.Lock()
 	if b.err == nil {
@@ -305,7 +307,7 @@ func (b *Body) drain() {
 	}
 }
 
-// call runs one of the program's callbacks, whose panic ends the exchange.
+// call runs one of the program's callbacks without the lock, which the caller holds.
 func (b *Body) call(callback func()) {
 	b.calling = true
 	b.unlocked(func() {

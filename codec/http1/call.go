@@ -14,6 +14,8 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
+// A call is one request of a client. It may use two connections in turn, if the first
+// turns out to be dead.
 type call struct {
 	// These do not change once the call has been submitted.
 	client      *Client
@@ -31,12 +33,12 @@ type call struct {
 	sender
 
 	// These belong to the loop.
-	repeatable bool
-	wantsFresh bool // it has met a dead connection, so other kept ones are suspect
+	repeatable bool // the request may be sent again if its connection is dead
+	wantsFresh bool // the call has met a dead connection, so it avoids other idle ones
 	pool       *pool
 	conn       *clientConn
 	waitTimer  *core.Timer
-	stopWatch  func() bool // of the context
+	stopWatch  func() bool // stops watching the caller's context
 	body       *Body
 	done       bool
 }
@@ -153,8 +155,9 @@ func (c *call) complete(trailer *Header) error {
 	return err
 }
 
-// streamFailed ends the call, unless it is the connection that refuses the body. A
-// server that has stopped reading may still have answered.
+// streamFailed ends the call because its body could not be sent. The exception is a
+// connection that takes no more output: its server may have stopped reading in order to
+// answer early, so the call goes on waiting for the response.
 func (c *call) streamFailed(err error) {
 	c.mu.Lock()
 	already := c.stage == messageFailed
@@ -210,7 +213,7 @@ func (c *call) finish(err error, trailer Header) {
 	if _, inbound := c.stream.(*Body); inbound {
 		c.closeStream()
 	} else if _, closes := c.stream.(io.Closer); closes {
-		go c.closeStream() // it may block, and it ends a Read that is waiting
+		go c.closeStream() // Close may block, and is needed to interrupt a Read that waits
 	}
 	if err != io.EOF {
 		err = fmt.Errorf("http1: %s to %s: %w", c.method, c.origin.address, err)

@@ -64,7 +64,8 @@ type ClientRequest struct {
 }
 
 // A Response is a server's final answer. Its connection is free for another request
-// once the body has arrived, so take or close a body that may be over 64 KiB.
+// once the whole body has arrived. Only about 64 KiB of it are buffered, so always take
+// or close a body that may be larger.
 type Response struct {
 	ResponseHead
 	// Body is the content. It is never nil.
@@ -117,7 +118,8 @@ func (c *Client) Do(ctx context.Context, request *ClientRequest) (*Response, err
 	return call.future.Wait(context.Background())
 }
 
-// endedContext makes a wait on a future only tell whether waiting is allowed.
+// endedContext is cancelled already. A Wait with it returns at once, with ErrOnLoop if
+// the caller is not allowed to wait.
 var endedContext = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -125,7 +127,8 @@ var endedContext = func() context.Context {
 }()
 
 // DoAsync is Do for handlers: it returns at once. The connection, and the callbacks of
-// the future and of the body, are on loop, which is usually the caller's own.
+// the future and of the body, are on loop, which is usually the caller's own. A nil
+// loop means the group's next one.
 func (c *Client) DoAsync(ctx context.Context, loop core.EventLoop, request *ClientRequest) *core.Future[*Response] {
 	if loop == nil {
 		loop = c.group.Next()
@@ -136,7 +139,8 @@ func (c *Client) DoAsync(ctx context.Context, loop core.EventLoop, request *Clie
 }
 
 // Close closes the idle connections, and fails requests that have none yet with
-// [net.ErrClosed]. Requests in flight go on. Shutting the group down does as much.
+// [net.ErrClosed]. Requests in flight go on. A program that shuts the group down need
+// not call Close.
 func (c *Client) Close() {
 	c.setClosed()
 	for _, value := range c.pools.Range {
@@ -147,7 +151,7 @@ func (c *Client) Close() {
 
 var errClientClosed = fmt.Errorf("http1: the client has been closed: %w", net.ErrClosed)
 
-// origin is a server that connections can be shared for.
+// An origin identifies a server. Requests to one origin can share connections.
 type origin struct {
 	address string
 	secure  bool

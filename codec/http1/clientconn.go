@@ -20,10 +20,10 @@ type clientConn struct {
 	in      input
 	parser  parser
 
-	switched *core.Timer // bounds the wait for Response.Upgrade
+	switched *core.Timer // set by a response that leaves HTTP; bounds the wait for Response.Upgrade
 	awaiting awaited
 	interim  int
-	reused   bool // it has carried a whole exchange
+	reused   bool // the connection has carried a whole exchange before
 	heard    bool // some of this call's response has come
 	last     bool // the server has said that it will close
 	closed   bool
@@ -168,7 +168,8 @@ func (s *clientConn) readBody(p []byte) int {
 	return n
 }
 
-// endCall follows a whole response. surplus says that bytes came behind it.
+// endCall finishes a call whose response is whole, and returns the connection to the pool
+// if it can be reused. surplus says that bytes came behind the response.
 func (s *clientConn) endCall(trailer Header, surplus bool) {
 	c := s.detach()
 	switch {
@@ -183,7 +184,7 @@ func (s *clientConn) endCall(trailer Header, surplus bool) {
 	c.finish(io.EOF, trailer)
 }
 
-// detach parts the connection from its call, if it has one, and returns that.
+// detach separates the connection from its call, and returns that call or nil.
 func (s *clientConn) detach() *call {
 	c := s.call
 	if c != nil {
@@ -222,8 +223,8 @@ func (s *clientConn) fail(cause error) {
 	}
 }
 
-// lose is fail for a connection that has died. A server may close a kept connection
-// just as a request is sent, so a request that can be repeated is.
+// lose ends a connection that has died. A server may close an idle connection just as a
+// request is sent, so lose sends the request again if that is safe.
 func (s *clientConn) lose(cause error) {
 	c := s.call
 	if c == nil || !s.reused || s.heard || !c.repeatable || errors.Is(cause, core.ErrStalled) {

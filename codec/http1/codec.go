@@ -17,8 +17,8 @@ type codecBase struct {
 	// asked has the terms of each request that awaits its final response, oldest first.
 	asked []terms
 
-	endOwed  *End // an End that a pause has kept back
-	stopped  bool // whatever else arrives is dropped
+	endOwed  *End // the End to pass on next, which waits while the channel is paused
+	stopped  bool // the input was bad, so the rest of it is dropped
 	framer   framer
 	writing  bool // an outbound message has begun and not ended
 	switched bool // the output is no longer HTTP
@@ -73,8 +73,9 @@ func (b *codecBase) undecided() bool {
 	return len(b.asked) > 0 && b.asked[len(b.asked)-1].maySwitch()
 }
 
-// consumeWith passes on one message at a time until the channel pauses. readHead is
-// the step between bodies, and reports whether it has made any progress.
+// consumeWith passes on one message at a time until the channel pauses. It calls
+// readHead whenever no body is being read. That returns how many bytes it has used, and
+// whether to go on.
 func (b *codecBase) consumeWith(p []byte, readHead func([]byte) (int, bool), fail func(*ProtocolError)) (n int) {
 	for more := true; more && !b.in.removed && !b.c.Channel().Paused(); {
 		var used int
@@ -120,8 +121,8 @@ func (b *codecBase) passHead(head any) {
 	b.c.FireRead(head)
 }
 
-// writeBody frames a piece of the outbound body, or its end. It passes on what is
-// not HTTP's, and reports whether the message has ended.
+// writeBody frames a piece of the outbound body, or its end. It reports whether the
+// message has ended. A message of any other type passes through unchanged.
 func (b *codecBase) writeBody(c *core.Context, msg any) (ended bool, err error) {
 	var size int64
 	switch m := msg.(type) {

@@ -1,6 +1,9 @@
 // Package http1 speaks HTTP/1.1 and HTTP/1.0 on the loops, by RFC 9110 and 9112.
 //
-// It has two levels. [Server] and [Client] are safe with no options: they bound
+// A message is a head, which is its first line and header fields, then a body, and
+// perhaps trailers.
+//
+// The package has two levels. [Server] and [Client] are safe with no options: they bound
 // every size and wait, stream bodies with backpressure, and keep connections alive.
 // [ServerCodec] and [ClientCodec] are pipeline handlers that turn bytes into
 // messages and back, for programs that want to do the rest themselves.

@@ -14,7 +14,7 @@ import (
 type terms struct {
 	headOnly bool // the method is HEAD
 	connect  bool
-	upgrade  bool
+	upgrade  bool // the request has both Upgrade and "Connection: upgrade"
 	http10   bool
 	close    bool // the connection ends after this exchange
 }
@@ -34,14 +34,15 @@ const (
 	framingOmitted // the body of an answer to HEAD is dropped
 )
 
-// A framer frames one outbound body. Its zero value takes an empty one.
+// A framer frames one outbound body. Its zero value allows only an empty body.
 type framer struct {
 	framing   framing
 	remaining int64
 }
 
-// frame accounts for size bytes of body. It appends what goes before them to b,
-// returns what goes after them, and reports whether they are to be sent at all.
+// frame accounts for size bytes of body. before is b with the framing that precedes
+// those bytes, after is the framing that follows them, and send is false if they are to be
+// left out.
 func (f *framer) frame(b []byte, size int64) (before, after []byte, send bool, err error) {
 	switch {
 	case size == 0 || f.framing == framingOmitted: // an empty chunk would end the body
@@ -69,7 +70,7 @@ func (f *framer) end(b []byte, trailer *Header) ([]byte, error) {
 	return append(b, crlf...), err
 }
 
-// fieldSummary is what appendFields has seen.
+// fieldSummary says which fields, and which options of Connection, a header has.
 type fieldSummary struct {
 	host, date, upgrade             bool
 	close, keepAlive, upgradeListed bool
@@ -94,7 +95,7 @@ func appendFields(b []byte, h *Header) (_ []byte, seen fieldSummary, err error) 
 			seen.keepAlive = seen.keepAlive || listHas(h.value(f), "keep-alive")
 			seen.upgradeListed = seen.upgradeListed || listHas(h.value(f), "upgrade")
 		}
-		// What lies between a name and its value is a colon and blanks.
+		// Only a colon and blanks lie between a name and its value, so one copy serves.
 		b = append(append(b, h.text[f.name:f.valueEnd]...), "\r\n"...)
 	}
 	return b, seen, nil
@@ -158,7 +159,8 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 	if asked.headOnly {
 		f.framing = framingOmitted
 	}
-	// What follows a refused CONNECT may have been meant for the tunnel (RFC 9931).
+	// A refused CONNECT ends the connection, since the bytes behind it may have been meant
+	// for the tunnel and must not be taken for requests (RFC 9931).
 	switch asked.close = asked.close || seen.close || asked.connect; {
 	case asked.close && !seen.close:
 		b = append(b, "Connection: close\r\n"...)

@@ -12,12 +12,13 @@ import (
 
 // Match these errors with [errors.Is].
 var (
-	// ErrInvalidMessage refuses to send what would not be one well-formed message:
-	// a line break in a field, say, or a body of another length than declared.
+	// ErrInvalidMessage means that a message was not sent because it is not well formed:
+	// it has a line break in a field, say, or a body of another length than declared.
 	ErrInvalidMessage = errors.New("http1: cannot send an invalid message")
-	// ErrAnswered refuses a second answer to a request, or more of one that has ended.
+	// ErrAnswered is returned for a second answer to a request, and for a write to an
+	// answer that has ended.
 	ErrAnswered = errors.New("http1: the request has been answered already")
-	// ErrBodyClosed ends the reading of a [Body] that has been closed.
+	// ErrBodyClosed is what the reader of a [Body] gets after [Body.Close].
 	ErrBodyClosed = errors.New("http1: the body has been closed")
 )
 
@@ -27,10 +28,12 @@ var (
 )
 
 // A ProtocolError says that the peer broke a rule of HTTP or passed a limit,
-// which ends the connection. By its kind it also matches [codec.ErrMalformed],
-// [codec.ErrFrameTooLong], [codec.ErrTruncated] or [os.ErrDeadlineExceeded].
+// which ends the connection. Depending on the fault it also matches
+// [codec.ErrMalformed], [codec.ErrFrameTooLong], [codec.ErrTruncated] or
+// [os.ErrDeadlineExceeded].
 type ProtocolError struct {
-	// Status is what a server answers to such a request.
+	// Status is what a server answers to such a request. It means nothing if the peer
+	// is a server.
 	Status int
 	// Reason names the rule or limit. It holds none of the peer's text.
 	Reason string

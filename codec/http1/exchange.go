@@ -17,14 +17,15 @@ const maxDiscard = 256 << 10
 // maxKept is the most memory that an exchange keeps for its next request.
 const maxKept = 32 << 10
 
-// An exchange is shared by the loop and whoever answers. One that is answered
-// before its handler returns is reused; any other is left to the collector.
+// An exchange is shared by the loop and whoever answers. If it is answered before
+// its handler returns, and has no body, it may be reused for another request. Any other
+// is left to the garbage collector.
 type exchange struct {
 	// These are set before the handler is called.
 	conn       *serverConn
 	request    Request
 	text       []byte // the memory of the request's head
-	fieldCount int    // as parsed
+	fieldCount int    // how many fields the head had before the handler ran
 	body       *Body  // nil if the request has none
 
 	// These belong to whoever answers.
@@ -32,28 +33,28 @@ type exchange struct {
 
 	// The sender's mu guards these too.
 	sender
-	// generation tells the writers of this request from those of earlier ones. It changes
-	// when an answer ends inside its handler, after which they look at nothing else.
-	// It is atomic since Header and Trailer do not take mu.
+	// generation grows when an answer ends inside its handler, since the exchange may then
+	// be reused. A ResponseWriter of an older generation touches nothing else here. The
+	// field is atomic because Header and Trailer read it without mu.
 	generation   atomic.Uint32
-	plain        []byte // the memory in which RespondText makes bytes of its text
-	relayStatus  int
+	plain        []byte // reusable memory into which RespondText copies its text
+	relayStatus  int    // the status given to Relay, whose head may be sent later
 	terms        terms
-	continueOwed bool
+	continueOwed bool // the client is waiting for a 100 that has not been sent
 	ctx          context.Context
 	cancel       context.CancelCauseFunc
-	over         error // why the context has ended, or would have
+	over         error // why the context has ended, kept in case it is first asked for later
 	handOver     *handOver
 	cause        error // why the connection must end
-	refusable    bool  // nothing of the answer has been sent, so a status can be
+	refusable    bool  // the answer failed before its head was sent, so an error status can follow
 
 	// These belong to the loop.
 	inHandler  bool
 	date       []byte // the Date field, which serves all the requests of one read
 	answered   bool
-	disturbed  bool // the connection has to look at cause, handOver and terms
-	progress   int  // bytes of body since the timeout was last reset
-	lastOutput int64
+	disturbed  bool  // the connection has to look at cause, handOver and terms
+	progress   int   // bytes of body since the timeout was last reset
+	lastOutput int64 // how much had been written when the wait for the answer last expired
 
 	// memory is enough for a usual request and its answer, so that an exchange that
 	// cannot be reused costs one allocation.
@@ -69,7 +70,7 @@ type exchange struct {
 type handOver struct {
 	initialize core.Initializer
 	complete   func(*core.Channel, error)
-	atOnce     bool // it does not wait for the request's body
+	atOnce     bool // the hand-over does not wait for the request's body
 }
 
 var exchanges = sync.Pool{New: func() any {
@@ -81,7 +82,8 @@ var exchanges = sync.Pool{New: func() any {
 	return x
 }}
 
-// begin takes over the head that has been parsed in place.
+// begin prepares the exchange for its handler. It copies the head, which so far points
+// into the lent input.
 func (x *exchange) begin(conn *serverConn) {
 	r := &x.request
 	x.text = append(x.text[:0], r.header.text...)
@@ -101,7 +103,7 @@ func (x *exchange) begin(conn *serverConn) {
 func (x *exchange) reset() {
 	x.stage, x.ctx, x.cancel, x.over = headUnsent, nil, nil, nil
 	if h := &x.request.header; h.owner != h {
-		*h = Header{} // the handler has put another in its place
+		*h = Header{} // the handler has assigned another Header to it
 	} else {
 		x.request.intact = len(h.text) == len(x.text) && len(h.fields) == x.fieldCount
 	}
@@ -110,7 +112,7 @@ func (x *exchange) reset() {
 	x.request.expired, x.answered, x.disturbed = true, false, false
 }
 
-// release puts an unused exchange back, unless a large message has made it grow.
+// release returns an unused exchange to the pool, unless a large message has made it grow.
 func (x *exchange) release() {
 	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= maxKept {
 		x.conn, x.c, x.loop, x.date, x.request.header.text = nil, nil, nil, nil, nil
@@ -130,7 +132,7 @@ func (x *exchange) context() context.Context {
 	return x.ctx
 }
 
-// endContext needs mu.
+// endContext ends the request's context. The caller must hold mu.
 func (x *exchange) endContext(cause error) {
 	if x.over == nil {
 		if x.over = cause; x.cancel != nil {
@@ -139,8 +141,9 @@ func (x *exchange) endContext(cause error) {
 	}
 }
 
-// notify has the connection look at the exchange again. It needs mu, and never runs
-// a handler inside its caller.
+// notify has the connection look at the exchange again: when the running callback returns
+// if the connection made that call, and otherwise in a task. It never calls the next
+// request's handler itself. The caller must hold mu.
 func (x *exchange) notify() {
 	answered := x.stage == messageSent
 	disturbed := x.cause != nil || x.handOver != nil || x.terms.close
@@ -173,16 +176,18 @@ func (x *exchange) dateLine() []byte {
 	return x.date
 }
 
-// start returns the final head, in the scratch memory. It needs mu.
+// start encodes the head of the final response in the scratch memory, and returns it. The
+// caller must hold mu.
 func (x *exchange) start(status int, length int64, streamed bool) (head []byte, err error) {
 	if status < 200 || x.terms.switchedBy(status) {
 		return nil, invalid("the status %d does not end a request: use Inform or Upgrade", status)
 	}
 	if streamed && status < 300 {
-		x.sendContinue() // the handler may yet read, and then it would be too late
+		x.sendContinue() // the handler may read the body later, when a 100 could no longer be sent
 	}
 	if x.body != nil {
-		// The next request could not be found without reading a body that may never come.
+		// The next request starts behind this body. If the body may never come, or is too
+		// long to discard, the connection must close instead.
 		state := x.body.state()
 		unwanted := state.closed || !state.taken && !streamed
 		x.terms.close = x.terms.close || !state.arrived && (x.continueOwed || unwanted && x.body.length > maxDiscard)
@@ -192,15 +197,15 @@ func (x *exchange) start(status int, length int64, streamed bool) (head []byte, 
 	return head, err
 }
 
-// sendContinue needs mu.
+// sendContinue sends a 100 if the client is waiting for one. The caller must hold mu.
 func (x *exchange) sendContinue() {
 	if x.continueOwed && x.stage == headUnsent {
 		x.continueOwed = false
-		_ = x.emit(append(x.scratch, "HTTP/1.1 100 Continue\r\n\r\n"...), nil, nil) // the next write fails too
+		_ = x.emit(append(x.scratch, "HTTP/1.1 100 Continue\r\n\r\n"...), nil, nil) // if this fails, the next write reports it
 	}
 }
 
-// finishAnswer needs mu.
+// finishAnswer ends the answer, and tells the connection. The caller must hold mu.
 func (x *exchange) finishAnswer(trailer *Header) error {
 	err := x.end(trailer)
 	if err == nil {
@@ -210,7 +215,8 @@ func (x *exchange) finishAnswer(trailer *Header) error {
 	return err
 }
 
-// unlock lets go of mu. If err is not nil the answer is broken, and ends the connection.
+// unlock unlocks mu and returns err. An error means that the answer is broken, so unlock
+// also has the connection end.
 func (x *exchange) unlock(err error) error {
 	if err == nil {
 		x.mu.Unlock()

@@ -13,12 +13,12 @@ import (
 const unknownLength = -1
 
 // head is a parsed request or response head. Its parts are offsets into the
-// header's text, which is at first the input itself.
+// header's text. That text is the input itself until the head's user copies it.
 type head struct {
 	header Header
-	// These are a request's. The path and the query lie within the target.
+	// Only a request has these. The path and the query lie within the target.
 	method, target, path, query, host part
-	// These are a response's.
+	// Only a response has these.
 	status int
 	reason part
 
@@ -26,10 +26,11 @@ type head struct {
 	declared bool // there is a Content-Length
 	chunked  bool
 	terms
-	intact    bool // the header is as it was parsed, so the next request may be compared with it
+	intact    bool // the handler has not changed the header, so readRepeated may use it
 	continues bool // the client waits for a 100 before it sends the body
 }
 
+// A part is a range of bytes in a head's text.
 type part struct{ start, end uint32 }
 
 func partOf(start, end int) part { return part{uint32(start), uint32(end)} }
@@ -45,7 +46,7 @@ func (h *head) version() string {
 	return "HTTP/1.1"
 }
 
-// methodName spares the usual methods an allocation.
+// methodName returns constants for the usual methods, so that they cost no allocation.
 func (h *head) methodName() string {
 	switch method := h.bytes(h.method); string(method) {
 	case "GET":
@@ -91,7 +92,7 @@ func (h *head) interpretRequest() *ProtocolError {
 // interpretResponse checks a response to a request with the given terms.
 func (h *head) interpretResponse(asked terms) *ProtocolError {
 	if h.switches(asked) && asked.connect {
-		return nil // a tunnel's framing fields mean nothing
+		return nil // Content-Length and Transfer-Encoding must be ignored in a 2xx to CONNECT.
 	}
 	if _, err := h.interpretFields(false); err != nil {
 		return err
@@ -110,6 +111,8 @@ func (h *head) interpretResponse(asked terms) *ProtocolError {
 // switches reports whether this response is the last of HTTP on its connection.
 func (h *head) switches(asked terms) bool { return asked.switchedBy(h.status) }
 
+// interpretFields records what the fields say about the body and the connection, and
+// refuses ambiguous framing. It returns the number of Host fields.
 func (h *head) interpretFields(request bool) (hosts int, err *ProtocolError) {
 	var keepAlive, upgradeListed, upgradeNamed, coded, otherCoding bool
 	for i := range h.header.fields {
@@ -127,7 +130,7 @@ func (h *head) interpretFields(request bool) (hosts int, err *ProtocolError) {
 				return 0, refusal(417, "the only expectation that can be met is 100-continue")
 			}
 		case fieldConnection:
-			if string(value) == "keep-alive" { // as nearly always
+			if string(value) == "keep-alive" { // the usual value needs no parsing
 				keepAlive, value = true, nil
 			}
 			for len(value) > 0 {
@@ -167,7 +170,8 @@ func (h *head) interpretFields(request bool) (hosts int, err *ProtocolError) {
 	return hosts, nil
 }
 
-// refuseCodings tells codings that are unknown from a list that frames nothing.
+// refuseCodings chooses the error for a Transfer-Encoding other than a single "chunked":
+// 501 for a coding that is not supported, or 400 for a list that is malformed.
 func (h *head) refuseCodings() *ProtocolError {
 	unknown, chunked := false, false
 	for i := range h.header.fields {
@@ -197,7 +201,8 @@ func parseLength(digits []byte) (length int64, ok bool) {
 	return length, len(digits) > 0
 }
 
-// interpretTarget finds the host, path and query in each of the four forms.
+// interpretTarget finds the host, path and query in each of the four forms of a target:
+// a path, a whole URL, the host and port of CONNECT, and "*".
 func (h *head) interpretTarget() *ProtocolError {
 	target, start := h.bytes(h.target), int(h.target.start)
 	switch {

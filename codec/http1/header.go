@@ -16,15 +16,16 @@ import (
 // the whole message fails with [ErrInvalidMessage]. Content-Length and
 // Transfer-Encoding are left out on sending, since the sender frames the body.
 //
-// One goroutine at a time may change a Header. Changing a copy made by assignment
-// leaves the original alone, but only a Clone survives changes to the original.
+// One goroutine at a time may change a Header. A copy made by assignment can be changed
+// without harm to the original, but is spoiled if the original changes. Use Clone for a
+// copy that is independent.
 type Header struct {
 	text   []byte
 	fields []field
-	owner  *Header // the one that may write to that memory
+	owner  *Header // the Header that may write to text and fields; a copy has another address
 }
 
-// own gives h memory that it may write to.
+// own copies the text and fields if h shares them with another Header or with the input.
 func (h *Header) own() {
 	if h.owner != h {
 		h.text = append(make([]byte, 0, len(h.text)+128), h.text...)
@@ -46,7 +47,7 @@ func (f *field) set(name, nameEnd, value, valueEnd int, kind fieldKind) {
 	f.name, f.nameEnd, f.value, f.valueEnd, f.kind = uint32(name), uint32(nameEnd), uint32(value), uint32(valueEnd), kind
 }
 
-// grow returns a new last field.
+// grow appends an empty field, and returns it.
 func (h *Header) grow() *field {
 	h.fields = append(h.fields, field{})
 	return &h.fields[len(h.fields)-1]
@@ -65,11 +66,12 @@ const (
 	fieldConnection
 	fieldContentLength
 	fieldTransferEncoding
-	fieldInvalid
+	fieldInvalid // the program has added a name or value that cannot be sent
 )
 
-// knownFields has the names of the kinds by their length and first letter, which tell
-// them apart. One look there rules out nearly every other name.
+// knownFields finds a field's kind by the length and first letter of its name, which no
+// two known names share. That one lookup rules out nearly every other name. knownNames
+// has each kind's whole name.
 var knownFields, knownNames = func() (kinds [18][32]fieldKind, names [fieldInvalid]string) {
 	names = [...]string{
 		fieldHost: "Host", fieldDate: "Date", fieldExpect: "Expect", fieldUpgrade: "Upgrade", fieldConnection: "Connection",
@@ -108,7 +110,8 @@ func (h *Header) Get(name string) string {
 	return string(h.first(name))
 }
 
-// first returns nil only if there is no such field.
+// first returns the value of the first field of that name. It returns nil only if there
+// is no such field.
 func (h *Header) first(name string) []byte {
 	for i := range h.fields {
 		if f := &h.fields[i]; equalFold(h.name(f), name) {
@@ -228,7 +231,7 @@ func (h *Header) reset() {
 	}
 }
 
-// unfold joins the lines of each value with single spaces. h must own its text.
+// unfold joins the lines of each folded value with single spaces. h must own its text.
 func (h *Header) unfold() {
 	for i := range h.fields {
 		f := &h.fields[i]

@@ -11,27 +11,31 @@ import (
 // reading pauses. Reading on until then is what lets a server hear a client go.
 const maxReadAhead = 16 << 10
 
-// input shows a consumer each read in place, and keeps what it leaves. It differs
-// from codec.Decoder in letting the consumer stop while the channel reads on.
+// input gives each read to a consumer without copying it, and keeps the bytes that the
+// consumer leaves. Unlike codec.Decoder, it lets the consumer stop while the channel goes
+// on reading.
 type input struct {
 	held codec.Store
-	// late is what arrived while the consumer ran, when held must not move.
+	// late is input that arrived while the consumer was running. Appending it to held
+	// could have moved the bytes that the consumer was reading.
 	late    *[]byte
-	busy    bool
+	busy    bool // the consumer is running
 	ended   bool // the peer's FIN follows what is held
 	removed bool // the handler has left its pipeline
 }
 
+// A consumer is the codec or connection that parses an input.
 type consumer interface {
 	// consume returns how many bytes of p it has used. p may be empty.
 	consume(p []byte) int
-	// settle looks at the state once nothing more can be consumed.
+	// settle is called once nothing more can be consumed. It deals with pausing, timeouts
+	// and the end of the input.
 	settle()
 }
 
-// run offers the held bytes and read to a consumer. A call from inside another
-// leaves its work to that one. Once the handler has been removed, the rest of the
-// input goes to the handlers behind it.
+// run offers the consumer the held bytes, followed by read. A call made while the consumer
+// is running only stores read, for the outer call to offer. Once the handler has been
+// removed, the rest of the input goes to the handlers behind it.
 func (in *input) run(c *core.Context, read []byte, to consumer) {
 	if in.busy {
 		in.keepLate(read)
@@ -73,13 +77,14 @@ func (in *input) offer(p []byte, to consumer) int {
 	return to.consume(p)
 }
 
-// leave is what a handler's OnRemoved does.
+// leave passes the held input on to later handlers. The handler's OnRemoved calls it.
 func (in *input) leave(c *core.Context) {
 	in.removed = true
 	in.run(c, nil, nil)
 }
 
-// leftover stands in for a handler that has left, until the channel takes its input.
+// leftover takes the place of a removed handler, until it has passed on the input and the
+// EOF that the handler still held.
 type leftover input
 
 // OnRead keeps the next read of the same batch from overtaking what is held.

@@ -18,7 +18,7 @@ func later(loop core.EventLoop, task func()) {
 	complete(struct{}{}, nil)
 }
 
-// onLoop is later, except that on the loop it runs task at once.
+// onLoop runs task at once if the caller is the loop, and otherwise as later does.
 func onLoop(loop core.EventLoop, task func()) {
 	if loop.InEventLoop() {
 		task()
@@ -65,8 +65,8 @@ const (
 	awaitingRequest
 	awaitingHead
 	awaitingBody
-	// awaitingAnswer follows the client's FIN. Without it, a handler that never
-	// answers would keep a dead connection for ever.
+	// awaitingAnswer times the handler, once the client has sent FIN. Without it, a
+	// handler that never answers would keep a dead connection for ever.
 	awaitingAnswer
 )
 

@@ -2,11 +2,11 @@
 
 package http1
 
-// A RequestHead starts a request. One that a codec passes on may be kept.
+// A RequestHead starts a request. A handler may keep one that a codec has given it.
 type RequestHead struct {
 	// Method and Target are the first two words of the request line.
 	Method, Target string
-	// Version is "HTTP/1.1" or "HTTP/1.0". Outbound, empty is the former.
+	// Version is "HTTP/1.1" or "HTTP/1.0". When sending, empty means "HTTP/1.1".
 	Version string
 	// Header holds the fields, Host among them.
 	Header Header
@@ -16,18 +16,18 @@ type RequestHead struct {
 	_ struct{} // literals must name their fields, so that more can be added
 }
 
-// A ResponseHead starts a response. One that a codec passes on may be kept.
+// A ResponseHead starts a response. A handler may keep one that a codec has given it.
 type ResponseHead struct {
-	// Status is the status code, and Reason its phrase. Outbound, an empty Reason is
-	// the usual one.
+	// Status is the status code, and Reason its phrase. When sending, an empty Reason
+	// means the status's usual phrase.
 	Status int
 	Reason string
-	// Version is "HTTP/1.1" or "HTTP/1.0". Outbound it is ignored.
+	// Version is "HTTP/1.1" or "HTTP/1.0". It is ignored when sending.
 	Version string
 	// Header holds the fields.
 	Header Header
-	// ContentLength is the size of the body, or -1 if that is not known. An answer to
-	// HEAD declares it too.
+	// ContentLength is the size of the body, or -1 if that is not known. In an answer
+	// to HEAD it is the size that the body would have had.
 	ContentLength int64
 
 	_ struct{} // literals must name their fields, so that more can be added

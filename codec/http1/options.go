@@ -34,7 +34,7 @@ func newClientOption(name string, set func(*settings.Settings) error) ClientOpti
 func clientSettings(options []ClientOption) (*settings.Settings, error) {
 	plain := make([]Option, len(options))
 	for i, option := range options {
-		if option != nil { // New refuses a nil.
+		if option != nil { // settings.New reports a nil option.
 			plain[i] = option.forClient()
 		}
 	}
@@ -130,9 +130,9 @@ func WithIdleTimeout(timeout time.Duration) Option {
 }
 
 // WithStallTimeout resets a connection with [core.ErrStalled] when its peer takes
-// none of the waiting output for that long. The default is 1 min. Zero or less
-// leaves that to the channel's own [core.WithStallTimeout], which also applies
-// if it is shorter, and after an upgrade.
+// none of the waiting output for that long. The default is 1 min. The channel's
+// own [core.WithStallTimeout] applies instead if that is shorter, if this timeout is
+// zero or less, and after an upgrade.
 func WithStallTimeout(timeout time.Duration) Option {
 	return newOption("WithStallTimeout", endpoints, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
 }

@@ -12,8 +12,9 @@ import (
 const (
 	// maxChunkLine bounds a chunk's size and extensions.
 	maxChunkLine = 4 << 10
-	// maxChunkOverhead bounds the framing of a body beyond 16 bytes for each chunk
-	// and two for each byte of data, so that a small body cannot be endless.
+	// maxChunkOverhead keeps a peer from sending endless framing around a small body. Each
+	// chunk is allowed 16 bytes of framing and two more for each byte of its data, and this
+	// limits the excess over that.
 	maxChunkOverhead = 16 << 10
 )
 
@@ -47,9 +48,9 @@ func (ps *parser) beginBody(h *head, limits *settings.Settings) *ProtocolError {
 	return nil
 }
 
-// readBody takes one step through a body. It consumes n bytes of p, which are none
-// if it needs more; piece is those of them that are content. After the last step
-// inBody is false, and trailer has been filled.
+// readBody takes one step through a body. It consumes n bytes of p, or none if it needs
+// more input. piece is the content among those bytes. After the last step inBody is false,
+// and trailer has been filled.
 func (ps *parser) readBody(p []byte, trailer *Header, limits *settings.Settings) (n int, piece []byte, err *ProtocolError) {
 	switch ps.body {
 	case inSizedBody, inChunk:

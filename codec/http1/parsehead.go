@@ -21,8 +21,8 @@ const (
 	trailerSection
 )
 
-// A parser reads the messages of one connection. It keeps no bytes: its caller
-// shows it what it has not consumed again, with whatever has arrived since.
+// A parser reads the messages of one connection. It keeps no bytes. Its caller
+// offers the unconsumed bytes again, followed by whatever has arrived since.
 //
 // A line is judged only once it is whole, so the outcome does not depend on how
 // the input was split. A head that comes whole is read once. One that comes in
@@ -34,7 +34,7 @@ type parser struct {
 	emptyLines uint8
 	body       bodyStage
 
-	overhead  int16 // chunk framing beyond what the data justifies
+	overhead  int16 // the excess of chunk framing, which maxChunkOverhead limits
 	remaining int64 // bytes left of the body or the chunk
 	allowance int64 // bytes that the body may still have
 }
@@ -83,7 +83,8 @@ func (ps *parser) readSection(p []byte, kind section, h *head, limits *settings.
 	return size, err
 }
 
-// readLines goes on from the last good line, and records in h what it reads.
+// readLines parses the lines that follow those already checked, and records them in h. It
+// returns the size of the section, or zero if its end has not arrived.
 func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Settings) (size int, err *ProtocolError) {
 	*h = head{header: Header{fields: h.header.fields[:0]}}
 	at, count := int(ps.checked), int(ps.fields)
@@ -131,7 +132,8 @@ func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Se
 	return 0, nil
 }
 
-// A line that is not all there fails as a bad one does, so these are made once.
+// The readers of a line return these for an incomplete line too, and readLines tells the
+// two cases apart. They are made once, so that waiting for input allocates nothing.
 var (
 	errRequestLine  = malformed("the request line is not a method, a target and a version")
 	errStatusLine   = malformed("the status line is not a version, a status and a reason")
@@ -155,8 +157,8 @@ func lineEnd(p []byte, at int) int {
 
 const versionLength = len("HTTP/1.1")
 
-// readVersion reads the version at the start of p. garbled is its error for
-// something that is no version at all.
+// readVersion reads the version at the start of p. It returns garbled if those
+// bytes are not a version at all.
 func (h *head) readVersion(p []byte, garbled *ProtocolError) *ProtocolError {
 	switch {
 	case len(p) < versionLength || string(p[:5]) != "HTTP/" || p[5]-'0' > 9 || p[6] != '.' || p[7]-'0' > 9:
@@ -206,9 +208,9 @@ func (h *head) readStatusLine(p []byte) (next int, fault *ProtocolError) {
 	return end + width, h.readVersion(p, errStatusLine)
 }
 
-// readUsualFields is a short cut past readField, for up to room lines that are a name
-// of letters and hyphens, a colon, one space, printable ASCII, and CRLF. It stops at the
-// first line that is anything else, and returns where that starts.
+// readUsualFields is the fast path beside readField. It adds up to room fields whose lines
+// have the usual form: a name of letters and hyphens, a colon, one space, printable ASCII,
+// and CRLF. It returns the start of the first line that it has not read.
 func (h *Header) readUsualFields(p []byte, at, room int) int {
 	fields := h.fields[len(h.fields):min(cap(h.fields), len(h.fields)+room)]
 	count := 0
@@ -224,7 +226,8 @@ func (h *Header) readUsualFields(p []byte, at, room int) int {
 		if colon == at || colon+2 >= len(p) || string(p[colon:colon+2]) != ": " || p[colon+2] == ' ' {
 			break
 		}
-		// This scan starts again from the name, so that the processor can run both at once.
+		// The scan for the line's end starts at the name, not at the colon. It so does not
+		// depend on the scan above, and the processor can run both at once.
 		end := at
 		for end+8 <= len(p) {
 			if marks := markUnprintable(wordAt(p, end)); marks != 0 {
@@ -328,8 +331,8 @@ func (ps *parser) readRequest(p []byte, h *head, limits *settings.Settings) (n i
 }
 
 // readRepeated reads a request that has the very same fields as the one in h, as those
-// of a pipeline mostly do. They have been checked, and only their place has changed. It
-// returns the size of the head, or zero for any other request.
+// of a pipeline mostly do. Those fields have been checked already, so only their offsets
+// need adjusting. It returns the size of the head, or zero for any other request.
 func (h *head) readRepeated(p []byte) (size int) {
 	text, fields := h.header.text, h.header.fields
 	*h = head{}

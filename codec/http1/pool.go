@@ -20,7 +20,7 @@ type pool struct {
 	client  *Client
 	idle    []*clientConn // the latest is last, and is used first so that the rest can expire
 	waiting []*call
-	open    int // connections, those being dialled among them
+	open    int // how many connections there are, including those being dialled
 	dialing int
 }
 
@@ -96,7 +96,7 @@ func (p *pool) dialFailed(err error) {
 	p.adjust()
 }
 
-// offer takes a connection that is ready for a request.
+// offer gives a free connection to the call that has waited longest, or keeps it idle.
 func (p *pool) offer(conn *clientConn) {
 	switch {
 	case p.client.open.Err() != nil:
@@ -120,7 +120,7 @@ func (p *pool) withdraw(c *call) {
 	}
 }
 
-// forget takes a connection that has ended or left out of the count.
+// forget removes a connection that has closed or has been handed over.
 func (p *pool) forget(conn *clientConn) {
 	if i := slices.Index(p.idle, conn); i >= 0 {
 		p.idle = slices.Delete(p.idle, i, i+1)

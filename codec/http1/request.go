@@ -15,7 +15,7 @@ import (
 // If the handler has ended its answer by the time that it returns, the Request and
 // its Header are reused for another request, so it must not keep them. In package
 // looptest, and under [core.WithScribbling], such a Request panics when it is used.
-// If the answer comes later, they are the program's for as long as it likes, on any
+// If the answer comes later, the program may keep both, and use them on any
 // goroutine. The strings that a Request returns may always be kept.
 type Request struct {
 	head
@@ -23,8 +23,9 @@ type Request struct {
 	expired bool
 }
 
-// live is kept small, so that its callers can be inlined. A short string that the
-// program only compares then needs no allocation.
+// live returns the head, and panics if the request's life is over. It is kept small so that
+// its callers can be inlined: a short string that the program only compares then needs no
+// allocation.
 func (r *Request) live() *head {
 	if r.expired {
 		panic("http1: a Request was used after its handler had answered it and returned: copy what you need first")

@@ -16,7 +16,8 @@ import (
 const (
 	// maxPiece is how much a goroutine writes before it looks at the backlog again.
 	maxPiece = 64 << 10
-	// maxJoined is the largest body that is copied to send it with its framing as one part.
+	// maxJoined is the largest piece of body that is copied next to its framing, so that
+	// both go out in one write.
 	maxJoined = 2 << 10
 )
 
@@ -29,19 +30,19 @@ const (
 	messageFailed
 )
 
-// A sender writes straight to the channel, since a connection has one message on
-// its way at a time. Its methods need mu, unless they say otherwise.
+// A sender sends one message. It needs no queue, since a connection sends only one message
+// at a time. The caller of its methods must hold mu, unless they say otherwise.
 type sender struct {
 	mu      sync.Mutex
 	c       *core.Context
 	loop    core.EventLoop
-	onLoop  bool // the holder of mu is the loop
+	onLoop  bool // the goroutine that holds mu is the channel's loop
 	stage   sendStage
 	err     error // why the message failed
 	framer  framer
-	scratch []byte
+	scratch []byte // empty, with reusable room for a head or framing
 
-	room     *core.Future[struct{}] // of those who wait for the channel to be writable
+	room     *core.Future[struct{}] // completes when the channel is writable again; nil if nobody waits
 	makeRoom func(struct{}, error)
 	relayed  *Body // the source of the body, which is closed if the message fails
 }
@@ -60,7 +61,8 @@ func (s *sender) refusal() error {
 	return s.err
 }
 
-// emit writes a piece of body between its framing. before is the scratch memory.
+// emit writes a piece of body between its framing. before must have been built in
+// scratch, whose memory emit keeps for the next write.
 func (s *sender) emit(before, body, after []byte) error {
 	if len(body) <= maxJoined {
 		before, body, after = append(append(before, body...), after...), nil, nil
@@ -91,7 +93,8 @@ func (s *sender) emit(before, body, after []byte) error {
 	return nil
 }
 
-// put sends a piece of body, behind the head if that is in the scratch memory.
+// put sends p as a piece of body. head is scratch, holding the message's head if that
+// has yet to be sent.
 func (s *sender) put(head, p []byte) error {
 	before, after, send, err := s.framer.frame(head, int64(len(p)))
 	if err != nil {
@@ -131,8 +134,8 @@ func (s *sender) end(trailer *Header) error {
 	return err
 }
 
-// fail refuses the rest of an unfinished message. The caller must close what it
-// returns, unless that is nil, once it has let go of mu.
+// fail refuses the rest of an unfinished message. If a body was being relayed, fail
+// returns it, and the caller must close it after unlocking mu.
 func (s *sender) fail(cause error) (relayed *Body) {
 	if s.stage < messageSent {
 		s.stage, s.err = messageFailed, cause
@@ -142,7 +145,8 @@ func (s *sender) fail(cause error) (relayed *Body) {
 	return relayed
 }
 
-// whenWritable returns nil if the channel is writable now.
+// whenWritable returns the future to wait for before writing more, or nil if the channel
+// is writable now.
 func (s *sender) whenWritable() *core.Future[struct{}] {
 	if err := s.refusal(); err != nil {
 		return completed(s.loop, struct{}{}, err)
@@ -167,7 +171,7 @@ func (s *sender) releaseWaiters(err error) {
 	}
 }
 
-// becameWritable takes mu itself.
+// becameWritable wakes those who wait to write. It locks mu itself.
 func (s *sender) becameWritable() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

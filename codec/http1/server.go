@@ -1,4 +1,4 @@
-// This file owns Server, and the way of one connection from request to request.
+// This file owns Server, and how one of its connections goes from request to request.
 
 package http1
 
@@ -51,16 +51,16 @@ type serverConn struct {
 	in      input
 	parser  parser
 
-	// queued is how much of the held input arrived behind an unanswered request, and
-	// waited is how many requests have been found in it.
+	// These enforce WithMaxPipelined. queued is how many bytes of the held input arrived
+	// behind an unanswered request, and waited is how many requests those have yielded.
 	queued, waited int32
 
 	awaiting awaited
 	paused   bool
 	draining bool // the group is shutting down
-	skipping bool // the input cannot be followed any more, and is dropped
+	skipping bool // a body was left unread, so the rest of the input is dropped
 	closed   bool
-	watched  bool // the channel has been given the write timeout
+	watched  bool // the channel has been given the stall timeout
 }
 
 func (s *serverConn) OnActive(c *core.Context) {
@@ -126,7 +126,7 @@ func (s *serverConn) advance() {
 }
 
 func (s *serverConn) consume(p []byte) (n int) {
-	var spare *exchange // serves every request of p that is answered at once
+	var spare *exchange // reused for each request of p that is answered inside its handler
 	defer func() {
 		if value := recover(); value != nil {
 			s.fail(panicError(value))
@@ -165,8 +165,8 @@ func (s *serverConn) consume(p []byte) (n int) {
 	}
 }
 
-// readRequest calls the handler if p starts with a whole head. It returns x if that
-// is free for another request.
+// readRequest calls the handler if p starts with a whole head. It returns x as spare
+// if x can be reused for another request.
 func (s *serverConn) readRequest(p []byte, x *exchange) (n int, spare *exchange) {
 	limits := s.server.limits
 	n, done, err := s.parser.readRequest(p, &x.request.head, limits)
@@ -199,7 +199,7 @@ func (s *serverConn) readRequest(p []byte, x *exchange) (n int, spare *exchange)
 	}
 	s.current = nil
 	if x.reset(); s.c.Scribbling() {
-		return n, nil // it stays expired, so that a handler that has kept it finds out
+		return n, nil // x is not reused, so that a handler that has kept the Request panics
 	}
 	return n, x
 }
@@ -224,7 +224,8 @@ func (s *serverConn) readBody(p []byte) int {
 	return n
 }
 
-// review acts on what has become of the current exchange, and ends it if both the
+// review acts on what the program has done with the current exchange. It fails the
+// connection or hands it over if that was asked for, and ends the exchange once both the
 // request and the answer are over.
 func (s *serverConn) review() {
 	x := s.current
@@ -258,8 +259,9 @@ func (s *serverConn) review() {
 	}
 }
 
-// reviewBody paces a body that is still arriving. It reports whether the connection
-// has stopped waiting for it.
+// reviewBody pauses reading while the program is behind with a body that is still arriving.
+// It gives up a body that nobody wants if that is too long to discard, or if the connection
+// is closing anyway, and reports whether it has.
 func (s *serverConn) reviewBody(closing bool) (abandoned bool) {
 	x := s.current
 	state := x.body.state()

@@ -33,10 +33,12 @@ func ServerCodec(options ...Option) core.Handler {
 
 type serverCodec struct {
 	codecBase
-	last bool // no request may follow the latest
-	// failure is sent when only unanswerable requests are left, of which there is one
-	// if the fault was in its body.
-	failure      *ProtocolError
+	last bool // the latest request ends the connection, so later input is dropped
+	// failure is what was wrong with the input. Its status is sent once every good
+	// request has been answered.
+	failure *ProtocolError
+	// unanswerable is 1 if the fault was in a body, whose head is then the last entry
+	// of asked, and otherwise 0.
 	unanswerable int
 }
 
@@ -92,6 +94,8 @@ func (s *serverCodec) fail(err *ProtocolError) {
 	s.refuseInTurn()
 }
 
+// refuseInTurn fails the channel for bad input, unless a good request still awaits its
+// response. It sends no status if the program has begun to answer the bad request.
 func (s *serverCodec) refuseInTurn() {
 	if s.failure == nil || len(s.asked) > s.unanswerable {
 		return

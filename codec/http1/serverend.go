@@ -39,6 +39,7 @@ func (x *exchange) awaitsContinue() bool {
 	return x.continueOwed
 }
 
+// expired acts on the timeout, according to what the connection was waiting for.
 func (s *serverConn) expired() {
 	was := s.awaiting
 	s.awaiting = awaitingNothing
@@ -64,7 +65,7 @@ func (s *serverConn) expired() {
 	}
 }
 
-// watchOutput gives the channel the write timeout, the first time that its output
+// watchOutput gives the channel the stall timeout, the first time that its output
 // backs up. Most connections never need it.
 func (s *serverConn) watchOutput() {
 	if !s.watched && !s.closed && !s.in.removed {
@@ -97,7 +98,7 @@ func (s *serverConn) fail(cause error) {
 	}
 	if refusable {
 		status, reason := 500, "the server could not answer"
-		if peers, ok := cause.(*ProtocolError); ok { // a wrapped one is another connection's
+		if peers, ok := cause.(*ProtocolError); ok { // a wrapped ProtocolError came from another connection
 			status, reason = peers.Status, peers.Reason
 		}
 		s.c.WriteBytes(appendRefusal(nil, status, reason, asked, dateLine(s.c.Loop().Now())))
@@ -107,7 +108,7 @@ func (s *serverConn) fail(cause error) {
 		s.c.FireError(cause) // the program's own fault is logged
 	}
 	if s.c.Fail(cause); unframed {
-		s.c.Channel().Abort(cause) // a FIN would pass the cut body off as whole
+		s.c.Channel().Abort(cause) // after a FIN the client would take the cut body for a whole one
 	}
 }
 
@@ -121,7 +122,7 @@ func refusePlaintext(c *core.Context, err error) {
 	start := record.RecordHeader[:]
 	if method := span(start, &tokenBytes); method == len(start) || method > 0 && start[method] == ' ' {
 		asked := terms{headOnly: string(start) == "HEAD "}
-		_, _ = record.Conn.Write(appendRefusal(nil, 400, "this port speaks HTTPS, not plain HTTP", asked, dateLine(c.Loop().Now()))) // it only collects
+		_, _ = record.Conn.Write(appendRefusal(nil, 400, "this port speaks HTTPS, not plain HTTP", asked, dateLine(c.Loop().Now()))) // it only buffers, and cannot fail
 		c.Flush()
 	}
 }

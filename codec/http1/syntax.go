@@ -59,18 +59,18 @@ func isBlank(b byte) bool { return b == ' ' || b == '\t' }
 
 func isControl(b byte) bool { return !valueBytes[b] }
 
-// The scans of a head look at eight bytes at a time, as one word. These have a one,
-// and the high bit, in each of its bytes.
+// The scans of a head look at eight bytes at a time, as one word. Each byte of ones is 1,
+// and each byte of highBits is 0x80. A scan marks a byte by setting its high bit.
 const ones, highBits = 0x0101010101010101, 0x8080808080808080
 
 func wordAt(p []byte, i int) uint64 { return binary.LittleEndian.Uint64(p[i : i+8 : i+8]) }
 
-// firstMarked returns which is the first byte of a word to have its high bit set.
+// firstMarked returns the index of the first marked byte of a word.
 func firstMarked(word uint64) int { return bits.TrailingZeros64(word) >> 3 }
 
-// markUnprintable marks the first byte of a word that is not printable ASCII. A byte
-// below a space borrows from its high bit, and DEL carries into it. Later marks may be
-// false.
+// markUnprintable marks the first byte of a word that is not printable ASCII. Subtracting
+// a space sets the high bit of a control byte, and adding 1 sets that of DEL. Borrows and
+// carries may mark later bytes wrongly.
 func markUnprintable(word uint64) uint64 {
 	return ((word - ones*' ') | (word + ones) | word) & highBits
 }

@@ -29,7 +29,7 @@ func (w ResponseWriter) lock(stage sendStage) error {
 	x.mu.Lock()
 	err := ErrAnswered
 	if x.generation.Load() == w.generation {
-		promised := x.relayed != nil && stage == headUnsent // to Relay, which may have yet to send the head
+		promised := x.relayed != nil && stage == headUnsent // Relay has claimed the answer, though its head may be unsent
 		if x.stage <= stage && !promised {
 			x.onLoop = w.loop.InEventLoop()
 			return nil
@@ -126,7 +126,8 @@ func (x *exchange) startStream(status int, length int64) error {
 	return x.emit(head, nil, nil)
 }
 
-// lockBody is lock for a piece of body, which starts a 200 if nothing has been started.
+// lockBody takes the lock for writing a piece of body. If no head has been sent, it sends
+// the one that Relay was given, or else a 200.
 func (w ResponseWriter) lockBody() error {
 	err := w.lock(headSent)
 	if err == nil && w.x.stage == headUnsent {
@@ -164,11 +165,11 @@ func (w ResponseWriter) WriteFile(region core.FileRegion) *core.Future[struct{}]
 	}
 	x, conn := w.x, w.x.conn
 	sent, err := x.putFile(region)
-	later(x.loop, conn.watchOutput) // a region is too small a backlog to be noticed otherwise
+	later(x.loop, conn.watchOutput) // a queued file does not make the channel unwritable, which is the usual trigger
 	if x.unlock(err) != nil {
 		return failed[struct{}](w, err)
 	}
-	// The bytes behind a region that was not sent would be taken for its content.
+	// If the region fails, the client would take later bytes for the file's content.
 	sent.OnComplete(func(_ struct{}, err error) {
 		if err != nil {
 			conn.c.Channel().Abort(err)
@@ -216,8 +217,8 @@ func (w ResponseWriter) Relay(status int, body *Body) error {
 	length := body.ContentLength() // before the lock, which a panic for nil would leave locked
 	err := w.lock(headUnsent)
 	if err == nil {
-		// The head waits for the start of the request's own body, so that a body that is bad
-		// from its start, or never comes, still gets its status.
+		// When the request's own body is echoed, the head waits for its first piece. A body
+		// that is bad from its start, or never comes, can then still get an error status.
 		if w.x.relayed, w.x.relayStatus = body, status; body != w.x.body {
 			err = w.x.startStream(status, length)
 		}
@@ -248,9 +249,9 @@ type abandoned struct{ error }
 
 func (a abandoned) Unwrap() error { return a.error }
 
-// Upgrade accepts a request that is Upgrading. It answers 101 with the fields of
-// Header, which must name the protocol in Upgrade, or answers 200 to CONNECT. It then
-// does what Hijack does, once any body of the request has passed.
+// Upgrade accepts a request for which [Request.Upgrading] is true. It answers 200 to
+// CONNECT, and otherwise 101, for which Header must name the protocol in an Upgrade field.
+// Once any body of the request has been read, it hands the connection over as Hijack does.
 func (w ResponseWriter) Upgrade(initialize core.Initializer) *core.Future[*core.Channel] {
 	if err := w.lock(headUnsent); err != nil {
 		return failed[*core.Channel](w, err)
@@ -278,7 +279,8 @@ func (w ResponseWriter) Hijack(initialize core.Initializer) *core.Future[*core.C
 	return w.handOver(initialize, true, nil)
 }
 
-// handOver lets go of the lock. err is what has gone wrong so far.
+// handOver asks the connection to give itself to initialize, unless err says that the
+// answer has failed. It releases the lock that its caller took.
 func (w ResponseWriter) handOver(initialize core.Initializer, atOnce bool, err error) *core.Future[*core.Channel] {
 	x := w.x
 	if err == nil && initialize == nil {

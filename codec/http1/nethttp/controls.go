@@ -19,13 +19,14 @@ import (
 func (w *response) Flush() { _ = w.FlushError() }
 
 func (w *response) FlushError() error {
-	if err := w.admit(0); err != nil || w.switches() { // such a head goes out with Hijack
+	if err := w.admit(0); err != nil || w.switches() { // Hijack sends the head of a protocol switch
 		return err
 	}
 	return w.drain(nil)
 }
 
-// ReadFrom sends the part of a file that http.ServeContent copies as a region.
+// ReadFrom recognises the part of a file that http.ServeContent copies, and sends it as a
+// FileRegion, which can use sendfile. It copies any other reader.
 func (w *response) ReadFrom(from io.Reader) (int64, error) {
 	limited, _ := from.(*io.LimitedReader)
 	region, ok := regionOf(limited)
@@ -33,7 +34,7 @@ func (w *response) ReadFrom(from io.Reader) (int64, error) {
 		w.WriteHeader(http.StatusOK)
 	}
 	if !ok || w.sniff && !w.started {
-		return io.Copy(struct{ io.Writer }{w}, from) // which must not find this method again
+		return io.Copy(struct{ io.Writer }{w}, from) // the wrapper hides ReadFrom, which io.Copy would call again
 	}
 	if err := w.admit(region.Length); err != nil {
 		return 0, err
@@ -52,7 +53,8 @@ func (w *response) ReadFrom(from io.Reader) (int64, error) {
 	return region.Length, err
 }
 
-// regionOf returns what is left of a reader, if that lies in a file and is worth a call.
+// regionOf returns the rest of r as a region, if r reads a file and the rest is larger than
+// the write buffer.
 func regionOf(r *io.LimitedReader) (region core.FileRegion, ok bool) {
 	if r == nil || r.N <= bufferSize {
 		return region, false

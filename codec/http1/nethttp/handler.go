@@ -63,14 +63,14 @@ func (w *response) serve() {
 	default:
 		w.server.Handler.ServeHTTP(w, r)
 		if r.MultipartForm != nil {
-			_ = r.MultipartForm.RemoveAll() // nobody is left to tell
+			_ = r.MultipartForm.RemoveAll() // the handler has returned, so there is nobody to report to
 		}
 	}
 	w.finish()
 	returned = true
 }
 
-// abandon ends the connection of a handler that did not return.
+// abandon ends the connection of a handler that has panicked or called runtime.Goexit.
 func (w *response) abandon(panicked any) {
 	var cause error
 	switch panicked {

@@ -59,8 +59,8 @@ func (w *response) newRequest() (*http.Request, error) {
 	return request, err
 }
 
-// headerOf leaves out the fields that an http.Request has elsewhere. framed says
-// whether any field declares a body.
+// headerOf converts the fields, less Host and Transfer-Encoding, which an http.Request
+// keeps elsewhere. framed says whether any field declares a body.
 func headerOf(fields *http1.Header) (header http.Header, framed bool) {
 	header = make(http.Header, fields.Len())
 	values := make([]string, 0, fields.Len()) // one allocation serves most fields
@@ -71,7 +71,7 @@ func headerOf(fields *http1.Header) (header http.Header, framed bool) {
 		case header[name] == nil:
 			values = append(values, value)
 			header[name] = values[len(values)-1 : len(values) : len(values)]
-		case name != "Content-Length": // which can only be repeating itself
+		case name != "Content-Length": // the parser has checked that repeated lengths agree
 			header[name] = append(header[name], value)
 		}
 	}
@@ -148,11 +148,12 @@ func (b *requestBody) setDeadline(deadline time.Time) {
 	}
 }
 
-// responseKey finds the response from its request, whatever middleware has wrapped the writer.
+// responseKey is the context key under which Delegate finds a request's response. It cannot
+// use the writer for that, since middleware may have wrapped it.
 type responseKey struct{}
 
 // requestContext ends when the client has gone or the handler has returned. Most
-// handlers never wait on it, so what that needs is made when first asked for.
+// handlers never wait on it, so the cancellable context inside is made only on demand.
 type requestContext struct {
 	response *response
 
@@ -212,5 +213,5 @@ func (c *requestContext) Value(key any) any {
 	if c.inner == nil {
 		return nil
 	}
-	return c.inner.Value(key) // by which derived contexts find a parent that they can join
+	return c.inner.Value(key) // this lets derived contexts follow it without a goroutine
 }

@@ -20,15 +20,15 @@ import (
 
 const (
 	// maxUnstarted is how much a handler can write and still have its Content-Length
-	// worked out. It is the same in net/http, and so is the framing of every answer.
+	// worked out. net/http has the same limit, so both frame every answer alike.
 	maxUnstarted = 2 << 10
-	// bufferSize is how much of small writes is joined once the head has been sent.
+	// bufferSize is the size of the buffer that joins small writes once the head has been sent.
 	bufferSize = 4 << 10
 )
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// These say who gives the answer.
+// These are the values of response.owner, which says who gives the answer.
 const (
 	unowned int32 = iota
 	ownedHere
@@ -78,13 +78,13 @@ func (w *response) WriteHeader(status int) {
 	if status < 200 && status != http.StatusSwitchingProtocols {
 		var fields http1.Header
 		copyFields(&fields, w.header, nil)
-		_ = w.out.Inform(status, &fields) // the next write fails too
+		_ = w.out.Inform(status, &fields) // if this fails, the next write reports it
 		return
 	}
 	if !w.owner.CompareAndSwap(unowned, ownedHere) {
 		return
 	}
-	// Later changes to the map count only for trailers.
+	// The fields are copied now, so the handler's later changes affect only trailers.
 	w.status, w.declared, w.sniff = status, -1, bodyAllowed(status)
 	copyFields(w.out.Header(), w.header, w.noteField)
 }
@@ -169,7 +169,7 @@ func (w *response) admit(size int64) error {
 	return nil
 }
 
-// buffers reports whether size more bytes fit the buffer.
+// buffers reports whether size more bytes fit the buffer, which it allocates if need be.
 func (w *response) buffers(size int) bool {
 	total := len(w.buffered) + size
 	if total > bufferSize || total > maxUnstarted && !w.started {
@@ -209,7 +209,8 @@ func (w *response) WriteString(s string) (int, error) {
 	return len(s), nil
 }
 
-// drain sends the head and what is buffered. next is the body that follows those.
+// drain sends the head and what is buffered. next is the part of the body that will
+// follow, and is used only to detect the content type.
 func (w *response) drain(next []byte) error {
 	if !w.started {
 		w.started = true
@@ -259,8 +260,8 @@ func (w *response) detectType(next []byte) {
 	w.out.Header().Add("Content-Type", http.DetectContentType(start))
 }
 
-// finish ends the answer when the handler has returned. An error is the connection's
-// to report.
+// finish ends the answer when the handler has returned. It ignores errors, since the
+// connection reports them.
 func (w *response) finish() {
 	w.WriteHeader(http.StatusOK)
 	switch size := int64(len(w.buffered)); {

@@ -27,8 +27,8 @@ type Server struct {
 }
 
 // NewServer returns a server for h, or for [http.DefaultServeMux] if that is nil.
-// HTTP/2 gets the limits on the size of a head and of a body, and the idle and write
-// timeouts.
+// HTTP/2 gets the limits on the size of a head and of a body, and the idle and stall
+// timeouts. The head timeout limits the wait for its preface.
 func NewServer(h http.Handler, options ...http1.Option) (*Server, error) {
 	if h == nil {
 		h = http.DefaultServeMux
@@ -83,8 +83,8 @@ func (h chooser) OnError(c *core.Context, err error) {
 	c.FireError(err)
 }
 
-// serveHTTP2 gives the connection an http.Server of its own, so that nothing outlives
-// it. That server sees plaintext, since TLS stays on the loop.
+// serveHTTP2 gives the connection an http.Server of its own, so that no goroutine or state
+// outlives the connection. That server sees plaintext, since TLS stays on the loop.
 func (s *Server) serveHTTP2(ch *core.Channel, state *tls.ConnectionState) error {
 	limited := s.handler
 	if s.limits.MaxBody != settings.NoLimit {
@@ -132,7 +132,7 @@ type goAway struct {
 	started bool
 }
 
-// noteState runs on net/http's goroutine, first of all before any request is served.
+// noteState hears from net/http that HTTP/2 has started, before any request is served.
 func (h *goAway) noteState(conn net.Conn, state http.ConnState) {
 	if state != http.StateActive {
 		return

@@ -27,7 +27,7 @@ func (ws *workers) start(w *response) {
 	ws.summon()
 }
 
-// summon needs mu.
+// summon starts a goroutine for the queue, unless one is on its way. The caller must hold mu.
 func (ws *workers) summon() {
 	if ws.first != nil && !ws.coming {
 		ws.coming = true
@@ -41,6 +41,7 @@ func (ws *workers) work() {
 	}
 }
 
+// take returns the next request, or nil. arriving is true for the first call of a goroutine.
 func (ws *workers) take(arriving bool) *response {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// A Role is what is being configured.
+// A Role says whether a server, a client or one of the codecs is being configured.
 type Role uint8
 
 // These are the roles. An option names those that it applies to.
