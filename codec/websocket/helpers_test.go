@@ -22,7 +22,8 @@ import (
 	"github.com/gyre/gyre/looptest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// TestMain ignores the goroutines that gnet starts when it is linked.
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 // The parts of a frame's first byte.
 const (

@@ -39,11 +39,7 @@ func listen(ctx context.Context, group *core.Group, addr string) (net.Addr, erro
 	if err != nil {
 		return nil, err
 	}
-	listener, err := group.Listen(ctx, "tcp", addr, web.Serve)
-	if err != nil {
-		return nil, err
-	}
-	return listener.Addr(), nil
+	return server.Addr(group.Listen(ctx, "tcp", addr, web.Serve))
 }
 
 func newRoutes(options []websocket.ServerOption) (http1.Handler, error) {
