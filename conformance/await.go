@@ -156,7 +156,8 @@ func configureOneChannel(x *trial) {
 		near.write(payload(x.flood()))
 		near.await(unwritable)
 	}
-	require.ErrorIs(x, stranger.ch.Write("more"), core.ErrBacklogFull)
+	// Only the loop is sure to be refused at once. Another goroutine gives up asking a slow loop.
+	x.on(stranger.ch.Loop(), func() { assert.ErrorIs(x, stranger.ch.Write("more"), core.ErrBacklogFull) })
 	far.closeWrite()
 	far.expect(payload(x.flood()))
 	trusted.await(eof)

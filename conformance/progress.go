@@ -13,6 +13,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/internal/sendqueue"
 )
 
 func progressRules() []rule {
@@ -171,14 +172,21 @@ func (x *trial) fairly(attempt func(period time.Duration) (longestGap time.Durat
 // far too little to wake a writer whose kernel holds some MiB.
 const sip = 32 * kib
 
+// sipsInASend is how many sips complete one of the channel's sends. A transport
+// that cannot see acknowledgements notices a reader no sooner.
+const sipsInASend = sendqueue.MaxOffer / sip
+
 // readSlowly takes sips for two periods, and returns the longest time between two.
+// If it is longer, it returns a third of the longest time that a whole send took.
 func (p *peer) readSlowly(period time.Duration, since time.Time) (longestGap time.Duration) {
-	piece := make([]byte, sip)
+	piece, times := make([]byte, sip), []time.Time{since}
 	for range 24 {
 		time.Sleep(period / 12)
 		require.NoError(p.x, p.SetReadDeadline(p.x.deadline()))
 		_, err := io.ReadFull(p.Conn, piece)
-		if longestGap, since = max(longestGap, time.Since(since)), time.Now(); err != nil {
+		lastSip, lastSend := times[len(times)-1], times[max(len(times)-sipsInASend, 0)]
+		longestGap = max(longestGap, time.Since(lastSip), time.Since(lastSend)/3)
+		if times = append(times, time.Now()); err != nil {
 			break
 		}
 	}
