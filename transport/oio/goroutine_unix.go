@@ -17,8 +17,8 @@ import (
 )
 
 // goroutineLoop blocks only to wait, and then reads without blocking, so it
-// needs no buffer while it sleeps. It wakes with a cold cache, so what a turn
-// touches is held by value, in one allocation.
+// needs no buffer while it sleeps. Its memory has usually left the CPU's cache when
+// it wakes, so all that a turn touches is held by value, in one allocation.
 type goroutineLoop struct {
 	readiness.Loop
 	syscalls closingSyscalls
@@ -39,19 +39,21 @@ func newGoroutineLoop(base *core.Loop) (core.Driver, error) {
 	return l, nil
 }
 
-// Attach gives the descriptor to Go's poller, which from then on must close it.
+// Attach registers the descriptor with Go's poller, by wrapping it in an os.File. From
+// then on it must be closed through that file.
 func (l *goroutineLoop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	taken, err := sock.Take(socket)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := l.poller.enroll(taken.FD, taken.FD); err != nil {
-		taken.FD = -1 // it has been closed, and the caller is about to close it
+		taken.FD = -1 // enroll has closed it, so the caller's Close must not reach that number.
 		return nil, err
 	}
 	return l.Loop.Attach(taken, link)
 }
 
+// closingSyscalls closes a socket through its os.File, so that Go's poller forgets it.
 type closingSyscalls struct {
 	readiness.System
 	poller *runtimePoller
@@ -67,13 +69,13 @@ func (c *closingSyscalls) Close(s *sock.Socket, reset bool) error {
 type runtimePoller struct {
 	found     []readiness.Event
 	sleeper   sleeper
-	firstCall socketCall // most loops never need another
+	firstCall socketCall // saves an allocation, since most loops need only one call
 	files     map[int]*watchedFile
 }
 
 type watchedFile struct {
 	file        *os.File
-	standsIn    bool        // it is a duplicate, for a descriptor that others close
+	standsIn    bool        // file is a duplicate of a listener, which its acceptor closes
 	read, write *socketCall // made when first wanted
 }
 
@@ -87,7 +89,8 @@ type socketCall struct {
 	ready  func(uintptr) bool
 }
 
-// enroll has fd watched through own, which it takes over even if it fails.
+// enroll has Go's poller watch fd by way of own, which is fd or a duplicate of it. It
+// takes own over, and closes it after an error.
 func (p *runtimePoller) enroll(fd, own int) (*watchedFile, error) {
 	w := &watchedFile{file: os.NewFile(uintptr(own), "socket"), standsIn: own != fd}
 	if err := w.file.SetDeadline(time.Time{}); err != nil {
@@ -163,8 +166,9 @@ func (c *socketCall) await() bool {
 	return c.raw.Read(c.ready) != os.ErrDeadlineExceeded
 }
 
-// isOver looks before the wait, because Go's poller reports only changes. Once
-// woken it need not look again, since the read or write that follows will tell.
+// isOver tells Go's poller whether the wait has ended. Before the wait it checks the
+// socket, because that poller reports only changes. Once woken it need not check
+// again, since the read or write that follows will tell.
 func (c *socketCall) isOver(uintptr) bool {
 	if c.looked {
 		return true

@@ -95,7 +95,7 @@ type acceptor struct {
 	options       core.SocketOptions
 	accept        call
 
-	// The outcome of an accept is the loop's once the call is back.
+	// conn and err belong to the loop once the accept call has come back.
 	conn    net.Conn
 	err     error
 	running sync.Mutex // held throughout an accept
@@ -105,11 +105,11 @@ func (a *acceptor) block() bool {
 	a.running.Lock()
 	defer a.running.Unlock()
 	if a.conn != nil {
-		return true // it arrived as accepting stopped, and has waited since
+		return true // This connection arrived just as accepting stopped, and has not been reported.
 	}
 	if a.conn, a.err = a.listener.Accept(); a.err == nil {
 		netsock.Tune(a.conn, a.options)
-		// It may have been waiting since before the listener had its options.
+		// The connection may have been waiting since before the listener had its options.
 		if socket, ok := a.conn.(syscall.Conn); ok {
 			_ = netsock.WithDescriptor(socket, func(fd uintptr) error { return netsock.SetBuffers(fd, a.options) })
 		}
@@ -140,8 +140,8 @@ func (a *acceptor) Close() error {
 	switch {
 	case a.conn == nil:
 	case wasAccepting:
-		// It cannot be put back for a successor. It gets a loop of its own, so no
-		// handler runs here.
+		// The connection cannot be put back for a process that takes the listener over,
+		// so it is served. It gets a loop of its own, so no handler runs inside this call.
 		a.link.Accepted(a.conn)
 	default:
 		_ = a.conn.Close()

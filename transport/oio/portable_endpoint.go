@@ -24,8 +24,8 @@ type socket interface {
 	syscall.Conn
 }
 
-// endpoint is what portable streams and datagram sockets share. A call owns the
-// fields of its direction until it is back.
+// endpoint is what portable streams and datagram sockets share. While the read or the
+// write call runs on another goroutine, the fields listed with it belong to that goroutine.
 type endpoint struct {
 	sleeper       *sleeper
 	conn          socket
@@ -57,11 +57,11 @@ func (e *endpoint) init(s *sleeper, conn socket, link core.Link) {
 	e.countUnread = func(fd uintptr) { e.unread, e.unreadErr = netsock.Unread(fd) }
 	e.local, e.remote = conn.LocalAddr(), conn.RemoteAddr()
 	e.read.setDeadline, e.write.report = conn.SetReadDeadline, e.reportSent
-	_ = conn.SetDeadline(time.Time{}) // an adopted socket may have one
-	_ = e.Control(func(uintptr) {})   // it may linger too
+	_ = conn.SetDeadline(time.Time{}) // An adopted socket may have a deadline.
+	_ = e.Control(func(uintptr) {})   // It may also have SO_LINGER, which this turns off.
 }
 
-// Control also takes back a lingering close, which would block the loop.
+// Control turns a positive SO_LINGER off after use, since it would make a close block the loop.
 func (e *endpoint) Control(use func(fd uintptr)) error {
 	return netsock.WithDescriptor(e.conn, func(fd uintptr) error {
 		defer netsock.StopLingering(fd)
@@ -82,7 +82,7 @@ func (e *endpoint) RemoteAddr() net.Addr { return e.remote }
 
 func (e *endpoint) SetReading(on bool) { e.sleeper.want(&e.read, on) }
 
-// fill makes one read, and reports whether anything came of it.
+// fill makes one read, and returns false if a deadline ended it with no input.
 func (e *endpoint) fill(read func(p []byte) (int, error)) bool {
 	e.buffer = readBuffers.Get().(*[readSize]byte)
 	e.received, e.readErr = read(e.buffer[:])
@@ -153,7 +153,9 @@ func inputWaiter(raw syscall.RawConn) func() error {
 	}
 }
 
-// inputIsDue asks the kernel first, as taking is set before the bytes leave it.
+// inputIsDue reports whether input has arrived that the loop has yet to be given. It asks
+// the kernel before it looks at taking, which is set before the bytes leave the kernel.
+// In the other order it could miss bytes that move in between.
 func (e *streamEndpoint) inputIsDue() bool {
 	if !e.read.wanted {
 		return false

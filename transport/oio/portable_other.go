@@ -4,7 +4,7 @@ package oio
 
 import "golang.org/x/sys/unix"
 
-// inputIsWaiting is asked before a wait, since Go's poller reports only changes.
+// inputIsWaiting checks the socket before a wait, since Go's poller reports only changes.
 func inputIsWaiting(fd uintptr) bool {
 	for {
 		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); err != unix.EINTR {

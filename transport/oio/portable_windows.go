@@ -12,8 +12,8 @@ import (
 // ends at once if input is waiting.
 func inputIsWaiting(uintptr) bool { return false }
 
-// commonErrnos gives Winsock's errors the names that programs match, which on
-// Windows are numbers of Go's own.
+// commonErrnos maps Winsock's errors to the constants that portable programs match. On
+// Windows those constants are numbers that Go made up, which the system never returns.
 var commonErrnos = map[syscall.Errno]syscall.Errno{
 	windows.WSAECONNRESET:          syscall.ECONNRESET,
 	windows.WSAECONNABORTED:        syscall.ECONNRESET,
@@ -38,8 +38,8 @@ func commonError(err error) error {
 	return winsockError{common: common, cause: err}
 }
 
-// winsockError matches both names of an error. It has the methods that a
-// net.OpError asks its cause for.
+// winsockError matches both Winsock's error and the portable constant. It has Timeout
+// and Temporary, since a net.OpError calls those on its cause.
 type winsockError struct {
 	common syscall.Errno
 	cause  error

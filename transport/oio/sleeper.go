@@ -27,23 +27,24 @@ type call struct {
 	errand      func() // kept, so that sending the call away allocates nothing
 }
 
-// A sleeper lets one goroutine wait on blocking calls, a timeout and wakes. It
-// makes one call itself, and interrupts it with a deadline; only further calls
-// cost a goroutine and a hand-off. Only wake is called off the loop.
+// A sleeper lets one goroutine wait on blocking calls, a timeout and wakes. The loop
+// makes one call itself, and a wake interrupts that call with a deadline. Any further
+// call is "sent away": it runs on a goroutine of its own, and comes back when it ends.
+// Only wake is called off the loop.
 type sleeper struct {
 	timer   *time.Timer
 	alarm   alarm
 	errands sync.WaitGroup
 	wanted  []*call
 	done    []*call
-	// These hold the two lists while they have one call, which saves cache misses.
+	// These are the memory of wanted and done while each has one call, which saves cache misses.
 	firstWanted, firstDone [1]*call
 
 	mu       sync.Mutex
 	woken    bool
 	own      *call         // the call that the loop is in
 	bell     chan struct{} // what the loop sleeps on when it has no call to make
-	idle     bool          // it does so now
+	idle     bool          // the loop is sleeping on bell
 	returned []*call
 }
 
@@ -168,7 +169,7 @@ func (s *sleeper) awaitBell(timeout time.Duration) {
 func (s *sleeper) collect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.idle && len(s.bell) > 0 { // it rang as the timer fired
+	if s.idle && len(s.bell) > 0 { // The bell rang just as the timer fired.
 		<-s.bell
 	}
 	s.own, s.idle, s.woken = nil, false, false
@@ -178,7 +179,7 @@ func (s *sleeper) collect() {
 	for _, c := range s.returned {
 		c.away = false
 	}
-	// They go first, so that a write is reported before the answer to it.
+	// The returned calls go first, so that a write is reported before the answer to it.
 	s.done = slices.Insert(s.done, 0, s.returned...)
 	clear(s.returned)
 	s.returned = s.returned[:0]
