@@ -16,7 +16,8 @@ type Initializer func(ch *Channel) error
 
 // Dial connects to an address, spelled as package net takes it, on "tcp",
 // "udp", "unix", "unixgram" or their variants. It returns once the channel is
-// active. ctx limits the dial, not the channel.
+// active. ctx limits the dial, not the channel. A dial that runs out of time fails
+// with an error that matches both [context.DeadlineExceeded] and [os.ErrDeadlineExceeded].
 func (g *Group) Dial(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Channel, error) {
 	if g.onOwnLoop() {
 		return nil, ErrOnLoop

@@ -3,22 +3,43 @@ package core
 // This file gives the errors of a dial or a listen the same shape as those of package net.
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 )
 
 // An attempt is a call that opens a socket, as its errors name it.
 type attempt struct{ op, network, address string }
 
-// failed returns err as a *net.OpError, unless it is nil or one already.
+// failed returns err as a *net.OpError, unless it is nil.
 func (a attempt) failed(err error) error {
-	if _, ok := err.(*net.OpError); ok || err == nil {
-		return err
+	if err == nil {
+		return nil
 	}
-	return &net.OpError{Op: a.op, Net: a.network, Addr: a.addr(), Err: err}
+	failure := net.OpError{Op: a.op, Net: a.network, Addr: a.addr(), Err: err}
+	if given, ok := err.(*net.OpError); ok {
+		failure = *given
+	}
+	if errors.Is(err, context.DeadlineExceeded) != errors.Is(err, os.ErrDeadlineExceeded) {
+		failure.Err = pastDeadline{failure.Err}
+	}
+	return &failure
+}
+
+// pastDeadline makes a timeout match both errors for a deadline. Package net gives the
+// context's or the socket's, whichever it notices first, so a caller could rely on neither.
+type pastDeadline struct{ error }
+
+func (e pastDeadline) Unwrap() error { return e.error }
+func (pastDeadline) Timeout() bool   { return true }
+func (pastDeadline) Temporary() bool { return true }
+
+func (pastDeadline) Is(target error) bool {
+	return target == context.DeadlineExceeded || target == os.ErrDeadlineExceeded
 }
 
 // misconfigured wraps the error for an unknown network as failed does. It returns the error
