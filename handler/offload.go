@@ -17,8 +17,8 @@ const queuedOverhead = 64
 // once. work may block, and answers through the Channel. A [*core.Buffer],
 // [*core.Datagram] or []byte is copied first, so work may keep it.
 //
-// Reading pauses while the queue is full (see [WithQueueLimit]), and work waits
-// while the channel is over its read limit. The queue counts towards
+// Reading pauses while the queue is full (see [WithQueueLimit]). Once the channel is
+// over its read limit, work waits until it is writable again. The queue counts towards
 // [core.WithInputBudget]. The peer's FIN and the errors of earlier handlers wait
 // behind the queue. At shutdown reading stops, and the channel closes when the queue
 // and the frames that decoders hold are done. The group waits for work, so if work

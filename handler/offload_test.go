@@ -300,6 +300,31 @@ func TestOffloadRefusesBadArguments(t *testing.T) {
 	assert.ErrorContains(t, looptest.NewChannel(t).Pipeline().Add(handler.Offload(nil, answer)), "Offloader")
 }
 
+func TestOffloadGoesOnOnlyWhenTheChannelIsWritableAgain(t *testing.T) {
+	offloader, executors := newOffloader(t, 1, handler.WithQueueLimit(2, 1<<20))
+	ch := looptest.NewLoop(t, quiet).NewChannel(pipeline(codec.LineDecoder(9), handler.Offload(offloader, func(ch *core.Channel, _ *core.Buffer) error {
+		return ch.Write(make([]byte, 300))
+	})), core.WithWatermarks(10, 50), core.WithReadLimit(200))
+	finishJob := func() { // Whatever job had been started is done once the executor has run another.
+		_, err := core.Submit(executors, func() (bool, error) { return true, nil }).Wait(bounded(t))
+		require.NoError(t, err)
+		ch.Loop().Run()
+	}
+	ch.LimitOutput(0)
+	ch.FeedString(strings.Repeat("get\n", 5))
+	ch.Loop().Await(ch.OverReadLimit)
+	finishJob()
+
+	ch.LimitOutput(150)
+	finishJob()
+	assert.False(t, ch.OverReadLimit())
+	assert.EqualValues(t, 150, ch.Backlog(), "no work is started")
+	assert.False(t, ch.Reading(), "the queue is full")
+
+	ch.LimitOutput(-1)
+	assert.Len(t, awaitOutput(ch, 5*300), 5*300)
+}
+
 func TestOffloadWaitsWhileTheChannelIsOverItsReadLimit(t *testing.T) {
 	offloader, executors := newOffloader(t, 1)
 	const answers, size = 20, 100
