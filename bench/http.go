@@ -3,7 +3,7 @@
 package main
 
 // This file owns the HTTP rows. The server named web is examples/web as it stands.
-// Those named gyre serve the same page, and can be weighed and profiled.
+// Those named gyre serve the same page, and can report their heap and take a profile.
 
 import (
 	"context"

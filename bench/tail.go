@@ -80,7 +80,7 @@ func capacity(ctx context.Context, r *rig.Rig, turn load.Turn) (float64, error) 
 	}
 	sample, err := r.Turn(ctx, turn)
 	if err == nil {
-		_, err = r.Latency(ctx) // so that this turn's are forgotten
+		_, err = r.Latency(ctx) // Reading the latencies clears them, so this turn's do not count.
 	}
 	return sample.PerSecond(), err
 }

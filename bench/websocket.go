@@ -3,7 +3,7 @@
 package main
 
 // This file owns the WebSocket rows. The server named push is examples/push as
-// it stands. Those named gyre serve its routes, and can be weighed and profiled.
+// it stands. Those named gyre serve its routes, and can report their heap and take a profile.
 
 import (
 	"context"
@@ -44,7 +44,7 @@ func startPush(ctx context.Context, s *session, _ served.Spec, place rig.Placeme
 	return startPlain(ctx, child.Command{Path: binary}, place)
 }
 
-// idleSockets is a row that weighs connections that have made their handshake.
+// idleSockets is a row that measures the memory of connections that have made their handshake.
 type idleSockets struct {
 	program  served.Program
 	protocol string

@@ -156,7 +156,8 @@ func configureOneChannel(x *trial) {
 		near.write(payload(x.flood()))
 		near.await(unwritable)
 	}
-	// Only the loop is sure to be refused at once. Another goroutine gives up asking a slow loop.
+	// The write is made on the loop. From another goroutine it would be accepted if the loop
+	// were slow to confirm that the backlog is full.
 	x.on(stranger.ch.Loop(), func() { assert.ErrorIs(x, stranger.ch.Write("more"), core.ErrBacklogFull) })
 	far.closeWrite()
 	far.expect(payload(x.flood()))

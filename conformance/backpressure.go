@@ -231,7 +231,7 @@ func maxBacklog(x *trial) {
 		if err = near.ch.Write(piece); err != nil {
 			break
 		}
-		x.on(near.ch.Loop(), func() {}) // a loop that lagged would be given the benefit of the doubt
+		x.on(near.ch.Loop(), func() {}) // The limit applies only once the loop has offered the bytes to the kernel.
 	}
 	require.ErrorIs(x, err, core.ErrBacklogFull)
 	require.ErrorIs(x, near.ch.Write("after the hole"), net.ErrClosed)

@@ -112,7 +112,8 @@ func setClose(x *trial) {
 	require.Zero(x, r.Len())
 }
 
-// failAfterBroadcast fails in an encoder's read, which keeps the broadcast waiting.
+// failAfterBroadcast broadcasts and then fails, from the OnRead of a handler that also takes
+// writes. The broadcast cannot enter that handler, so it is still waiting at the failure.
 func failAfterBroadcast(x *trial) {
 	set := core.NewChannelSet(core.AbortSlow)
 	near, far := x.accept(x.group(), with(&struct {

@@ -162,7 +162,7 @@ func refusedAtHandshake(clients int) func(x *trial) {
 	}
 }
 
-// requestsBehindFile has a shutdown's close wait for a file while requests arrive.
+// requestsBehindFile sends requests while a shutdown's close waits for a file to be sent.
 func requestsBehindFile(x *trial) {
 	var answered atomic.Int32
 	g := x.group()
@@ -313,8 +313,8 @@ func lastWordsAfterFail(x *trial) {
 	x.saysWhy(errTest, func(far *peer) { far.say("x") }, &hooks{read: func(c *core.Context, _ *core.Buffer) { c.Fail(errTest) }})
 }
 
-// lastWordsAfterTimeout starts the time at the first read, so that a handshake
-// is over by then.
+// lastWordsAfterTimeout adds the timeout at the first read, so that it cannot
+// expire during a handshake.
 func lastWordsAfterTimeout(x *trial) {
 	x.saysWhy(handler.ErrReadTimeout, func(far *peer) { far.say("x") }, &hooks{read: func(c *core.Context, _ *core.Buffer) {
 		assert.NoError(x, c.AddAfter(handler.ReadTimeout(glance/4)))

@@ -87,8 +87,8 @@ type testCase struct {
 	needs core.Capability
 	// slow keeps the case out of the short suite.
 	slow bool
-	// varies has the case run in each variant that has nothing excluded. The
-	// short suite runs only its favourite, and a small share of the rest.
+	// varies makes the case run again in each variant, except those with a difference
+	// that is in excluded. The short suite runs favourite, and a small share of the rest.
 	varies              bool
 	excluded, favourite variant
 }

@@ -1,7 +1,7 @@
 package conformance
 
-// This file owns the cases about how the channels of a group that shuts down
-// bear on each other.
+// This file owns the cases in which one channel delays a shutdown, and the others
+// must not suffer for it.
 
 import (
 	"context"

@@ -104,7 +104,8 @@ func joinKeepsOrder(x *trial, join func(...core.ChannelOption) joinedPair) {
 	}
 }
 
-// block has the client send until the join stops reading, as the server does not read.
+// block makes the client send to a server that does not read, and waits until the join
+// has stopped reading from the client.
 func (j joinedPair) block(x *trial) (data []byte) {
 	data = payload(maxPayload)
 	if !x.in(defaultBuffers) {

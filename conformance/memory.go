@@ -177,7 +177,7 @@ func inputBudgetTakesLongestStalled(x *trial) {
 		return near
 	}
 	working, stalled, larger := hold(11*kib, 11*kib), hold(30*kib, 41*kib), hold(50*kib, 91*kib)
-	working.ch.CountInput(-kib) // letting go is progress
+	working.ch.CountInput(-kib) // Freeing input counts as progress, so this channel is no longer the oldest.
 	newest := hold(15*kib, 75*kib)
 	stalled.closesWith(core.ErrOverInputBudget)
 	stalled.await(failed)

@@ -59,8 +59,8 @@ func burstToFastReader(x *trial) {
 	require.Zero(x, near.count(unwritable), "unwritable events")
 }
 
-// burstAfterAnswer has a burst follow a small write in the same turn. A transport
-// that gathers sends has not reported on that one yet.
+// burstAfterAnswer makes a burst follow a small write in the same turn. A transport that
+// submits its sends in batches has not yet reported the small one, and is not blocked by it.
 func burstAfterAnswer(x *trial) {
 	const size = 60_000
 	x.needImmediateSends()
@@ -80,8 +80,8 @@ func burstAfterAnswer(x *trial) {
 	r.allExpect(slices.Concat([]byte("answer"), payload(size)))
 }
 
-// fanOutFromAfar queues twice the budget for a blocked loop, which then sends it
-// over several turns.
+// fanOutFromAfar writes twice the budget from another goroutine while the loop is blocked.
+// The loop then needs several turns to send it, and must abort nobody meanwhile.
 func fanOutFromAfar(x *trial) {
 	const count, size = 32, 2 * kib
 	x.needImmediateSends()
@@ -256,7 +256,8 @@ func writeContextKeepsOrder(x *trial) {
 	}
 }
 
-// writeContextCrowd counts waits where a benchmark would time them.
+// writeContextCrowd checks that a message costs no more with many waiting writers. It counts
+// how often they go to sleep, since a time would depend on the machine.
 func writeContextCrowd(x *trial) {
 	const writers, size = 200, 16 * kib
 	queue, far := x.blocked()

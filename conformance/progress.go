@@ -90,7 +90,7 @@ func deadSubscriberIsIdle(x *trial) {
 func blockedLoopBlamesNobody(count int) func(x *trial) {
 	return func(x *trial) {
 		if x.info.LoopPerChannel {
-			count = min(count, 8) // no more than one shares a loop
+			count = min(count, 8) // Each channel has its own loop, so more would show nothing.
 		}
 		s := x.serve(x.group(), nil)
 		timeout := x.scaled(glance / 3)
@@ -156,8 +156,9 @@ func pauseBlamesNobody(x *trial) {
 	near.closesWith(handler.ErrReadTimeout)
 }
 
-// fairly repeats an attempt with twice the period for as long as it fails only
-// because the machine made the peer wait for a third of that.
+// fairly requires that an attempt ends with no blame on the peer. If a busy machine held
+// the peer up for a third of the period, the blame may be right, so it tries again with
+// twice the period.
 func (x *trial) fairly(attempt func(period time.Duration) (longestGap time.Duration, blame error)) {
 	for period := x.scaled(6 * glance); ; period *= 2 {
 		longestGap, blame := attempt(period)
@@ -176,8 +177,9 @@ const sip = 32 * kib
 // that cannot see acknowledgements notices a reader no sooner.
 const sipsInASend = sendqueue.MaxOffer / sip
 
-// readSlowly takes sips for two periods, and returns the longest time between two.
-// If it is longer, it returns a third of the longest time that a whole send took.
+// readSlowly takes sips for two periods. It returns the longest time between two sips,
+// or a third of the longest time that it took to read one of the channel's sends,
+// whichever is more.
 func (p *peer) readSlowly(period time.Duration, since time.Time) (longestGap time.Duration) {
 	piece, times := make([]byte, sip), []time.Time{since}
 	for range 24 {
@@ -258,7 +260,8 @@ func fileOut(x *trial) any {
 	return core.FileRegion{File: x.file(payload(x.flood() + mib)), Length: int64(x.flood() + mib)}
 }
 
-// A watcher accepts a channel whose output it times, and says what it has found.
+// A watcher accepts a channel with a timeout on its output. Its blame function returns an
+// error once that timeout has expired.
 type watcher func(x *trial, g *core.Group, period time.Duration) (near *probe, far *peer, blame func() error)
 
 func idleWrites(x *trial, g *core.Group, period time.Duration) (*probe, *peer, func() error) {

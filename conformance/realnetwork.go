@@ -48,7 +48,7 @@ func refusedUploadIsCutOff(x *trial) {
 	near, far := x.accept(x.group(), refuseAtFirstRead(), core.WithCloseTimeout(x.scaled(600*time.Millisecond)))
 	far.sendEndlessly()
 	_, err := outcome(x, near.ch.Closed(), "the close of a channel whose peer never stops")
-	if err != nil { // where acknowledgements cannot be seen
+	if err != nil { // A transport that cannot see acknowledgements ends by the timeout.
 		require.ErrorIs(x, err, core.ErrStalled)
 	}
 }
@@ -112,8 +112,8 @@ func dialErrorsAreNetErrors(x *trial) {
 	require.ErrorIs(x, err, core.ErrShutdown)
 }
 
-// acceptingWaitsForLoops looks at one moment, since the listener goes on after a
-// while for the sake of the loops that are not stuck.
+// acceptingWaitsForLoops counts descriptors as soon as the listener has stopped. It accepts
+// again after a while, so that one stuck loop cannot starve the others.
 func acceptingWaitsForLoops(x *trial) {
 	const burst, onTheirWay = 120, 64
 	accepting, serving := x.group(), x.group()

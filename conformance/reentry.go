@@ -102,7 +102,7 @@ func encoderWaitsItsTurn(x *trial) {
 	far.expectEOF()
 }
 
-// flushHook is a hoarder that acts once, after it has passed on what it kept.
+// flushHook keeps writes until a flush. It calls act after the first flush that passes any on.
 type flushHook struct {
 	hoarder
 	act func(c *core.Context)

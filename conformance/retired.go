@@ -89,7 +89,8 @@ func contextAfterRetirement(x *trial) {
 	receive(x, done, "the callback's write to be dropped")
 }
 
-// orderAcrossRetirement adds callbacks at the pace at which a loop retires.
+// orderAcrossRetirement adds callbacks with growing pauses, so that some find the loop
+// running, some retiring and some retired.
 func orderAcrossRetirement(x *trial) {
 	const count = 200
 	closed := x.abandoned().Channel().Closed()

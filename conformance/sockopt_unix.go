@@ -84,7 +84,7 @@ func (x *trial) adoptWaiting(g *core.Group, socket net.Listener, options ...core
 func optionsOfWaitingConnections(x *trial) {
 	g := x.groupOn(x.transport, core.WithLoops(1))
 	x.hasOptions(true, 0)(x.adoptWaiting(g, x.listenNet()))
-	// The transport's own listener has had no-delay on.
+	// This listener was made with no-delay on, which its waiting connection has inherited.
 	x.hasOptions(false, 20*kib)(x.adoptWaiting(g, x.listenRaw(), unusualOptions()...))
 }
 

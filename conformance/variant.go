@@ -170,7 +170,8 @@ func (x *trial) layered(s side, initialize core.Initializer) core.Initializer {
 	}
 }
 
-// offloadInput gives an executor the echo's work, or else the tail's.
+// offloadInput replaces the pipeline's echo handler with one that echoes from an executor.
+// If there is none, it adds a handler that discards the input on an executor.
 func (x *trial) offloadInput(p *core.Pipeline) error {
 	echoing := p.Context(echo())
 	work := handler.Offload(x.offloader, func(ch *core.Channel, in *core.Buffer) error {

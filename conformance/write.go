@@ -33,7 +33,7 @@ func writeRules() []rule {
 func futureWaitsForKernel(x *trial) {
 	var options []core.ChannelOption
 	if x.has(core.CapOSSockets) {
-		options = append(options, core.WithSendBuffer(16*kib)) // so that not even one offer fits
+		options = append(options, core.WithSendBuffer(16*kib)) // The kernel then takes only a part of the large message.
 	}
 	near, far := x.accept(x.group(), nil, options...)
 	messages := [][]byte{payload(10), payload(x.flood()), nil, payload(3)}

@@ -79,7 +79,7 @@ func (op Op[In, Out]) Handle(f func(In) (Out, error)) Handler {
 // exits when the parent does, even in the middle of a call.
 func Serve(handlers ...Handler) {
 	signal.Ignore(os.Interrupt) // a terminal sends it to us too, but the parent decides
-	// With room for the request, the reader is back in its blocking read before the call starts. If it
+	// The channel is buffered so that the reader is back in its blocking read before the call starts. If it
 	// got there during the call, it would hold the only processor for up to 20 ms, in what is being timed.
 	requests := make(chan request, 1)
 	go func() {

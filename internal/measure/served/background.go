@@ -68,7 +68,7 @@ func (w *background) compute() {
 	w.result.Store(x)
 }
 
-// litter replaces live objects by the clock, so that every server has the same garbage however it schedules.
+// litter replaces live objects at a fixed rate, so that every server has the same garbage however it schedules.
 func (w *background) litter() {
 	const nodeSize = 64
 	for made := 0; !w.stopped.Load(); time.Sleep(garbageTick) {

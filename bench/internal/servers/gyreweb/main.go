@@ -1,4 +1,4 @@
-// Command gyreweb serves examples/web's GET / where it can be weighed and profiled.
+// Command gyreweb serves examples/web's GET / in a process that can report its heap and take a profile.
 package main
 
 import (
