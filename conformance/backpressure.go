@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -182,10 +183,24 @@ func writeContextWaits(x *trial) {
 
 func readLimit(x *trial) {
 	g := x.group()
-	near, far := x.accept(g, with(echo()))
+	handlers := []core.Handler{echo()}
+	var peaked atomic.Bool
+	if x.in(throughOffload) {
+		// Offload stops at the limit, and waits until the channel is writable. If the kernel takes a
+		// little more meanwhile, the backlog rests below the limit, and a poll would miss its peak.
+		handlers = slices.Insert(handlers, 0, core.Handler(writeHook(func(c *core.Context, msg any) error {
+			const framing = kib // TLS and the codec add less than this to a write.
+			if c.Channel().Backlog()+int64(msg.(*core.Buffer).Len())+framing > mib {
+				peaked.Store(true)
+			}
+			c.Write(msg)
+			return nil
+		})))
+	}
+	near, far := x.accept(g, with(handlers...))
 	data := payload(x.deluge())
 	sent := far.sendBehind(data)
-	x.eventually(func() bool { return near.ch.Backlog() > mib }, "the channel to read until 1 MiB is unsent")
+	x.eventually(func() bool { return near.ch.Backlog() > mib || peaked.Load() }, "the channel to read until 1 MiB is unsent")
 	x.idles(g, "while a peer sends without reading")
 	require.False(x, isDone(sent), "expected the peer's write to block")
 	require.LessOrEqual(x, near.ch.Backlog(), int64(mib+maxBatch), "the backlog")
