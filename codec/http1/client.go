@@ -5,17 +5,16 @@ package http1
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/weburl"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 )
@@ -162,34 +161,22 @@ func (c *call) prepare(r *ClientRequest) error {
 	if r == nil {
 		return errors.New("the request is nil")
 	}
-	u, err := url.Parse(strings.TrimSpace(r.URL))
+	to, err := weburl.Parse(r.URL, "http")
 	switch {
 	case err != nil:
-		return errors.Unwrap(err) // without the URL, which may hold a password
-	case u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
-		return fmt.Errorf("the URL %q must start with http:// or https:// and a host", u.Redacted())
+		return err
 	case r.Stream != nil && len(r.Body) > 0:
 		return invalid("the request has both a Body and a Stream")
 	}
-	port, host := "80", r.host(u)
-	if c.origin.secure = u.Scheme == "https"; c.origin.secure {
-		port = "443"
-	}
-	c.origin.address = net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
-	if zone, end := strings.IndexByte(host, '%'), strings.IndexByte(host, ']'); zone >= 0 && end > zone {
-		host = host[:zone] + host[end:] // a zone means nothing to the server
-	}
+	c.origin = origin{address: to.Address, secure: to.Secure}
+	host := cmp.Or(weburl.WithoutZone(r.targetHost()), to.Host)
 	if span(host, &hostBytes) < len(host) {
-		return invalid("the host %q is not ASCII: give its Punycode form", host)
+		return invalid("the host %q has a character that a Host field cannot carry", host)
 	}
 
-	head := RequestHead{Method: cmp.Or(r.Method, "GET"), Target: r.Target, Header: r.Header, ContentLength: r.length()}
-	if head.Target == "" {
-		head.Target = strings.ReplaceAll(u.RequestURI(), " ", "%20")
-	}
-	if u.User != nil && !head.Header.Has("Authorization") {
-		password, _ := u.User.Password()
-		head.Header.Add("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
+	head := RequestHead{Method: cmp.Or(r.Method, "GET"), Target: cmp.Or(r.Target, to.Target), Header: r.Header, ContentLength: r.length()}
+	if to.Authorization != "" && !head.Header.Has("Authorization") {
+		head.Header.Add("Authorization", to.Authorization)
 	}
 	c.method, c.repeatable = head.Method, isIdempotent(&head) && (r.Stream == nil || head.ContentLength == 0)
 	c.streamed = r.Stream != nil && head.ContentLength != 0
@@ -201,19 +188,19 @@ func (c *call) prepare(r *ClientRequest) error {
 	return err
 }
 
-// host returns the default of the Host field. A target that names a host takes the
-// place of the URL, which is then a proxy's (RFC 9112, section 3.2).
-func (r *ClientRequest) host(u *url.URL) string {
+// targetHost returns the host that the request's Target names, if any. It is the default
+// of the Host field, since the URL is then a proxy's (RFC 9112, section 3.2).
+func (r *ClientRequest) targetHost() string {
 	if r.Target == "" || r.Target[0] == '/' {
-		return u.Host
+		return ""
 	}
 	if r.Method == "CONNECT" {
 		return r.Target
 	}
-	if target, err := url.ParseRequestURI(r.Target); err == nil && target.Host != "" {
+	if target, err := url.ParseRequestURI(r.Target); err == nil {
 		return target.Host
 	}
-	return u.Host
+	return ""
 }
 
 func (r *ClientRequest) length() int64 {

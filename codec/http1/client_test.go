@@ -271,7 +271,13 @@ func TestClientFailures(t *testing.T) {
 		})
 	}
 	client := newClient(t, newGroup(t))
-	for url, want := range map[string]string{"localhost:80": "must start with http", "http://u:secret@[": "missing ']'", "http://é/": "Punycode"} {
+	for url, want := range map[string]string{
+		"localhost:80":                "must start with http",
+		"u:secret@127.0.0.1":          "must start with http",
+		"http://u:secret@[":           "missing ']'",
+		"http://u:secret/1@127.0.0.1": "escape",
+		"http://é/":                   "Punycode",
+	} {
 		_, err := fetch(t, client, &http1.ClientRequest{URL: url})
 		assert.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "secret")

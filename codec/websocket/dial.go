@@ -3,18 +3,15 @@ package websocket
 // This file owns a client's options, and its way from a URL to a connection.
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/internal/weburl"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 )
@@ -66,8 +63,6 @@ type dialing struct {
 	channelOptions []core.ChannelOption
 }
 
-var errNotWebSocketURL = errors.New("websocket: the URL must start with ws:// or wss:// and name a host")
-
 func newDialing(target string, options []DialOption) (*dialing, error) {
 	config := defaultConfig(true)
 	d := &dialing{config: &config, timeout: 10 * time.Second}
@@ -79,31 +74,19 @@ func newDialing(target string, options []DialOption) (*dialing, error) {
 			return nil, err
 		}
 	}
-	if !strings.Contains(target, "://") {
-		return nil, errNotWebSocketURL
+	to, err := weburl.Parse(target, "ws")
+	if err != nil {
+		return nil, fmt.Errorf("websocket: %w", err)
 	}
-	u, err := url.Parse(strings.TrimSpace(target))
-	// The parser's error quotes the URL, and its cause may quote a part of a password.
-	if err != nil && strings.Contains(target, "@") {
-		return nil, errors.New("websocket: the URL is not like ws://user:password@host:port/path, with special characters escaped")
-	} else if err != nil {
-		return nil, fmt.Errorf("websocket: the URL is not like ws://host:port/path: %w", errors.Unwrap(err))
-	}
-	port := map[string]string{"ws": "80", "http": "80", "wss": "443", "https": "443"}[u.Scheme]
-	if port == "" || u.Hostname() == "" {
-		return nil, errNotWebSocketURL
-	}
-	d.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
-	d.request.Method, d.request.Target = "GET", strings.ReplaceAll(u.RequestURI(), " ", "%20")
+	d.address, d.request.Method, d.request.Target = to.Address, "GET", to.Target
 	header := &d.request.Header
 	if !header.Has("Host") {
-		header.Set("Host", u.Host)
+		header.Set("Host", to.Host)
 	}
-	if u.User != nil && !header.Has("Authorization") {
-		password, _ := u.User.Password()
-		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
+	if to.Authorization != "" && !header.Has("Authorization") {
+		header.Set("Authorization", to.Authorization)
 	}
-	if port == "80" {
+	if !to.Secure {
 		d.secure = nil
 	} else if d.secure == nil {
 		// The Close frame marks the end, so a missing close_notify hides nothing.
