@@ -199,20 +199,22 @@ func (p *peer) readSlowly(period time.Duration, since time.Time) (longestGap tim
 // that cannot see acknowledgements learns of a reader only when its socket has
 // room again, which with the kernel's own buffers takes a MiB or more.
 func (x *trial) needSightOfSips() {
-	if !x.in(defaultBuffers) {
-		return
-	}
-	near, _ := x.accept(x.group(), nil)
-	near.write(payload(x.flood()))
-	near.await(unwritable)
-	c, sighted := x.contextOf(near.ch, near), false
-	x.on(c.Loop(), func() {
-		_, sent := c.Progress()
-		sighted = c.Delivered() < sent
-	})
-	if near.ch.Abort(nil); !sighted {
+	if x.in(defaultBuffers) && !x.seesAcknowledgements() {
 		x.skipOnThisTransport("cannot see acknowledgements")
 	}
+}
+
+func (x *trial) seesAcknowledgements() (sees bool) {
+	near, _ := x.accept(x.group(), nil)
+	defer near.ch.Abort(nil)
+	near.write(payload(x.flood()))
+	near.await(unwritable)
+	c := x.contextOf(near.ch, near)
+	x.on(c.Loop(), func() {
+		_, sent := c.Progress()
+		sees = c.Delivered() < sent
+	})
+	return sees
 }
 
 func readLimitBlamesNobody(x *trial) {
@@ -232,7 +234,7 @@ func readLimitBlamesNobody(x *trial) {
 // blockedLoopStallsNobody has the peer read while the loop is blocked.
 func blockedLoopStallsNobody(x *trial) {
 	x.needSightOfSips()
-	sips := 3
+	sips, seesSips := 3, x.seesAcknowledgements()
 	if x.info.Lacks&core.CapOSSockets != 0 {
 		sips = 1 // It has no TCP window to open, and may hold less than three.
 	}
@@ -246,10 +248,17 @@ func blockedLoopStallsNobody(x *trial) {
 		release := x.block(near.ch.Loop())
 		gap := time.Since(start)
 		far.read(sips * sip)
+		rest := &io.LimitedReader{R: far, N: int64(x.flood() - 4*sip)}
+		if !seesSips {
+			// Such a transport notices a reader only when a send completes, so the peer takes all that is on its way.
+			require.NoError(x, far.SetReadDeadline(time.Now().Add(period)))
+			_, _ = io.Copy(io.Discard, rest)
+			require.NoError(x, far.SetReadDeadline(x.deadline()))
+		}
 		time.Sleep(period + period/4)
 		start = time.Now()
 		release()
-		_, _ = io.CopyN(io.Discard, far, int64(x.flood()-4*sip)) // a failure shows in the channel's error
+		_, _ = io.Copy(io.Discard, rest) // a failure shows in the channel's error
 		return max(gap, time.Since(start)), near.ch.Err()
 	})
 }
