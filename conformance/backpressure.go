@@ -202,9 +202,19 @@ func readLimit(x *trial) {
 	sent := far.sendBehind(data)
 	x.eventually(func() bool { return near.ch.Backlog() > mib || peaked.Load() }, "the channel to read until 1 MiB is unsent")
 	x.idles(g, "while a peer sends without reading")
-	require.False(x, isDone(sent), "expected the peer's write to block")
+	x.requireHeldBack(g, sent, len(data))
 	require.LessOrEqual(x, near.ch.Backlog(), int64(mib+maxBatch), "the backlog")
 	far.expect(data)
+}
+
+// requireHeldBack requires that the group has stopped reading in the middle of a peer's write
+// of size bytes. That write must block, unless the kernel sizes the receive buffer: Linux may
+// grow it to 32 MiB while the channel still reads, and then takes all the rest.
+func (x *trial) requireHeldBack(g *core.Group, sent <-chan struct{}, size int) {
+	require.Less(x, g.Stats().BytesRead, int64(size), "expected input to be left in the kernel")
+	if !x.in(defaultBuffers) {
+		require.False(x, isDone(sent), "expected the peer's write to block")
+	}
 }
 
 func bothEndsFlood(x *trial) {
@@ -235,7 +245,7 @@ func proxyBackpressure(x *trial) {
 	sent := client.sendBehind(data)
 	dialled.await(unwritable)
 	x.idles(g, "while the backend does not read")
-	require.False(x, isDone(sent), "expected the client's write to block")
+	x.requireHeldBack(g, sent, len(data))
 	backend.expect(data)
 }
 
