@@ -42,7 +42,7 @@ func TestRowsBesideGoroutines(t *testing.T) {
 	}
 	bin := t.TempDir()
 	for _, c := range []struct{ args, want string }{
-		{"-rows busy -servers gyre,net -rounds 1 -turn 50ms", `Busy goroutines' work × net`},
+		{"-rows busy -servers gyre,net -rounds 1 -turn 50ms", `(?s)Turns of 800ms.*Busy goroutines' work × net`},
 		{"-rows netconn,netconn-http,offload -rounds 1 -turn 5ms", `(?s)(\| gyre +\| [1-9][\d,]* .*){3}`},
 		{"-rows tail-gc -servers gyre,net -rounds 1 -turn 20ms", `\| net +\| [\d.]+ µs`},
 		{"faults -rows short-frames -servers gyre,net", `\| holds [\d.]+ MiB \| \*\*holds`},

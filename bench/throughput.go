@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gyre/gyre/internal/measure/load"
 	"github.com/gyre/gyre/internal/measure/rig"
@@ -41,6 +42,9 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 	for _, r := range rigs {
 		r.Background = w.background
 	}
+	if w.background.Busy > 0 {
+		t.lengthenTurns(busyTurn)
+	}
 	samples, err := t.play(ctx, rigs)
 	if err != nil {
 		return err
@@ -51,6 +55,20 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 		t.judge("resident memory", fmt.Sprintf("%s's %s", t.servers[t.reference()], mebibytes(theirs)), mebibytes(resident[0]), resident[0] <= theirs)
 	}
 	return err
+}
+
+// busyTurn is the shortest turn beside busy goroutines. They start anew in each turn and run
+// for up to 20 ms at a time, so a short turn would measure little but their first time slices.
+const busyTurn = 800 * time.Millisecond
+
+// lengthenTurns makes the trial's turns last at least as long as given, in fewer rounds.
+func (t *trial) lengthenTurns(least time.Duration) {
+	const enoughForQuartiles = 5
+	if t.turn < least {
+		t.rounds = max(min(t.rounds, enoughForQuartiles), t.rounds*int(t.turn.Milliseconds())/int(least.Milliseconds()))
+		t.turn = least
+		t.printf("Turns of %v, %d for each server.\n\n", t.turn, t.rounds)
+	}
 }
 
 // play warms the rigs up, and returns each one's sample of every round.
