@@ -24,24 +24,34 @@ func refuseAtFirstRead() core.Initializer {
 }
 
 // refusedUploadIsNotReset sends each piece once the last has been read, and goes
-// on well past the acknowledgement of the answer.
+// on well past the acknowledgement of the answer. If a busy machine makes the upload pause,
+// the channel may rightly take it for over, so the case then starts again.
 func refusedUploadIsNotReset(x *trial) {
-	g := x.group()
-	near, far := x.accept(g, refuseAtFirstRead())
-	release := x.block(near.ch.Loop())
-	far.send(payload(kib))
-	release()
-	sent := int64(kib)
-	for end := time.Now().Add(150 * time.Millisecond); time.Now().Before(end); sent += kib {
-		x.eventually(func() bool { return g.Stats().BytesRead == sent }, "the upload to be read and discarded")
+	const attempts, longPause = 5, 100 * time.Millisecond
+	for attempt := 1; ; attempt++ {
+		g := x.group()
+		near, far := x.accept(g, refuseAtFirstRead())
+		release := x.block(near.ch.Loop())
 		far.send(payload(kib))
-		time.Sleep(5 * time.Millisecond) // the upload's pace
+		last, longestGap := time.Now(), time.Duration(0)
+		release()
+		open := true
+		for sent, end := int64(kib), time.Now().Add(150*time.Millisecond); open && last.Before(end); sent += kib {
+			x.eventually(func() bool { return g.Stats().BytesRead == sent || !near.ch.Active() }, "the upload to be read and discarded")
+			time.Sleep(5 * time.Millisecond) // the upload's pace
+			_, err := far.Write(payload(kib))
+			open = err == nil && near.ch.Active()
+			longestGap, last = max(longestGap, time.Since(last)), time.Now()
+		}
+		if open || longestGap < longPause || attempt == attempts {
+			require.True(x, open, "expected the close to wait for an upload that never paused for over %v", longestGap)
+			far.hear("too large")
+			far.expectEOF()
+			far.hangUp()
+			near.closesCleanly()
+			return
+		}
 	}
-	require.True(x, near.ch.Active(), "expected the close to wait while input keeps coming")
-	far.hear("too large")
-	far.expectEOF()
-	far.hangUp()
-	near.closesCleanly()
 }
 
 func refusedUploadIsCutOff(x *trial) {

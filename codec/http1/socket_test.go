@@ -165,12 +165,18 @@ func TestACutBodyWithoutFramingEndsInAReset(t *testing.T) {
 	assert.Error(t, err)
 }
 
+// A shutdownSignal is a handler that is closed when its channel is told of a shutdown.
+type shutdownSignal chan struct{}
+
+func (s shutdownSignal) OnShutdown(*core.Context) { close(s) }
+
 func TestShutdownLetsARequestFinishItsOwnCall(t *testing.T) {
-	asked := make(chan http1.ResponseWriter, 1)
+	asked, told := make(chan http1.ResponseWriter, 1), make(shutdownSignal)
 	backend := "http://" + serveOn(t, newGroup(t), func(w http1.ResponseWriter, _ *http1.Request) { asked <- w })
 	group := newGroup(t)
 	client := newClient(t, group)
 	addr := serveOn(t, group, func(w http1.ResponseWriter, r *http1.Request) {
+		assert.NoError(t, r.Channel().Pipeline().Add(told))
 		client.DoAsync(r.Context(), r.Channel().Loop(), &http1.ClientRequest{URL: backend}).OnComplete(func(response *http1.Response, err error) {
 			if assert.NoError(t, err) {
 				_ = w.Relay(response.Status, response.Body)
@@ -182,6 +188,7 @@ func TestShutdownLetsARequestFinishItsOwnCall(t *testing.T) {
 	w, done := <-asked, make(chan error)
 	go func() { done <- group.Shutdown(context.Background()) }()
 	_, _ = io.ReadAll(idle)
+	<-told // Channels are told one by one, so the end of the idle one does not show this.
 	require.NoError(t, w.RespondText(200, "in time"))
 	answer, err := io.ReadAll(conn)
 	require.NoError(t, err)
