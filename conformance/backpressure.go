@@ -211,10 +211,10 @@ func readLimit(x *trial) {
 // of size bytes. That write must block, unless the kernel sizes the receive buffer: Linux may
 // grow it to 32 MiB while the channel still reads, and then takes all the rest.
 func (x *trial) requireHeldBack(g *core.Group, sent <-chan struct{}, size int) {
-	require.Less(x, g.Stats().BytesRead, int64(size), "expected input to be left in the kernel")
 	if !x.in(defaultBuffers) {
 		require.False(x, isDone(sent), "expected the peer's write to block")
 	}
+	require.Less(x, g.Stats().BytesRead, int64(size), "expected input to be left in the kernel")
 }
 
 func bothEndsFlood(x *trial) {
