@@ -185,11 +185,7 @@ func TestSearchesAreBoundedAndStayCorrect(t *testing.T) {
 			assert.Equal(t, i, in.Index(letters[i:i+1]))
 		}
 	}
-	searches := 0
-	for s := in.searches; s != nil; s = s.next {
-		searches++
-	}
-	assert.Equal(t, maxSearches, searches)
+	assert.Len(t, *in.searches, maxSearches)
 	in.Next(2)
 	assert.Equal(t, []int{-1, 1}, []int{in.Index("a"), in.Index("d")})
 }

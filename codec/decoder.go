@@ -110,13 +110,13 @@ func (d *decoder) run(c *core.Context, read []byte) {
 	for more := true; more && !d.removed && !ch.Paused(); {
 		more = d.emitWhole(c, &u) || d.step(c, &u)
 	}
-	if d.stage >= inputSpent || d.removed && !ch.Active() {
+	if d.stage >= inputSpent {
 		u.drop()
 	}
-	if d.removed && ch.Active() {
-		d.handOver(c, &u)
-	}
 	u.keep()
+	if d.removed {
+		d.held.handOver(c, remainder{skip: d.in.skip, stage: d.stage})
+	}
 	d.busy = false
 }
 
@@ -203,15 +203,4 @@ func (d *decoder) call(c *core.Context, u *unread, atEOF bool) {
 func (d *decoder) fail(c *core.Context, err error) {
 	d.stage = inputSpent
 	c.FireError(err)
-}
-
-// handOver puts a remainder in the removed decoder's place, if any work is left for one.
-func (d *decoder) handOver(c *core.Context, u *unread) {
-	u.keep()
-	r := &remainder{skip: d.in.skip, stage: d.stage}
-	r.rest.queue = d.held.queue.Take()
-	r.dropSkipped(u.ch)
-	if r.isDone() || c.HandOver(r) != nil {
-		r.rest.Reset(u.ch)
-	}
 }

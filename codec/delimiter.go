@@ -28,7 +28,8 @@ func LineDecoder(maxLine int) core.Handler {
 	lines := newDecoder(maxLine, len("\r\n"), d.decode)
 	lines.cutWhole = func(p []byte) (start, end, next int) {
 		at := bytes.IndexByte(p, '\n')
-		if end = at; at > 0 && p[at-1] == '\r' {
+		end = at
+		if at > 0 && p[at-1] == '\r' {
 			end--
 		}
 		if d.discarding || end > d.maxFrame {

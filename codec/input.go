@@ -24,7 +24,7 @@ type Input struct {
 	// max is the most that the function sees at once, so that a frame that is
 	// too long is refused whether it arrives in one read or in many.
 	max       int
-	searches  *search
+	searches  *[]search // nil until Index is called, which most decoders never do
 	atEOF     bool
 	callAtEOF bool
 }
@@ -33,7 +33,6 @@ type Input struct {
 type search struct {
 	delimiter string
 	from      int64
-	next      *search
 }
 
 // Bytes returns the unread bytes without consuming them.
@@ -90,20 +89,18 @@ func (in *Input) Index(delimiter string) int {
 // searchFor returns the search for delimiter. When the list is full, a new
 // delimiter takes the last place.
 func (in *Input) searchFor(delimiter string) *search {
-	place := &in.searches
-	for count := 1; *place != nil; count++ {
-		s := *place
-		if s.delimiter == delimiter {
-			return s
-		}
-		if count == maxSearches {
-			*s = search{delimiter: delimiter}
-			return s
-		}
-		place = &s.next
+	if in.searches == nil {
+		in.searches = new([]search)
 	}
-	*place = &search{delimiter: delimiter}
-	return *place
+	searches := *in.searches
+	for i := range searches {
+		if searches[i].delimiter == delimiter {
+			return &searches[i]
+		}
+	}
+	place := min(len(searches), maxSearches-1)
+	*in.searches = append(searches[:place], search{delimiter: delimiter})
+	return &(*in.searches)[place]
 }
 
 // SetMax changes the decoder's maximum to n bytes, or to 1 if n is less, for a

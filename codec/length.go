@@ -111,7 +111,8 @@ func LengthFieldDecoder(maxFrame int, field LengthField) core.Handler {
 	header := field.Offset + field.Width
 	strip := header
 	if field.KeepHeader {
-		if strip = 0; maxFrame < header {
+		strip = 0
+		if maxFrame < header {
 			return fmt.Errorf("codec: LengthFieldDecoder: a maximum of %d bytes leaves no room for a header of %d", maxFrame, header)
 		}
 	}

@@ -2,6 +2,7 @@ package codec_test
 
 import (
 	"errors"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -138,5 +139,33 @@ func TestStackedDecodersLeaveInEitherOrder(t *testing.T) {
 			r.goOn()
 			assert.Equal(t, []string{"a", "b", "123", "456", "789"}, r.seen, "outer first: %v, paused: %v", outerFirst, paused)
 		}
+	}
+}
+
+// keeper holds all its input, and hands it over when it leaves.
+type keeper struct {
+	held codec.Store
+	end  error
+}
+
+func (k *keeper) OnRead(c *core.Context, msg any) {
+	k.held.Append(c.Channel(), msg.(*core.Buffer).Bytes())
+}
+func (k *keeper) OnRemoved(c *core.Context) { k.held.HandOver(c, k.end) }
+
+func TestAStoreHandsOverItsBytesAndThenTheirEnd(t *testing.T) {
+	errCut := errors.New("cut")
+	for end, want := range map[error][]string{nil: {"aa", "bb"}, io.EOF: {"aa", eof}, errCut: {"aa", "<cut>"}} {
+		r := newRig(t, &keeper{end: end})
+		r.Hold()
+		r.FeedString("aa")
+		resume := r.Pause()
+		require.NoError(t, r.decoder.Replace(codec.FixedLengthDecoder(2)))
+		r.FeedString("bb")
+		assert.Empty(t, r.seen)
+		resume()
+		r.Loop().Advance(0)
+		assert.Equal(t, want, r.seen)
+		assert.Equal(t, end == errCut, r.Err() != nil)
 	}
 }

@@ -14,7 +14,7 @@ import (
 // and counts against the group's input budget.
 //
 // The zero value is empty, and an empty store holds no memory. Give every call
-// the same channel, and Reset the store in OnRemoved. One goroutine at a time may
+// the same channel, and in OnRemoved call Reset or HandOver. One goroutine at a time may
 // use a Store, and it must not be copied while it holds bytes.
 type Store struct{ queue bytequeue.Queue }
 

@@ -23,8 +23,7 @@ type ConnectionLimit struct {
 
 	mu sync.Mutex
 	// refused lists the refused channels, oldest first. Some may have closed since.
-	// It is a pointer so that a ConnectionLimit stays comparable.
-	refused *[]*core.Channel
+	refused []*core.Channel
 }
 
 // NewConnectionLimit returns a limit of that many channels. Zero or less is no
@@ -71,15 +70,12 @@ func (l *ConnectionLimit) refuse(ch *core.Channel) error {
 func (l *ConnectionLimit) noteRefused(ch *core.Channel) (oldest *core.Channel) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.refused == nil {
-		l.refused = new([]*core.Channel)
-	}
-	refused := slices.DeleteFunc(*l.refused, func(old *core.Channel) bool { return old == ch || !old.Active() })
+	refused := slices.DeleteFunc(l.refused, func(old *core.Channel) bool { return old == ch || !old.Active() })
 	if len(refused) == maxRefused {
 		oldest = refused[0]
 		refused = slices.Delete(refused, 0, 1)
 	}
-	*l.refused = append(refused, ch)
+	l.refused = append(refused, ch)
 	return oldest
 }
 

@@ -30,9 +30,9 @@ var errNoTLS = errors.New("gyre: the channel has no TLS handler")
 // session tickets only then, so a ClientSessionCache must not block.
 //
 // Close and CloseWrite send close_notify. The peer's close_notify is the EOF,
-// and a FIN without it is [ErrTLSTruncated]. That, like any failure of TLS,
-// closes the channel and reaches OnError before OnInactive. A channel that fails
-// sends no close_notify, so its peer can tell.
+// and a FIN without it is [ErrTLSTruncated], unless a protocol accepts the
+// [TLSBareFIN]. Any failure of TLS closes the channel, and reaches OnError before
+// OnInactive. A channel that fails sends no close_notify, so its peer can tell.
 //
 // A [core.FileRegion] or a large [core.Shared] is encrypted piece by piece as the
 // peer takes it, so a slow peer costs no whole copy.
@@ -93,7 +93,8 @@ func WithCloseNotifyWait(limit time.Duration) TLSOption {
 
 // WithOptionalCloseNotify takes a FIN between two records for a clean EOF, as
 // [tls.Conn] does. It suits protocols that mark the ends of their own messages,
-// whose clients often leave close_notify out.
+// whose clients often leave close_notify out. Gyre's HTTP and WebSocket do not
+// need it; see [TLSBareFIN].
 func WithOptionalCloseNotify() TLSOption {
 	return func(t *tlsLimits) error {
 		t.bareFIN = true
@@ -149,6 +150,16 @@ type TLSEstablished struct {
 	// State holds the protocol, the server name and the peer's certificates.
 	State tls.ConnectionState
 }
+
+// A *TLSBareFIN is the user event for a FIN that came between two records, without
+// close_notify. Anyone on the path could have sent that FIN, so the channel fails with
+// [ErrTLSTruncated] unless a handler calls Accept in its OnEvent.
+type TLSBareFIN struct{ accepted bool }
+
+// Accept has the FIN passed on as EOF, and leaves the output open. It is for a protocol
+// that marks the ends of its own messages. The caller must itself report
+// [ErrTLSTruncated] for anything that only the end of the stream would complete.
+func (e *TLSBareFIN) Accept() { e.accepted = true }
 
 var sessionKey = core.NewKey[*session]("TLS session")
 

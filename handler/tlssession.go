@@ -176,11 +176,22 @@ func (s *session) proceed(c *core.Context) {
 	}
 	switch {
 	case !s.heardFIN || s.inputEnded || s.held.Len() > 0 || s.mustWait(c):
-	case s.closing || s.settings.bareFIN && s.wire.position == 0:
+	case s.closing || s.wire.position == 0 && s.acceptsBareFIN(c):
 		s.endInput(c)
 	default:
 		s.failInput(c, ErrTLSTruncated)
 	}
+}
+
+// acceptsBareFIN reports whether the settings or a later handler take a FIN for the end.
+func (s *session) acceptsBareFIN(c *core.Context) bool {
+	if s.settings.bareFIN {
+		return true
+	}
+	s.inputEnded = true // A handler may close the channel during the event, which must not raise it again.
+	var event TLSBareFIN
+	c.FireEvent(&event)
+	return event.accepted
 }
 
 func (s *session) mustWait(c *core.Context) bool { return c.Channel().Paused() && !s.closing }
@@ -225,7 +236,8 @@ func (s *session) sendReply(c *core.Context) {
 	if c.Channel().Backlog() == 0 {
 		s.replies = 0
 	}
-	if s.replies += s.wire.out.Len(); s.replies > maxUnreadReplies {
+	s.replies += s.wire.out.Len()
+	if s.replies > maxUnreadReplies {
 		s.fail(c, errUnreadReplies)
 	} else {
 		s.sendOutput(c)
@@ -233,7 +245,8 @@ func (s *session) sendReply(c *core.Context) {
 }
 
 func (s *session) endInput(c *core.Context) {
-	if s.inputEnded = true; s.closing {
+	s.inputEnded = true
+	if s.closing {
 		c.Close()
 	} else {
 		c.FireEOF()

@@ -3,8 +3,9 @@
 package handler
 
 import (
-	"container/list"
 	"sync"
+
+	"github.com/gyre/gyre/internal/linkedlist"
 )
 
 // slots bounds how many handshakes run at once, with no goroutine for those
@@ -12,14 +13,14 @@ import (
 type slots struct {
 	mu      sync.Mutex
 	free    int
-	waiting [2]list.List // the turns of handshakes under way, and then those of new ones
+	waiting [2]linkedlist.List[*turn] // the turns of handshakes under way, and then those of new ones
 }
 
 // turn is a request for a slot. start must not block.
 type turn struct {
 	start func()
-	queue *list.List
-	place *list.Element
+	queue *linkedlist.List[*turn] // nil unless it waits
+	place linkedlist.Node[*turn]
 }
 
 // request starts t now or later. Handshakes under way go first, so that a burst
@@ -32,10 +33,11 @@ func (s *slots) request(t *turn, underWay bool) {
 		t.start()
 		return
 	}
-	if t.queue = &s.waiting[1]; underWay {
+	t.queue, t.place.Value = &s.waiting[1], t
+	if underWay {
 		t.queue = &s.waiting[0]
 	}
-	t.place = t.queue.PushBack(t)
+	t.queue.PushBack(&t.place)
 }
 
 // withdraw drops t if it is waiting. Once it returns, t will not be started.
@@ -49,8 +51,8 @@ func (s *slots) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range s.waiting {
-		if first := s.waiting[i].Front(); first != nil {
-			t := first.Value.(*turn)
+		if first := s.waiting[i].First(); first != nil {
+			t := first.Value
 			t.leave()
 			t.start()
 			return
@@ -60,8 +62,8 @@ func (s *slots) release() {
 }
 
 func (t *turn) leave() {
-	if t.place != nil {
-		t.queue.Remove(t.place)
-		t.place = nil
+	if t.queue != nil {
+		t.queue.Remove(&t.place)
+		t.queue = nil
 	}
 }

@@ -137,6 +137,34 @@ func TestTLSBareFINIsTruncation(t *testing.T) {
 	}
 }
 
+// framed stands for a protocol that marks the ends of its own messages.
+type framed struct{}
+
+func (framed) OnEvent(c *core.Context, event any) {
+	if fin, ok := event.(*handler.TLSBareFIN); ok {
+		c.SetHeld(true)
+		fin.Accept()
+	}
+}
+
+func TestTLSAnswersAfterABareFINThatWasAccepted(t *testing.T) {
+	for missing, want := range []error{nil, handler.ErrTLSTruncated} {
+		p := newPair(t).shake()
+		require.NoError(t, p.server.Pipeline().Context(p.server.witness).AddBefore(framed{}))
+		require.NoError(t, p.client.Write("question"))
+		wire := p.client.Output()
+		p.server.Feed(wire[:len(wire)-missing])
+		p.server.FeedEOF()
+		require.ErrorIs(t, p.server.Err(), want)
+		if want == nil {
+			require.NoError(t, p.server.Write("answer"))
+			p.carry()
+			assert.Equal(t, 1, p.server.eofs)
+			assert.Equal(t, "answer", string(p.client.data))
+		}
+	}
+}
+
 func TestTLSCorruptRecordClosesWithAnAlert(t *testing.T) {
 	p := newPair(t).shake()
 	p.client.Send("good")

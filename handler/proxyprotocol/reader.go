@@ -114,45 +114,5 @@ func (h *headerReader) OnRemoved(c *core.Context) {
 		return
 	}
 	h.stopWaiting()
-	if ch := c.Channel(); h.held.Len() == 0 || !ch.Active() || c.HandOver(&leftover{held: &h.held}) != nil {
-		h.held.Reset(ch)
-	}
+	h.held.HandOver(c, nil)
 }
-
-// A leftover takes the reader's place to pass on the bytes that came behind the
-// header. Core calls its OnResume when later handlers want input, which a TLS
-// handshake does even while the channel is paused.
-type leftover struct {
-	held     *codec.Store
-	holdsEOF bool
-}
-
-func (l *leftover) OnRead(c *core.Context, msg any) {
-	if in, ok := msg.(*core.Buffer); ok {
-		l.held.Append(c.Channel(), in.Bytes())
-		l.OnResume(c)
-	} else {
-		c.FireRead(msg)
-	}
-}
-
-func (l *leftover) OnEOF(c *core.Context) {
-	l.holdsEOF = true
-	l.OnResume(c)
-}
-
-func (l *leftover) OnResume(c *core.Context) {
-	ch := c.Channel()
-	if l.held.Len() > 0 {
-		c.FireBytes(l.held.Bytes())
-		if l.held.Reset(ch); l.holdsEOF && ch.Paused() {
-			return
-		}
-	}
-	if l.holdsEOF {
-		c.FireEOF()
-	}
-	c.Remove()
-}
-
-func (l *leftover) OnRemoved(c *core.Context) { l.held.Reset(c.Channel()) }
