@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gyre/gyre/internal/measure/rig"
 	"github.com/gyre/gyre/internal/testenv"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 func TestMain(m *testing.M) {

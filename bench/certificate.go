@@ -10,7 +10,7 @@ import (
 	"encoding/pem"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // specOf returns the spec of a program, with a fresh self-signed certificate if it needs one.

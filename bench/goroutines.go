@@ -7,8 +7,8 @@ package main
 
 import (
 	"github.com/gyre/gyre/bench/internal/plainserver"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func init() {

@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/choice"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/choice"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // mostProcesses keeps each server's address within 127.0.0.0/24.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/bench/internal/micro"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func measureHandoff(ctx context.Context, t *trial) error {

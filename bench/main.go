@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 // A command declares its flags, and returns what to run once they are parsed.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 func (s *session) printf(format string, args ...any) { _, _ = fmt.Fprintf(s.out, format, args...) }

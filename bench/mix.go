@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gyre/gyre/bench/internal/micro"
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 // A mix is all the kinds of client that a soak runs at once.

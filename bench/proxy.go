@@ -13,10 +13,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // haproxyPath is where Debian puts it, which is not on an ordinary user's PATH.

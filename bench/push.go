@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func init() {

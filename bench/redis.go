@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 // redis is a row that runs redis-benchmark against examples/redis and against redcon.

@@ -16,10 +16,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 const module = "github.com/gyre/gyre"

@@ -11,9 +11,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/choice"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/choice"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {

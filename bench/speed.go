@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/choice"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/choice"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // level is the ratio that counts as a draw: a server measured against itself is within 3%.

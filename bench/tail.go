@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func init() {

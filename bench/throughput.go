@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/rig"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // throughput is a row that compares round trips per second of server CPU.

@@ -5,8 +5,8 @@ package main
 // This file is the row of UDP.
 
 import (
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func init() {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/load"
 )
 
 // A webMix is the part of a mix that speaks HTTP and WebSocket.

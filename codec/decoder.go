@@ -8,7 +8,7 @@ import (
 	"math"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // A DecodeFunc decodes at most one frame. It consumes the frame from in, and

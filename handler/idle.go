@@ -8,7 +8,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/corehook"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // IdleKind says which traffic an [Idle] handler watches.

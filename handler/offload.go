@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // queuedOverhead is about what a queued message takes besides its bytes.

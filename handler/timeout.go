@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // These causes close a channel that ran out of time. Each also matches

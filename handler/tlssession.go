@@ -11,7 +11,7 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/bytequeue"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 const (

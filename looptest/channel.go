@@ -9,7 +9,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/corehook"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // Channel is a real [core.Channel] whose peer is the test. Each of its own

@@ -4,7 +4,7 @@ package looptest
 
 import (
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // A Tap is a handler that stands in for a codec, so that the handlers behind it

@@ -13,10 +13,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/gyre/gyre/internal/measure/choice"
-	"github.com/gyre/gyre/internal/measure/compare"
-	"github.com/gyre/gyre/internal/measure/load"
-	"github.com/gyre/gyre/internal/measure/report"
+	"github.com/gyre/gyre/internal/tools/measure/choice"
+	"github.com/gyre/gyre/internal/tools/measure/compare"
+	"github.com/gyre/gyre/internal/tools/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/report"
 )
 
 const shortestDuration = 5 * time.Millisecond

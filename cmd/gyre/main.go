@@ -17,7 +17,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 const usage = `Usage:

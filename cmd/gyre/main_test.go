@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/report"
-	"github.com/gyre/gyre/internal/measure/rig"
 	"github.com/gyre/gyre/internal/testenv"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/report"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 	"github.com/gyre/gyre/transport"
 )
 

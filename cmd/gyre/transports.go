@@ -10,7 +10,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/report"
+	"github.com/gyre/gyre/internal/tools/measure/report"
 	"github.com/gyre/gyre/transport"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 type headerReader struct {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/handlerkit"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // Reads returns a handler for one channel that passes input on no faster than

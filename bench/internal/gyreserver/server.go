@@ -9,9 +9,9 @@ import (
 	"github.com/gyre/gyre/bench/internal/micro"
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/programs"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/programs"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 	"github.com/gyre/gyre/transport"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/programs"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/programs"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // Initializer returns the initializer of one of the WebSocket programs.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/child"
 )
 
 const (

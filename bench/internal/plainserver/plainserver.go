@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // The programs that do their work in goroutines.

@@ -7,7 +7,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // Serve answers each request with its path.

@@ -15,7 +15,7 @@ import (
 	"github.com/panjf2000/gnet/v2"
 
 	"github.com/gyre/gyre/bench/internal/micro"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 type server struct {

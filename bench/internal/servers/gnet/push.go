@@ -7,7 +7,7 @@ package main
 import (
 	"github.com/panjf2000/gnet/v2"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // broadcast writes to the members directly, which is gnet's quickest way, as they share a loop.

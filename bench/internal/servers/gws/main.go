@@ -8,7 +8,7 @@ import (
 	"github.com/lxzan/gws"
 
 	"github.com/gyre/gyre/bench/internal/wspeer"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen) }

@@ -7,7 +7,7 @@ import (
 	"github.com/gyre/gyre/bench/internal/plainserver"
 	"github.com/gyre/gyre/bench/internal/plainserver/httpecho"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 	"github.com/gyre/gyre/netconn"
 	"github.com/gyre/gyre/transport"
 )

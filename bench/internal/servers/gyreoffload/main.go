@@ -5,7 +5,7 @@ import (
 	"github.com/gyre/gyre/bench/internal/gyreserver"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { gyreserver.Main(initializer) }

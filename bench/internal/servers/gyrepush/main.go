@@ -7,8 +7,8 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/programs"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/programs"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 	"github.com/gyre/gyre/transport"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/gyre/gyre/bench/internal/gyresockets"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
-	"github.com/gyre/gyre/internal/measure/programs"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/programs"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { gyreserver.Main(initializer) }

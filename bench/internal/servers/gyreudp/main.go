@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/programs"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/programs"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 	"github.com/gyre/gyre/transport"
 )
 

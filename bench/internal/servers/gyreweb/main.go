@@ -7,7 +7,7 @@ import (
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/codec/http1/nethttp"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { gyreserver.Main(initializer) }

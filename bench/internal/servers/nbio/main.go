@@ -8,7 +8,7 @@ import (
 
 	"github.com/lesismal/nbio"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen) }

@@ -11,7 +11,7 @@ import (
 	"github.com/lesismal/nbio/nbhttp"
 
 	"github.com/gyre/gyre/bench/internal/hello"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen) }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gyre/gyre/bench/internal/micro"
 	"github.com/gyre/gyre/bench/internal/plainserver"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen, micro.Timers.Handle(timers)) }

@@ -9,7 +9,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // A room writes to its members from the sender's goroutine. That is the quickest way

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func listenUDP(spec served.Spec) (served.Server, error) {

@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/gyre/gyre/bench/internal/hello"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen) }

@@ -5,7 +5,7 @@ import (
 	"net"
 
 	"github.com/gyre/gyre/bench/internal/plainserver/httpecho"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cloudwego/netpoll"
 
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 func main() { served.Main(listen) }

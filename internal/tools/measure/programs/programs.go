@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // Echo sends back what it receives.

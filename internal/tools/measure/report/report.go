@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 // Version is that of the JSON format. It changes when a field goes or changes its meaning.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/gyre/gyre/internal/measure/rig"
+	"github.com/gyre/gyre/internal/tools/measure/rig"
 )
 
 const (

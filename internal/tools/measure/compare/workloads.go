@@ -3,8 +3,8 @@ package compare
 import (
 	"fmt"
 
-	"github.com/gyre/gyre/internal/measure/report"
-	"github.com/gyre/gyre/internal/measure/served"
+	"github.com/gyre/gyre/internal/tools/measure/report"
+	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
 // idleBusy is how many connections carry requests in the idle workload.

@@ -9,8 +9,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/gyre/gyre/internal/measure/child"
-	"github.com/gyre/gyre/internal/measure/load"
+	"github.com/gyre/gyre/internal/tools/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/load"
 )
 
 // loadRole is the environment variable that makes a process the load of a rig.

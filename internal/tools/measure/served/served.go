@@ -12,7 +12,7 @@ import (
 	"runtime/pprof"
 	"time"
 
-	"github.com/gyre/gyre/internal/measure/child"
+	"github.com/gyre/gyre/internal/tools/measure/child"
 )
 
 // A Program is what a server does with its connections.
