@@ -44,7 +44,7 @@ var (
 func init() {
 	launchers["c"] = launcher{needs: []string{"cc"}, start: startC}
 	launchers["netty"] = launcher{needs: append([]string{"java", "javac"}, nettyJars...), start: startNetty}
-	servers := []string{"gyre", "c", "netty"}
+	servers := []string{"gyre", "bare", "c", "netty"}
 	addRows(
 		row{"limit", "Beside C and Netty: 256 connections, 512 B", servers, throughput{load: smallEcho, target: 0.95}.measure},
 		row{"limit-large", "Beside C and Netty: 64 connections, 16 KiB", servers, throughput{load: load.Config{Busy: 64, Size: 16 << 10}, target: 0.95}.measure},
