@@ -13,7 +13,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/codec/internal/weburl"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 )

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"pgregory.net/rapid"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 )
 
 // reading is what a parser made of the first message of some input.

@@ -6,7 +6,7 @@ package http1
 import (
 	"bytes"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 )
 
 const (

@@ -5,7 +5,7 @@ package http1
 import (
 	"bytes"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 )
 
 // maxEmptyLines is how many empty lines may come before a head. Old clients send

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
 

@@ -3,7 +3,7 @@
 package http1
 
 import (
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/gyre/gyre/codec/http1"
-	"github.com/gyre/gyre/codec/http1/internal/settings"
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/netconn"

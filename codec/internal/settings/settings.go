@@ -1,5 +1,5 @@
-// Package settings holds what http1's options set, so that package nethttp can
-// give HTTP/2 the same limits.
+// Package settings holds what http1's options set, so that other packages can read
+// the limits and make options of their own.
 package settings
 
 import (
@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/gyre/gyre/codec/internal/wire"
 	"github.com/gyre/gyre/core"
 )
 
@@ -20,6 +21,7 @@ const (
 	Client
 	ServerCodec
 	ClientCodec
+	Request // one request to a server
 )
 
 // NoLimit is the MaxBody that any body fits.
@@ -39,6 +41,11 @@ type Settings struct {
 	BodyTimeout  time.Duration
 	IdleTimeout  time.Duration
 	StallTimeout time.Duration
+
+	// ServeHTTP2, unless nil, returns the handler that takes a server's place on a connection
+	// whose client has chosen "h2" by ALPN, or has begun the preface in cleartext. That handler
+	// reads the connection from its first byte.
+	ServeHTTP2 func(server wire.Server, limits *Settings) core.Handler
 
 	MaxConnections int
 	MaxWaiting     int
