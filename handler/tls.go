@@ -121,9 +121,7 @@ func NewTLS(config *tls.Config, options ...TLSOption) (*TLS, error) {
 
 // Server returns a handler for the server's end of one channel.
 func (t *TLS) Server() core.Handler {
-	s := &session{settings: t}
-	s.conn = tls.Server(&s.wire, t.config)
-	return s
+	return &session{settings: t, handshake: &handshake{config: t.config}}
 }
 
 // Client returns a handler for the client's end of one channel. server is the
@@ -138,9 +136,14 @@ func (t *TLS) Client(server string) core.Handler {
 		config = config.Clone()
 		config.ServerName = server
 	}
-	s := &session{settings: t, client: true}
-	s.conn = tls.Client(&s.wire, config)
-	return s
+	return &session{settings: t, handshake: &handshake{config: config, client: true}}
+}
+
+// OfferProtocols lets the library's clients choose ALPN for each connection, in place of
+// the config's NextProtos. Call it before the handler is added.
+func (s *session) OfferProtocols(protocols ...string) {
+	s.handshake.config = s.handshake.config.Clone()
+	s.handshake.config.NextProtos = protocols
 }
 
 // TLSEstablished is the user event that follows a successful handshake. It

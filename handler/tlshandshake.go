@@ -30,6 +30,8 @@ const (
 // the goroutine needs more input, hands the wire back and parks. Only one of them has
 // the wire at a time, so the wire needs no lock. Each turn takes one of the [slots].
 type handshake struct {
+	config   *tls.Config
+	client   bool
 	s        *session
 	c        *core.Context
 	complete func(tls.ConnectionState, error)
@@ -53,10 +55,15 @@ type handshake struct {
 	stopReading     func() // ends KeepReading
 }
 
-func newHandshake(s *session, c *core.Context) *handshake {
-	h := &handshake{s: s, c: c, resumeWrites: c.PauseWrites()}
+// prepare makes the session's tls.Conn, and holds writes back.
+func (h *handshake) prepare(s *session, c *core.Context) {
+	h.s, h.c, h.resumeWrites = s, c, c.PauseWrites()
 	s.outcome, h.complete = core.NewPromise[tls.ConnectionState](c.Loop())
-	return h
+	if h.client {
+		s.conn = tls.Client(&s.wire, h.config)
+	} else {
+		s.conn = tls.Server(&s.wire, h.config)
+	}
 }
 
 func (h *handshake) begin() {
@@ -93,7 +100,7 @@ func (h *handshake) advance() {
 	s := h.s
 	switch {
 	case h.inTurn:
-	case h.started && s.held.Len() > 0, !h.started && (s.client || decidesHello(s.held.Bytes())):
+	case h.started && s.held.Len() > 0, !h.started && (h.client || decidesHello(s.held.Bytes())):
 		h.requestTurn()
 	case s.heardFIN:
 		s.fail(h.c, handshakeError(ErrTLSTruncated))

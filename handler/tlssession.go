@@ -46,7 +46,6 @@ type session struct {
 	handshakeCost int // what the tls.Conn keeps of an unusually large handshake
 	counted       int // what the input budget has been told
 
-	client     bool
 	ownsWire   bool // the loop has the wire, and not the handshake's goroutine
 	decrypting bool
 	heardFIN   bool
@@ -59,7 +58,7 @@ type session struct {
 func (s *session) OnAdded(c *core.Context) {
 	if s.owner.Claim(c, "a TLS handler") {
 		s.wire.ch = c.Channel()
-		s.handshake = newHandshake(s, c)
+		s.handshake.prepare(s, c)
 		sessionKey.Set(c.Channel(), s)
 	}
 }
