@@ -4,6 +4,7 @@ package shape
 
 import (
 	"errors"
+	"io"
 
 	"golang.org/x/time/rate"
 
@@ -29,14 +30,14 @@ type reader struct {
 	owner     handlerkit.Owner
 	allowance allowance
 	held      codec.Store
-	holdsEOF  bool
-	passing   bool // a later handler is being called with held or lent bytes
+	end       error // io.EOF while that waits behind the held bytes
+	passing   bool  // a later handler is being called with held or lent bytes
 	removed   bool
 }
 
 func (r *reader) OnAdded(c *core.Context) {
 	if r.owner.Claim(c, "a shape.Reads handler") {
-		r.allowance.wake = func() { c.SetPaused(false) } // OnResume follows
+		r.allowance.start(c, func() { c.SetPaused(false) }) // OnResume follows
 	}
 }
 
@@ -68,14 +69,14 @@ func (r *reader) OnResume(c *core.Context) {
 }
 
 func (r *reader) OnEOF(c *core.Context) {
-	r.holdsEOF = true
+	r.end = io.EOF
 	r.finish(c)
 }
 
 func (r *reader) OnRemoved(c *core.Context) {
 	if r.owner.Owns(c) {
 		r.removed = true
-		r.allowance.giveUp(c)
+		r.allowance.stop(c)
 		r.OnResume(c)
 	}
 }
@@ -90,32 +91,38 @@ func (r *reader) passHeld(c *core.Context, urgent bool) {
 func (r *reader) pass(c *core.Context, p []byte, urgent bool) (rest []byte) {
 	r.passing = true
 	defer func() { r.passing = false }()
-	for len(p) > 0 {
+	for len(p) > 0 && !r.removed {
 		n := len(p)
 		switch {
-		case urgent || r.removed:
+		case urgent:
 			r.allowance.debt += n
 		case c.Channel().Paused():
 			return p
 		default:
-			if n = r.allowance.take(c, n); n == 0 {
+			n = r.allowance.take(c, n)
+			if n == 0 {
 				return p
 			}
 		}
 		c.FireBytes(p[:n])
 		p = p[n:]
 	}
-	return nil
+	return p
 }
 
 // finish runs after each event. It pauses the channel if the limiter has to be waited
 // for, and passes EOF on once no bytes are held.
 func (r *reader) finish(c *core.Context) {
-	if !r.removed && (!r.allowance.settle(c) || r.allowance.timer != nil) {
+	if r.removed {
+		r.held.HandOver(c, r.end)
+		r.end = nil
+		return
+	}
+	if !r.allowance.settle(c) || r.allowance.waiting() {
 		c.SetPaused(true)
 	}
-	if r.holdsEOF && r.held.Len() == 0 {
-		r.holdsEOF = false
+	if r.end != nil && r.held.Len() == 0 {
+		r.end = nil
 		c.FireEOF()
 	}
 }

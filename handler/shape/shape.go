@@ -15,38 +15,54 @@
 package shape
 
 import (
-	"time"
+	"math"
 
 	"golang.org/x/time/rate"
 
 	"github.com/gyre/gyre/core"
 )
 
-const (
-	// turn is the most bytes that a channel reserves when it has to wait, so that the
-	// other channels on its limiter do not wait behind a large message.
-	turn = 16 << 10
-	// stoppedCheck is how often a limiter that allows nothing is asked again.
-	stoppedCheck = 100 * time.Millisecond
-)
-
-// PerSecond returns a limiter of that many bytes a second, with a burst of a
-// tenth of that. A much smaller burst would lose rate to late timers.
+// PerSecond returns a limiter of that many bytes a second, with a burst of a tenth of
+// that, which follows later changes of the rate. A much smaller burst would lose rate to
+// late timers.
 func PerSecond(bytes int) *rate.Limiter {
-	return rate.NewLimiter(rate.Limit(max(bytes, 0)), max(bytes/10, min(bytes, 1), 0))
+	limit := rate.Limit(max(bytes, 0))
+	return rate.NewLimiter(limit, burstFor(limit))
 }
 
-// An allowance takes tokens from a limiter for one handler, and waits for them on
+func burstFor(limit rate.Limit) int {
+	if limit <= 0 {
+		return 0
+	}
+	return int(min(max(limit/10, 1), math.MaxInt32))
+}
+
+// An allowance gets tokens from a limiter's line for one handler, and waits for them on
 // the channel's loop.
 type allowance struct {
 	limiter *rate.Limiter
+	line    *line // nil unless the handler is in a pipeline
+	ticket  ticket
 	wake    func()      // called when a wait is over
 	timer   *core.Timer // set during a wait
-	// reserved bytes may pass once the wait is over.
-	reserved    int
-	reservation rate.Reservation
+	// granted bytes may pass.
+	granted int
 	// debt counts bytes that had to pass before their tokens were taken.
 	debt int
+}
+
+// start is for OnAdded.
+func (a *allowance) start(c *core.Context, wake func()) {
+	a.line, a.wake = lineOf(a.limiter), wake
+	// Scheduling fails only for a channel that is ending, which is about to leave the line.
+	a.ticket.nudge = func() { _, _ = c.Channel().Schedule(0, func() { a.askAgain(c) }) }
+}
+
+// stop is for OnRemoved.
+func (a *allowance) stop(c *core.Context) {
+	a.stopTimer()
+	a.line.leave(&a.ticket, c.Loop().Now())
+	a.line = nil
 }
 
 // take returns how many of the wanted bytes may pass now. If that is none, wake
@@ -72,50 +88,39 @@ func (a *allowance) settle(c *core.Context) bool {
 
 // draw is take without regard to the debt.
 func (a *allowance) draw(c *core.Context, wanted int) int {
-	if a.timer == nil && a.reserved == 0 {
-		a.reserve(c, wanted)
+	if !a.waiting() && a.granted == 0 {
+		a.ask(c, wanted)
 	}
-	if a.timer != nil {
-		return 0
-	}
-	n := min(wanted, a.reserved)
-	a.reserved -= n
+	n := min(wanted, a.granted)
+	a.granted -= n
 	return n
 }
 
-func (a *allowance) reserve(c *core.Context, wanted int) {
-	limit := a.limiter.Limit()
-	if limit == rate.Inf {
-		a.reserved = wanted
-		return
-	}
-	now, wait := c.Loop().Now(), stoppedCheck
-	if n := min(wanted, a.limiter.Burst()); n > 0 && limit > 0 {
-		if a.limiter.TokensAt(now) < float64(n) {
-			n = min(n, turn)
-		}
-		// This fails only if the burst has just been lowered.
-		if a.reservation = *a.limiter.ReserveN(now, n); a.reservation.OK() {
-			a.reserved, wait = n, a.reservation.DelayFrom(now)
-		}
-	}
-	if wait > 0 {
-		// Scheduling fails only for a channel that is ending, whose bytes go nowhere.
-		a.timer, _ = c.Channel().Schedule(wait, func() {
-			a.timer = nil
-			a.wake()
-		})
+func (a *allowance) waiting() bool { return a.timer != nil }
+
+func (a *allowance) ask(c *core.Context, wanted int) {
+	granted, wait := a.line.ask(&a.ticket, wanted, c.Loop().Now())
+	a.granted = granted
+	if granted == 0 {
+		a.timer, _ = c.Channel().Schedule(wait, func() { a.askAgain(c) }) // The bytes of a channel that is ending go nowhere.
 	}
 }
 
-// giveUp returns the tokens of an unfinished wait to the limiter. Otherwise channels
-// that come and go would leave a shared limiter ever further behind.
-func (a *allowance) giveUp(c *core.Context) {
-	if a.timer == nil {
+// askAgain is for a handler that stands in line, where its ticket says what it wants.
+func (a *allowance) askAgain(c *core.Context) {
+	if !a.waiting() {
 		return
 	}
-	a.timer.Cancel()
-	if a.reserved > 0 {
-		a.reservation.CancelAt(c.Loop().Now())
+	a.stopTimer()
+	a.ask(c, 0)
+	if a.granted > 0 {
+		a.wake()
+	}
+}
+
+func (a *allowance) stopTimer() {
+	if a.timer != nil {
+		a.timer.Cancel()
+		a.timer = nil
 	}
 }

@@ -201,6 +201,56 @@ func TestChannelsThatLeaveGiveBackWhatTheyWaitedFor(t *testing.T) {
 	assert.InDelta(t, 0, all.TokensAt(loop.Now()), 1)
 }
 
+func TestNobodyWaitsForChannelsThatHaveLeft(t *testing.T) {
+	for _, staying := range []int{0, 1} {
+		loop, all := looptest.NewLoop(t), shape.PerSecond(200_000)
+		open := func() *looptest.Channel {
+			ch := loop.NewChannel(with(shape.Writes(all)))
+			require.NoError(t, ch.Write(noise(50_000)))
+			return ch
+		}
+		var clients []*looptest.Channel
+		for range 100 {
+			clients = append(clients, open())
+		}
+		loop.Run()
+		for _, ch := range clients[:100-staying] {
+			ch.Abort(nil)
+			loop.Run()
+		}
+		served := append(clients[100-staying:], open())
+		loop.Advance(time.Duration(len(served)) * 260 * time.Millisecond)
+		for _, ch := range served {
+			assert.Len(t, ch.Output(), 50_000)
+		}
+	}
+}
+
+func TestABlockedLoopDoesNotHoldUpThoseBehindIt(t *testing.T) {
+	all := shape.PerSecond(1000)
+	blocked, live := looptest.NewChannel(t, shape.Writes(all)), looptest.NewChannel(t, shape.Writes(all))
+	require.NoError(t, blocked.Write(noise(5000)))
+	require.NoError(t, live.Write(noise(500)))
+	live.Loop().Advance(time.Second)
+	assert.Equal(t, 500, len(live.Output()))
+}
+
+func TestANewRateCountsAtOnce(t *testing.T) {
+	for _, limit := range []*rate.Limiter{shape.PerSecond(0), shape.PerSecond(10), rate.NewLimiter(1, 64<<10)} {
+		ch := looptest.NewChannel(t, shape.Writes(limit))
+		require.NoError(t, ch.Write(noise(3_000_000)))
+		ch.Loop().Advance(time.Second)
+		ch.Output()
+		limit.SetLimitAt(ch.Loop().Now(), 1_000_000)
+		ch.Loop().Advance(time.Second)
+		assert.InDelta(t, 1_000_000, len(ch.Output()), 150_000)
+		assert.GreaterOrEqual(t, limit.Burst(), 64<<10)
+		limit.SetLimitAt(ch.Loop().Now(), 0)
+		ch.Loop().Advance(time.Second)
+		assert.Zero(t, len(ch.Output()))
+	}
+}
+
 func TestARateCanStopAndChange(t *testing.T) {
 	limit := shape.PerSecond(0)
 	ch := looptest.NewChannel(t, shape.Writes(limit))

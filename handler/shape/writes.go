@@ -39,7 +39,7 @@ type writer struct {
 
 func (w *writer) OnAdded(c *core.Context) {
 	if w.owner.Claim(c, "a shape.Writes handler") {
-		w.allowance.wake = func() { w.proceed(c) }
+		w.allowance.start(c, func() { w.proceed(c) })
 	}
 }
 
@@ -134,7 +134,8 @@ func (w *writer) cut(n int) any {
 	}
 	piece := w.bytes[:n]
 	w.uncount(n)
-	if w.bytes = w.bytes[n:]; len(w.bytes) == 0 {
+	w.bytes = w.bytes[n:]
+	if len(w.bytes) == 0 {
 		w.bytes, w.copySize, w.uncount = nil, 0, nil
 	} else if len(w.bytes) < w.copySize-w.copySize/3 {
 		// The bytes that were sent no longer count in any limit, so their memory must go too.
@@ -148,7 +149,7 @@ func (w *writer) OnRemoved(c *core.Context) {
 	if !w.owner.Owns(c) {
 		return
 	}
-	w.allowance.giveUp(c)
+	w.allowance.stop(c)
 	w.resume = nil
 	for w.left() > 0 {
 		c.Write(w.cut(w.left()))
