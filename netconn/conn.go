@@ -26,6 +26,7 @@ type Conn struct {
 
 	writeMu  sync.Mutex // keeps each write in one piece
 	outgoing core.Buffer
+	promised bool // the last write succeeded, so Close has to see its bytes sent
 
 	mu            sync.Mutex
 	closed        bool
@@ -113,7 +114,7 @@ func (c *Conn) RemoteAddr() net.Addr { return c.ch.RemoteAddr() }
 //
 // It enters the pipeline as messages of at most 64 KiB. An encoder frames each by
 // itself, and what a handler writes can land between them.
-func (c *Conn) Write(p []byte) (n int, _ error) {
+func (c *Conn) Write(p []byte) (int, error) {
 	if !c.writeMu.TryLock() {
 		if c.hook.OnGroupLoop() { // the write in progress may be waiting for this loop
 			return 0, c.opError("write", core.ErrOnLoop)
@@ -121,6 +122,14 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 		c.writeMu.Lock()
 	}
 	defer c.writeMu.Unlock()
+	n, err := c.write(p)
+	if n > 0 || err != nil {
+		c.promised = err == nil
+	}
+	return n, err
+}
+
+func (c *Conn) write(p []byte) (n int, _ error) {
 	for {
 		ctx, err := c.writeContext()
 		if err != nil {
@@ -138,7 +147,8 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 		case err != nil:
 			return n, c.opError("write", err)
 		default:
-			if n += len(piece); n == len(p) {
+			n += len(piece)
+			if n == len(p) {
 				return n, nil
 			}
 		}
@@ -168,50 +178,6 @@ func (c *Conn) interruptWrite() {
 		c.stopWriting()
 		c.writing = nil
 	}
-}
-
-// afterWrite lets an interrupted write return first, so that every byte it
-// counts is ahead of the close.
-func (c *Conn) afterWrite() {
-	c.writeMu.Lock()
-	defer c.writeMu.Unlock()
-}
-
-// CloseWrite sends FIN after what has been written. Reading goes on, and writes
-// fail with [syscall.EPIPE].
-func (c *Conn) CloseWrite() error {
-	err := c.whileOpen("close", func() {
-		c.writeClosed = true
-		c.interruptWrite()
-	})
-	if err == nil {
-		c.afterWrite()
-		c.ch.CloseWrite()
-	}
-	return err
-}
-
-// Close ends blocked reads and writes, drops unread input, and closes the
-// channel as [core.Channel.Close] does. It does not wait for the output to be
-// delivered; the channel's close future tells whether it was.
-func (c *Conn) Close() error {
-	var resume, release func()
-	err := c.whileOpen("close", func() {
-		c.closed = true
-		c.dropUnread()
-		c.readDeadline.set(time.Time{})
-		c.writeDeadline.set(time.Time{})
-		c.readable.Broadcast()
-		c.interruptWrite()
-		resume, release, c.in.resume, c.release = c.in.resume, c.release, nil, nil
-	})
-	if err == nil {
-		c.afterWrite()
-		c.ch.Close()
-		callOnce(&resume)
-		callOnce(&release)
-	}
-	return err
 }
 
 // SetDeadline implements [net.Conn].

@@ -11,8 +11,7 @@
 // It differs from package net in these ways:
 //
 //   - A write returns when the channel has taken the bytes, which may be before
-//     the kernel has. Close sends them first, so shut the group down before the
-//     program exits.
+//     the kernel has. [Conn.Close] waits for the kernel, and reports a loss.
 //   - [core.Group.Shutdown] closes listeners, and then waits for each connection
 //     to be closed by its owner, so that work in flight is finished. When its
 //     context ends it aborts the rest.

@@ -4,13 +4,17 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/handler/shape"
 	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/netconn"
 )
@@ -60,5 +64,38 @@ func TestEveryByteThatWriteCountsArrivesWhoeverCloses(t *testing.T) {
 				require.NoError(t, raw.Close())
 			}
 		}
+	}
+}
+
+// The abort stands for the program's exit, after which only the kernel sends anything.
+func TestWhatWasWrittenIsInTheKernelWhenCloseReturns(t *testing.T) {
+	for _, halfClosed := range []bool{false, true} {
+		conn, peer := accepted(t, newGroup(t), func(ch *core.Channel) error {
+			return ch.Pipeline().Add(shape.Writes(rate.NewLimiter(100_000, 1000)))
+		})
+		_, err := conn.Write(make([]byte, 5000))
+		require.NoError(t, err)
+		if halfClosed {
+			require.NoError(t, conn.CloseWrite())
+		}
+		require.NoError(t, conn.Close())
+		conn.Channel().Abort(nil)
+		got, _ := io.Copy(io.Discard, peer)
+		assert.EqualValues(t, 5000, got)
+	}
+}
+
+func TestCloseReportsOutputThatIsNotSent(t *testing.T) {
+	stopped := func(ch *core.Channel) error { return ch.Pipeline().Add(shape.Writes(shape.PerSecond(0))) }
+	for want, giveUp := range map[error]func(*netconn.Conn){
+		core.ErrAborted:        func(c *netconn.Conn) { c.Channel().Abort(nil) },
+		os.ErrDeadlineExceeded: func(c *netconn.Conn) { require.NoError(t, c.SetWriteDeadline(time.Now())) },
+	} {
+		conn, _ := accepted(t, newGroup(t), stopped)
+		_, err := conn.Write([]byte("lost"))
+		require.NoError(t, err)
+		giveUp(conn)
+		assert.ErrorIs(t, conn.Close(), want)
+		conn.Channel().Abort(nil)
 	}
 }
