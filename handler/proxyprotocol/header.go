@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net/netip"
+	"strings"
 
 	"github.com/pires/go-proxyproto"
 )
@@ -54,7 +56,41 @@ func agrees(p, signature []byte) bool {
 
 // parseHeader reads one whole header, and keeps nothing of raw.
 func parseHeader(raw []byte) (*proxyproto.Header, error) {
-	header, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(raw), len(raw)))
+	if raw[0] == proxyproto.SIGV1[0] {
+		return parseWhole(withOneFamily(raw))
+	}
+	header, err := parseChecked(raw)
+	// A LOCAL header names no client, and its receiver must skip the block whatever it holds.
+	if err != nil && proxyproto.ProtocolVersionAndCommand(raw[len(proxyproto.SIGV2)]).IsLocal() {
+		return &proxyproto.Header{Version: 2, Command: proxyproto.LOCAL, TransportProtocol: proxyproto.UNSPEC}, nil
+	}
+	return header, err
+}
+
+func parseWhole(raw []byte) (*proxyproto.Header, error) {
+	return proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(raw), len(raw)))
+}
+
+// withOneFamily rewrites a line of version 1 that has an IPv4 and an IPv6 address, as
+// nginx sends when it relays a header: it names only the client's family.
+func withOneFamily(line []byte) []byte {
+	fields := strings.Split(string(line), " ")
+	if len(fields) != 6 || fields[1] != "TCP4" && fields[1] != "TCP6" {
+		return line
+	}
+	client, clientErr := netip.ParseAddr(fields[2])
+	asked, askedErr := netip.ParseAddr(fields[3])
+	if clientErr != nil || askedErr != nil || client.Is4() == asked.Is4() {
+		return line
+	}
+	asIPv6 := func(addr netip.Addr) string { return netip.AddrFrom16(addr.As16()).String() }
+	fields[1], fields[2], fields[3] = "TCP6", asIPv6(client), asIPv6(asked)
+	return []byte(strings.Join(fields, " "))
+}
+
+// parseChecked reads a header of version 2, and verifies its TLVs.
+func parseChecked(raw []byte) (*proxyproto.Header, error) {
+	header, err := parseWhole(raw)
 	if err != nil {
 		return nil, err
 	}

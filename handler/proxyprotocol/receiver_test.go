@@ -61,6 +61,7 @@ func from(t testing.TB, peer string, options ...Option) core.Initializer {
 
 func TestHeadersAreReadHoweverTheyAreSplit(t *testing.T) {
 	const own = balancer + " 10.0.0.1:80"
+	local := string(proxyproto.SIGV2) + "\x20"
 	name := proxyproto.TLV{Type: proxyproto.PP2_TYPE_AUTHORITY, Value: []byte("example.com")}
 	datagrams := &net.UDPAddr{IP: net.IPv4(198, 51, 100, 7), Port: 53}
 	for header, want := range map[string]string{
@@ -68,9 +69,15 @@ func TestHeadersAreReadHoweverTheyAreSplit(t *testing.T) {
 		"PROXY TCP6 2001:db8::7 2001:db8::1 50000 443\r\n":                       "[2001:db8::7]:50000 [2001:db8::1]:443",
 		binaryHeader(t, tcp("198.51.100.7:50000"), tcp("203.0.113.1:443"), name): "198.51.100.7:50000 203.0.113.1:443",
 		binaryHeader(t, tcp("[2001:db8::7]:50000"), tcp("[2001:db8::1]:443")):    "[2001:db8::7]:50000 [2001:db8::1]:443",
-		"PROXY UNKNOWN\r\n":                   own,
-		binaryHeader(t, nil, nil):             own,
-		binaryHeader(t, datagrams, datagrams): own,
+		"PROXY TCP6 2001:db8::7 203.0.113.1 50000 443\r\n":                       "[2001:db8::7]:50000 203.0.113.1:443",
+		"PROXY TCP4 198.51.100.7 2001:db8::1 50000 443\r\n":                      "198.51.100.7:50000 [2001:db8::1]:443",
+		local + "\x00\x00\x0c" + "twelve bytes":                                  own,
+		local + "\x11\x00\x0c" + "twelve bytes":                                  own,
+		local + "\x11\x00\x0e" + "fourteen bytes":                                own,
+		local + "\xff\x00\x01" + "x":                                             own,
+		"PROXY UNKNOWN\r\n":                                                      own,
+		binaryHeader(t, nil, nil):                                                own,
+		binaryHeader(t, datagrams, datagrams):                                    own,
 	} {
 		// A second header is the client's own data.
 		outcome := looptest.CheckSplits(t, []byte(header+"hello\n"+line), from(t, balancer))
