@@ -5,17 +5,24 @@ package http1
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"sync"
 
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
 
-// maxUnread is how much of a body waits for the program before reading pauses.
-const maxUnread = 64 << 10
+const (
+	// maxUnread is how much of a body waits for the program before reading pauses.
+	maxUnread = 64 << 10
+	// bodyStride is how much of a body counts as progress: a server must get that much within
+	// the body timeout, and a reader reports each time that it has taken as much.
+	bodyStride = 16 << 10
+)
 
 // A Body is the content of an inbound request or response. Take it in one of four
 // ways: Gather it, Stream it, Read it on a goroutine, or pass it on with
@@ -25,19 +32,23 @@ const maxUnread = 64 << 10
 // Any goroutine may call its methods. Callbacks run on the connection's loop,
 // perhaps before the method returns.
 type Body struct {
-	ch     *core.Channel
-	source bodySource // nil if there never was any content
+	loop   core.EventLoop // runs the callbacks
+	ch     *core.Channel  // delivers the content, and has it counted
+	source bodySource     // nil if there never was any content
+	header *Header        // the fields of its head, unless nil
 	length int64
 
 	mu        sync.Mutex
 	unread    bytes.Buffer
-	counted   int  // how many unread bytes are counted against the input budget
+	counted   int  // how much memory is counted against the input budget
 	uncounted bool // the connection has moved on, so nothing is counted any more
 	trailer   Header
 	err       error // io.EOF or a failure, once no more will come
 	taken     bool
 	closed    bool
-	dropped   int64 // bytes that arrived for a closed body
+	pushed    int64 // how many bytes have arrived
+	limit     int64 // applies once the body is taken, so that the program can change it first
+	refused   error // the body has passed its limit
 	pauses    int
 	piece     func([]byte)
 	end       func(error)
@@ -59,12 +70,22 @@ type bodySource interface {
 
 var errBodyTaken = errors.New("http1: the body is being taken in another way already")
 
-func newBody(ch *core.Channel, source bodySource, length int64) *Body {
-	return &Body{ch: ch, source: source, length: length}
+// init prepares a zero Body. Without a source it is empty.
+func (b *Body) init(loop core.EventLoop, ch *core.Channel, source bodySource, length int64) {
+	b.loop, b.ch, b.source, b.length, b.limit = loop, ch, source, length, settings.NoLimit
+	if source == nil {
+		b.err = io.EOF
+	}
 }
 
-func emptyBody(ch *core.Channel, length int64) *Body {
-	return &Body{ch: ch, length: length, err: io.EOF}
+func newBody(loop core.EventLoop, ch *core.Channel, source bodySource, length int64) *Body {
+	b := &Body{}
+	b.init(loop, ch, source, length)
+	return b
+}
+
+func emptyBody(loop core.EventLoop, ch *core.Channel, length int64) *Body {
+	return newBody(loop, ch, nil, length)
 }
 
 // ContentLength returns the length that the head declared, or -1 if it declared none.
@@ -81,26 +102,61 @@ func (b *Body) Trailer() *Header {
 	return &b.trailer
 }
 
+// forwardedTrailer returns the trailers that a proxy may pass on.
+func (b *Body) forwardedTrailer() Header {
+	if trailer := b.Trailer(); trailer.Len() > 0 {
+		return trailer.forwarded(cmp.Or(b.header, trailer))
+	}
+	return Header{}
+}
+
 // Stream calls piece with each part of the body as it arrives. The bytes are lent until
 // piece returns. Stream then calls end, once, with nil if the body was whole.
 func (b *Body) Stream(piece func(p []byte), end func(err error)) {
 	if piece == nil || end == nil {
 		panic("http1: Body.Stream was given a nil function")
 	}
+	b.stream(settings.NoLimit, piece, end)
+}
+
+func (b *Body) stream(limit int64, piece func([]byte), end func(error)) {
 	b.mu.Lock()
 	taken := b.taken
-	if b.taken = true; !taken {
-		b.piece, b.end = piece, end
+	if !taken {
+		b.piece, b.end, b.limit = piece, end, min(b.limit, limit)
+		b.take()
 	}
 	b.mu.Unlock()
 	if taken {
-		onLoop(b.ch.Loop(), func() { end(errBodyTaken) })
-		return
+		onLoop(b.loop, func() { end(errBodyTaken) })
+	} else {
+		onLoop(b.loop, b.drain)
 	}
-	if b.source != nil {
-		b.source.bodyWanted()
+}
+
+// take asks for the content, unless it is known to be too large. The caller holds the lock.
+func (b *Body) take() {
+	b.taken = true
+	if b.overLimit() {
+		b.refuse()
+	} else if b.source != nil {
+		b.unlocked(b.source.bodyWanted)
 	}
-	onLoop(b.ch.Loop(), b.drain)
+}
+
+func (b *Body) overLimit() bool {
+	return b.source != nil && !b.closed && max(b.length, b.pushed) > b.limit
+}
+
+// refuse fails a body that is too large. The exchange is told first, so that whoever hears of
+// the failure finds the request answered.
+func (b *Body) refuse() {
+	refusal := bodyTooLarge(b.limit)
+	b.refused = refusal
+	b.unlocked(func() {
+		b.source.abort(refusal)
+		_ = b.Close()
+	})
 }
 
 // Gather calls then, once, with the whole body, which it may keep. A body of more
@@ -108,36 +164,20 @@ func (b *Body) Stream(piece func(p []byte), end func(err error)) {
 // server has answered already.
 func (b *Body) Gather(limit int, then func(body []byte, err error)) {
 	var whole []byte
-	var failure error
 	largest := limit
 	if b.length >= 0 {
 		largest = int(min(b.length, int64(limit)))
 	}
-	refuse := func() {
-		failure = bodyTooLarge(int64(limit))
-		b.source.abort(failure)
-		_ = b.Close()
-	}
-	if b.source != nil && b.length > int64(limit) {
-		refuse()
-	}
-	b.Stream(func(p []byte) {
-		if len(p) > limit-len(whole) {
-			refuse()
-			return
-		}
+	b.stream(int64(limit), func(p []byte) {
 		if size := len(whole) + len(p); size > cap(whole) {
 			// Memory doubles with what has arrived, and never follows a declared length alone.
-			room := min(max(size, 2*len(whole)), largest)
+			room := max(size, min(2*len(whole), largest))
 			b.ch.CountInput(room - cap(whole))
 			whole = append(make([]byte, 0, room), whole...)
 		}
 		whole = append(whole, p...)
 	}, func(err error) {
 		b.ch.CountInput(-cap(whole))
-		if failure != nil {
-			err = failure
-		}
 		if err != nil {
 			whole = nil
 		}
@@ -146,7 +186,7 @@ func (b *Body) Gather(limit int, then func(body []byte, err error)) {
 }
 
 // Pause stops Stream's callbacks, and so the peer, until resume is called. Pauses
-// are counted, and calling resume again does nothing.
+// are counted, and calling resume again does nothing. They do not hold Read back.
 func (b *Body) Pause() (resume func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -155,7 +195,7 @@ func (b *Body) Pause() (resume func()) {
 		b.mu.Lock()
 		b.pauses--
 		b.mu.Unlock()
-		later(b.ch.Loop(), b.drain)
+		later(b.loop, b.drain)
 	})
 }
 
@@ -165,13 +205,11 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.taken {
-		if b.taken = true; b.source != nil {
-			b.unlocked(b.source.bodyWanted)
-		}
+		b.take()
 	}
 	for b.unread.Len() == 0 && b.outcome() == nil && b.piece == nil && len(p) > 0 {
 		if b.arrival == nil {
-			b.arrival, b.arrived = core.NewPromise[struct{}](b.ch.Loop())
+			b.arrival, b.arrived = core.NewPromise[struct{}](b.loop)
 		}
 		arrival := b.arrival
 		b.unlocked(func() { _, err = arrival.Wait(context.Background()) })
@@ -182,22 +220,23 @@ func (b *Body) Read(p []byte) (n int, err error) {
 	if b.piece != nil {
 		return 0, errBodyTaken
 	}
-	wasFull := b.unread.Len() >= maxUnread
+	before := b.unread.Len()
 	n, _ = b.unread.Read(p)
 	if b.unread.Len() == 0 {
-		if err = b.outcome(); err != nil {
-			b.unread = bytes.Buffer{}
-		}
+		err = b.outcome()
 	}
-	b.count()
-	if wasFull && b.unread.Len() < maxUnread {
+	if err != nil {
+		b.unread = bytes.Buffer{}
+		b.count()
+	}
+	if left := b.unread.Len(); n > 0 && !b.uncounted && (left == 0 || left/bodyStride < before/bodyStride) {
 		b.unlocked(b.source.bodyChanged)
 	}
 	return n, err
 }
 
-// Close drops what has not been taken. A server reads and discards up to 256 KiB more, to
-// keep the connection. A client closes the connection unless the whole body had arrived.
+// Close drops what has not been taken. If little is still to come, that is read and
+// discarded, to keep the connection.
 func (b *Body) Close() error {
 	b.mu.Lock()
 	done := b.closed || b.err != nil && b.unread.Len() == 0
@@ -209,7 +248,7 @@ func (b *Body) Close() error {
 	streamed := b.end != nil
 	b.mu.Unlock()
 	if streamed {
-		later(b.ch.Loop(), b.drain)
+		later(b.loop, b.drain)
 	}
 	if !done {
 		b.source.bodyChanged()
@@ -227,15 +266,18 @@ func (b *Body) unlocked(f func()) {
 // outcome returns what a reader gets after the unread bytes: io.EOF, a failure, or nil if
 // more may come.
 func (b *Body) outcome() error {
-	if b.closed && (b.err == nil || b.err == io.EOF) {
+	switch {
+	case b.closed && b.refused != nil:
+		return b.refused
+	case b.closed && (b.err == nil || b.err == io.EOF):
 		return ErrBodyClosed
 	}
 	return b.err
 }
 
-// count keeps the channel's input budget in step with the unread bytes.
+// count keeps the channel's input budget in step with the memory of the unread bytes.
 func (b *Body) count() {
-	held := b.unread.Len()
+	held := b.unread.Cap()
 	if b.uncounted {
 		held = 0
 	}
@@ -258,16 +300,29 @@ func (b *Body) wakeReader() {
 func (b *Body) push(p []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	before := b.pushed
+	b.pushed += int64(len(p))
+	if before>>10 != b.pushed>>10 {
+		// The budget takes a decrease for progress. With one for each KiB, it closes silent
+		// peers before one that is sending.
+		b.ch.CountInput(1)
+		b.ch.CountInput(-1)
+	}
 	switch {
 	case b.closed:
-		b.dropped += int64(len(p))
-	case b.piece != nil && b.pauses == 0 && b.unread.Len() == 0 && !b.calling:
+	case b.taken && b.overLimit():
+		b.refuse()
+	case b.piece != nil && b.pauses == 0 && b.unread.Len() == 0 && !b.calling && b.loop == b.ch.Loop():
 		piece := b.piece
 		b.call(func() { piece(p) })
 	default:
+		first := b.unread.Len() == 0
 		b.unread.Write(p)
 		b.count()
 		b.wakeReader()
+		if first && b.piece != nil && b.pauses == 0 {
+			b.unlocked(func() { later(b.loop, b.drain) })
+		}
 	}
 }
 
@@ -278,26 +333,30 @@ func (b *Body) finish(err error, trailer Header) {
 		b.err, b.trailer = err, trailer
 	}
 	b.wakeReader()
+	streamed := b.end != nil
 	b.mu.Unlock()
-	b.drain()
+	if streamed {
+		onLoop(b.loop, b.drain)
+	}
 }
 
-// drain gives Stream's callbacks what has waited for them.
+// drain gives Stream's callbacks what has waited for them, and has the connection read on.
 func (b *Body) drain() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.end == nil || b.calling {
+	if b.calling {
 		return
 	}
-	if b.pauses == 0 && b.unread.Len() > 0 {
+	if b.end != nil && b.pauses == 0 && b.unread.Len() > 0 {
 		piece, waiting := b.piece, b.unread.Bytes()
 		b.unread = bytes.Buffer{}
 		b.count()
 		b.call(func() { piece(waiting) })
 	}
-	if err := b.outcome(); err == nil {
+	if b.source != nil && !b.uncounted {
 		b.unlocked(b.source.bodyChanged)
-	} else if b.unread.Len() == 0 && (b.pauses == 0 || err != io.EOF) {
+	}
+	if err := b.outcome(); err != nil && b.end != nil && b.unread.Len() == 0 && (b.pauses == 0 || err != io.EOF) {
 		if err == io.EOF {
 			err = nil
 		}
@@ -329,7 +388,7 @@ func (b *Body) call(callback func()) {
 func (b *Body) panicked(cause *core.PanicError) {
 	b.source.abort(cause)
 	_ = b.Close()
-	later(b.ch.Loop(), func() {
+	later(b.loop, func() {
 		if !errors.Is(b.ch.Err(), cause) {
 			panic(fmt.Sprintf("%v, in a callback of an http1.Body:\n%s", cause.Value, cause.Stack))
 		}
@@ -343,15 +402,23 @@ type bodyState struct {
 	streamed bool // callbacks are waiting for it
 	closed   bool
 	arrived  bool // no more of it will come
-	dropped  int64
+	unread   int
+	pushed   int64
 }
 
 func (b *Body) state() bodyState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	full := !b.closed && (b.pauses > 0 || b.unread.Len() >= maxUnread)
-	return bodyState{full: full, taken: b.taken, streamed: b.end != nil && !b.closed, closed: b.closed, arrived: b.err != nil, dropped: b.dropped}
+	unread := b.unread.Len()
+	return bodyState{
+		full:  !b.closed && (b.pauses > 0 && !b.read() || unread >= maxUnread),
+		taken: b.taken, streamed: b.end != nil && !b.closed, closed: b.closed, arrived: b.err != nil,
+		unread: unread, pushed: b.pushed,
+	}
 }
+
+// read reports whether the body is being taken by Read, which Pause does not concern.
+func (b *Body) read() bool { return b.taken && b.piece == nil }
 
 // disown stops counting the unread bytes against a connection that has moved on.
 func (b *Body) disown() {

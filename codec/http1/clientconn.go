@@ -133,9 +133,9 @@ func (s *clientConn) readHead(p []byte) int {
 	ch := s.c.Channel()
 	s.last = h.close || c.asked.close
 	if s.parser.inBody() {
-		c.body = newBody(ch, c, h.length)
+		c.body = newBody(ch.Loop(), ch, c, h.length)
 	} else {
-		c.body = emptyBody(ch, h.length)
+		c.body = emptyBody(ch.Loop(), ch, h.length)
 	}
 	response := &Response{ResponseHead: h.responseHead(), Body: c.body, call: c}
 	if h.switches(c.asked) {

@@ -1,4 +1,4 @@
-// This file owns the writing of heads and the framing of outbound bodies.
+// This file owns the writing of heads.
 
 package http1
 
@@ -24,51 +24,6 @@ func (t terms) maySwitch() bool { return t.upgrade || t.connect }
 func (t terms) switchedBy(status int) bool { return status == 101 || t.connect && status/100 == 2 }
 
 func statusAllowsBody(status int) bool { return status >= 200 && status != 204 && status != 304 }
-
-type framing uint8
-
-const (
-	framingSized framing = iota
-	framingChunked
-	framingUntilClose
-	framingOmitted // the body of an answer to HEAD is dropped
-)
-
-// A framer frames one outbound body. Its zero value allows only an empty body.
-type framer struct {
-	framing   framing
-	remaining int64
-}
-
-// frame accounts for size bytes of body. before is b with the framing that precedes
-// those bytes, after is the framing that follows them, and send is false if they are to be
-// left out.
-func (f *framer) frame(b []byte, size int64) (before, after []byte, send bool, err error) {
-	switch {
-	case size == 0 || f.framing == framingOmitted: // an empty chunk would end the body
-		return b, nil, false, nil
-	case f.framing == framingChunked:
-		return append(strconv.AppendInt(b, size, 16), crlf...), crlf, true, nil
-	case f.framing == framingSized && size > f.remaining:
-		return b, nil, false, invalid("the body is %d bytes longer than its head allows", size-f.remaining)
-	}
-	f.remaining -= size
-	return b, nil, true, nil
-}
-
-var crlf = []byte("\r\n")
-
-// end appends what ends the body. Only a chunked one can carry trailers.
-func (f *framer) end(b []byte, trailer *Header) ([]byte, error) {
-	if f.framing == framingSized && f.remaining > 0 {
-		return b, invalid("the body is %d bytes shorter than declared", f.remaining)
-	}
-	if f.framing != framingChunked {
-		return b, nil
-	}
-	b, _, err := appendFields(append(b, "0\r\n"...), trailer)
-	return append(b, crlf...), err
-}
 
 // fieldSummary says which fields, and which options of Connection, a header has.
 type fieldSummary struct {

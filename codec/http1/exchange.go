@@ -95,7 +95,7 @@ func (x *exchange) begin(conn *serverConn) {
 	x.terms, x.continueOwed = r.terms, r.continues
 	x.terms.close = x.terms.close || conn.draining
 	if r.hasBody() {
-		x.body = newBody(conn.c.Channel(), x, r.length)
+		x.body = newBody(x.loop, conn.c.Channel(), x, r.length)
 	}
 }
 
@@ -104,8 +104,6 @@ func (x *exchange) reset() {
 	x.stage, x.ctx, x.cancel, x.over = headUnsent, nil, nil, nil
 	if h := &x.request.header; h.owner != h {
 		*h = Header{} // the handler has assigned another Header to it
-	} else {
-		x.request.intact = len(h.text) == len(x.text) && len(h.fields) == x.fieldCount
 	}
 	x.header.reset()
 	x.trailer.reset()
@@ -116,7 +114,6 @@ func (x *exchange) reset() {
 func (x *exchange) release() {
 	if cap(x.text)+cap(x.scratch)+cap(x.plain)+cap(x.header.text) <= maxKept {
 		x.conn, x.c, x.loop, x.date, x.request.header.text = nil, nil, nil, nil, nil
-		x.request.intact = false // one client's fields are never compared with another's
 		exchanges.Put(x)
 	}
 }

@@ -26,7 +26,6 @@ type head struct {
 	declared bool // there is a Content-Length
 	chunked  bool
 	terms
-	intact    bool // the handler has not changed the header, so readRepeated may use it
 	continues bool // the client waits for a 100 before it sends the body
 }
 
@@ -94,8 +93,13 @@ func (h *head) interpretResponse(asked terms) *ProtocolError {
 	if h.switches(asked) && asked.connect {
 		return nil // Content-Length and Transfer-Encoding must be ignored in a 2xx to CONNECT.
 	}
-	if _, err := h.interpretFields(false); err != nil {
+	_, err := h.interpretFields(false)
+	switch {
+	case err == nil:
+	case statusAllowsBody(h.status) && !asked.headOnly:
 		return err
+	default: // there is no body, whatever the fields say
+		h.declared, h.chunked, h.close = false, false, true
 	}
 	switch {
 	case h.status == 101 && !asked.upgrade:
@@ -126,7 +130,8 @@ func (h *head) interpretFields(request bool) (hosts int, err *ProtocolError) {
 		case fieldUpgrade:
 			upgradeNamed = upgradeNamed || len(value) > 0
 		case fieldExpect:
-			if h.continues = equalFold(value, "100-continue"); request && !h.continues && len(value) > 0 {
+			h.continues = equalFold(value, "100-continue")
+			if request && !h.continues && len(value) > 0 {
 				return 0, refusal(417, "the only expectation that can be met is 100-continue")
 			}
 		case fieldConnection:
@@ -178,7 +183,8 @@ func (h *head) refuseCodings() *ProtocolError {
 		f := &h.header.fields[i]
 		for list := h.header.value(f); f.kind == fieldTransferEncoding && len(list) > 0; {
 			var coding []byte
-			if coding, list = nextElement(list); chunked {
+			coding, list = nextElement(list)
+			if chunked {
 				return malformed("chunked is not the last transfer coding")
 			}
 			chunked = equalFold(coding, "chunked")
@@ -193,7 +199,8 @@ func (h *head) refuseCodings() *ProtocolError {
 
 func parseLength(digits []byte) (length int64, ok bool) {
 	for _, digit := range digits {
-		if digit -= '0'; digit > 9 || length > (math.MaxInt64-int64(digit))/10 {
+		digit -= '0'
+		if digit > 9 || length > (math.MaxInt64-int64(digit))/10 {
 			return 0, false
 		}
 		length = length*10 + int64(digit)
@@ -206,13 +213,13 @@ func parseLength(digits []byte) (length int64, ok bool) {
 func (h *head) interpretTarget() *ProtocolError {
 	target, start := h.bytes(h.target), int(h.target.start)
 	switch {
+	case target[0] == '/': // also for CONNECT, as net/rpc and RFC 8441 send it
 	case h.connect:
 		if u, err := url.ParseRequestURI("http://" + string(target)); err != nil || u.Port() == "" || span(target, &hostBytes) < len(target) {
 			return malformed("the target of CONNECT must be a host and a port")
 		}
 		h.host = h.target
 		return nil
-	case target[0] == '/':
 	case string(target) == "*":
 		if string(h.bytes(h.method)) != "OPTIONS" {
 			return malformed("only OPTIONS may have the target *")

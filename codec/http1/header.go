@@ -164,7 +164,8 @@ func (h *Header) Add(name, value string) {
 	colon := start + len(name)
 	h.text = append(append(append(h.text, name...), ':', ' '), trimBlanks(value)...)
 	if isToken(name) && isFieldValue(value) {
-		if kind = guessKind(h.text[start:colon]); kind != fieldOther {
+		kind = guessKind(h.text[start:colon])
+		if kind != fieldOther {
 			kind = kind.confirm(h.text[start:colon])
 		}
 	}
@@ -201,25 +202,34 @@ var hopByHop = [...]string{
 // EndToEnd returns a copy for a proxy to forward. It lacks the fields that concern
 // only one connection: Connection, those that it names, and the others of RFC
 // 9110, section 7.6.1.
-func (h *Header) EndToEnd() Header {
-	// A set keeps this linear, however many names a peer lists.
-	named := map[string]bool{}
-	for i := range h.fields {
-		if f := &h.fields[i]; f.kind == fieldConnection {
-			for list := h.value(f); len(list) > 0; {
-				var element []byte
-				element, list = nextElement(list)
-				named[string(bytes.ToLower(element))] = true
+func (h *Header) EndToEnd() Header { return h.forwarded(h) }
+
+// forwarded is EndToEnd for the fields, or trailers, of the message whose head has these fields.
+func (h *Header) forwarded(head *Header) Header {
+	var named map[string]bool // a set keeps this linear, however many names a peer lists
+	for i := range head.fields {
+		f := &head.fields[i]
+		for list := head.value(f); f.kind == fieldConnection && len(list) > 0; {
+			var name []byte
+			name, list = nextElement(list)
+			if isHopByHop(name) {
+				continue
 			}
+			if named == nil {
+				named = map[string]bool{}
+			}
+			named[string(bytes.ToLower(name))] = true
 		}
 	}
 	forwarded := h.Clone()
 	forwarded.fields = slices.DeleteFunc(forwarded.fields, func(f field) bool {
-		name := h.name(&f)
-		return slices.ContainsFunc(hopByHop[:], func(hop string) bool { return equalFold(name, hop) }) ||
-			len(named) > 0 && named[string(bytes.ToLower(name))]
+		return isHopByHop(h.name(&f)) || named != nil && named[string(bytes.ToLower(h.name(&f)))]
 	})
 	return forwarded
+}
+
+func isHopByHop(name []byte) bool {
+	return slices.ContainsFunc(hopByHop[:], func(hop string) bool { return equalFold(name, hop) })
 }
 
 // reset empties the header, and keeps its memory if that is its own.
@@ -231,10 +241,16 @@ func (h *Header) reset() {
 	}
 }
 
-// unfold joins the lines of each folded value with single spaces. h must own its text.
-func (h *Header) unfold() {
+// tidy makes the fields of a response fit to be sent on. It drops those with an invalid name,
+// moves each colon up to its name, and joins the lines of a folded value with single spaces.
+// h must own its text.
+func (h *Header) tidy() {
+	h.fields = slices.DeleteFunc(h.fields, func(f field) bool { return f.kind == fieldInvalid })
 	for i := range h.fields {
 		f := &h.fields[i]
+		if gap := h.text[f.nameEnd:f.value]; gap[0] != ':' {
+			gap[bytes.IndexByte(gap, ':')], gap[0] = ' ', ':'
+		}
 		if bytes.IndexByte(h.value(f), '\n') < 0 {
 			continue
 		}

@@ -3,8 +3,11 @@
 package http1
 
 import (
+	"io"
+
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
 // maxReadAhead is how much input is kept while it cannot be consumed, before
@@ -21,6 +24,7 @@ type input struct {
 	late    *[]byte
 	busy    bool // the consumer is running
 	ended   bool // the peer's FIN follows what is held
+	cut     bool // that FIN came without close_notify, so it may not be the peer's
 	removed bool // the handler has left its pipeline
 }
 
@@ -56,8 +60,26 @@ func (in *input) run(c *core.Context, read []byte, to consumer) {
 	in.busy = false
 	if !in.removed {
 		to.settle()
-	} else if (in.held.Len() > 0 || in.ended) && c.HandOver((*leftover)(in)) != nil {
-		in.held.Reset(ch) // the channel has closed
+		return
+	}
+	var end error
+	switch {
+	case in.cut:
+		end = handler.ErrTLSTruncated
+	case in.ended:
+		end = io.EOF
+	}
+	in.held.HandOver(c, end)
+}
+
+// event is the handler's OnEvent. It accepts a FIN that comes without TLS's close_notify,
+// since nearly every message marks its own end.
+func (in *input) event(c *core.Context, event any) {
+	if fin, bare := event.(*handler.TLSBareFIN); bare {
+		fin.Accept()
+		in.cut = true
+	} else {
+		c.FireEvent(event)
 	}
 }
 
@@ -82,37 +104,3 @@ func (in *input) leave(c *core.Context) {
 	in.removed = true
 	in.run(c, nil, nil)
 }
-
-// leftover takes the place of a removed handler, until it has passed on the input and the
-// EOF that the handler still held.
-type leftover input
-
-// OnRead keeps the next read of the same batch from overtaking what is held.
-func (in *leftover) OnRead(c *core.Context, msg any) {
-	if read, ok := msg.(*core.Buffer); ok {
-		in.held.Append(c.Channel(), read.Bytes())
-		in.OnResume(c)
-	} else {
-		c.FireRead(msg)
-	}
-}
-
-func (in *leftover) OnEOF(c *core.Context) {
-	in.ended = true
-	in.OnResume(c)
-}
-
-func (in *leftover) OnResume(c *core.Context) {
-	if in.held.Len() > 0 {
-		c.FireBytes(in.held.Bytes())
-		in.held.Reset(c.Channel())
-	}
-	if in.ended && c.Channel().Paused() {
-		return
-	}
-	if c.Remove(); in.ended {
-		c.FireEOF()
-	}
-}
-
-func (in *leftover) OnRemoved(c *core.Context) { in.held.Reset(c.Channel()) }

@@ -4,6 +4,8 @@
 package http1
 
 import (
+	"fmt"
+	"net"
 	"runtime/debug"
 	"time"
 
@@ -25,6 +27,20 @@ func onLoop(loop core.EventLoop, task func()) {
 	} else {
 		later(loop, task)
 	}
+}
+
+func completed[T any](loop core.EventLoop, value T, err error) *core.Future[T] {
+	future, complete := core.NewPromise[T](loop)
+	complete(value, err)
+	return future
+}
+
+// closedError matches net.ErrClosed, and the cause of the close if it had one.
+func closedError(ch *core.Channel) error {
+	if cause := ch.Err(); cause != nil {
+		return fmt.Errorf("%w: %w", net.ErrClosed, cause)
+	}
+	return net.ErrClosed
 }
 
 func panicError(value any) *core.PanicError {

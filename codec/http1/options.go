@@ -92,7 +92,8 @@ func WithMaxFields(count int) Option {
 // requests, and no limit for responses.
 func WithMaxBody(bytes int64) Option {
 	return newOption("WithMaxBody", allRoles, func(s *settings.Settings) error {
-		if s.MaxBody = bytes; bytes <= 0 {
+		s.MaxBody = bytes
+		if bytes <= 0 {
 			s.MaxBody = settings.NoLimit
 		}
 		return nil

@@ -31,25 +31,37 @@ type reading struct {
 	size                              int
 }
 
-func normalized(h http.Header) http.Header {
+// spacedName reports whether a space may precede a colon. net/http keeps such a name apart
+// from its plain spelling, so that the order of their values is lost.
+func spacedName(input []byte) bool { return bytes.Contains(input, []byte(" :")) }
+
+func normalized(h http.Header, spaced bool) http.Header {
 	kept := http.Header{}
 	for name, values := range h {
+		// A response may have spaces in a name. We drop those at its end, or else the field.
+		if name = strings.TrimRight(name, " "); strings.Contains(name, " ") {
+			continue
+		}
+		name = http.CanonicalHeaderKey(name)
 		// net/http takes these out of the map, or changes them.
 		if !slices.Contains([]string{"Host", "Transfer-Encoding", "Content-Length", "Trailer", "Cache-Control", "Connection"}, name) {
 			for _, value := range values {
 				kept[name] = append(kept[name], strings.Join(strings.Fields(value), " ")) // the two unfold empty lines differently
+			}
+			if spaced {
+				slices.Sort(kept[name])
 			}
 		}
 	}
 	return kept
 }
 
-func mapOf(h *Header) http.Header {
+func mapOf(h *Header, spaced bool) http.Header {
 	fields := http.Header{}
 	for name, value := range h.All() {
 		fields.Add(name, value)
 	}
-	return normalized(fields)
+	return normalized(fields, spaced)
 }
 
 // readOurs shows the parser step more bytes at a time.
@@ -86,7 +98,7 @@ func readOurs(input []byte, response bool, step int) (r reading, _ *ProtocolErro
 			shown = min(shown+step, len(input))
 		}
 	}
-	r.status, r.fields, r.trailer = h.status, mapOf(&h.header), mapOf(&trailer)
+	r.status, r.fields, r.trailer = h.status, mapOf(&h.header, spacedName(input)), mapOf(&trailer, false)
 	if !response {
 		request := Request{head: *h}
 		r.method, r.target, r.host, r.path, r.query = request.Method(), request.Target(), request.Host(), request.Path(), request.RawQuery()
@@ -121,7 +133,7 @@ func readTheirs(input []byte, response bool) (r reading, err error) {
 		body, trailer = m.Body, &m.Trailer
 	}
 	content, err := io.ReadAll(body)
-	r.fields, r.trailer, r.body = normalized(r.fields), normalized(*trailer), string(content)
+	r.fields, r.trailer, r.body = normalized(r.fields, spacedName(input)), normalized(*trailer, false), string(content)
 	r.size = len(input) - source.Len() - buffered.Buffered()
 	return r, err
 }
@@ -134,7 +146,7 @@ var onlyWeRefuse = []difference{
 	{"Host field is invalid", `(?i)\nhost:`, "the server refuses it too; ReadRequest drops it behind an absolute target"},
 	{"only expectation", `(?i)\nexpect:`, "the server answers 417 too"},
 	{"name and a colon", `\n[ \t]`, "RFC 9112 5.2 lets a server refuse folding, which two parsers may unfold differently"},
-	{"name and a colon", `\n[^:\n]* [^:\n]*:`, "ReadRequest lets a space into a name; the server refuses it, and so does our client"},
+	{"name and a colon", `\n[^:\n]* [^:\n]*:`, "ReadRequest lets a space into a name; the server refuses it, and so does our client in a field that frames the body"},
 	{"both Transfer-Encoding and", ``, "RFC 9112 6.1 calls it a sign of smuggling; net/http drops the length"},
 	{"HTTP/1.0 has no Transfer", ``, "RFC 9112 6.1 calls its framing faulty; net/http ignores the field"},
 	{"Content-Length is not a number", `(?i)\ncontent-length:[ \t]*\r?\n`, "an empty length is no length; net/http skips some"},
@@ -154,6 +166,7 @@ var onlyTheyRefuse = []difference{
 	{"multiple Content-Length", `(?i)content-length:[ \t\r\n]*0`, "lengths that agree as numbers agree"},
 	{"invalid byte in chunk length", `(?m)^[0-9a-fA-F]+[ \t]+;`, "RFC 9112 7.1.1 allows blanks before an extension"},
 	{"chunk length too large", `(?m)^[0-9a-fA-F]+[ \t]+;`, "the same"},
+	{"", `(?is)^HTTP/1\.\d +(1..|[23]04).*\n(content-length|transfer-encoding):`, "a response that has no body needs no sound framing"},
 	{"bad trailer key", `(?i)\ntrailer:`, "trailers are kept apart, so what they are declared to be is harmless"},
 }
 
@@ -174,9 +187,6 @@ func compareParsers(t require.TestingT, input []byte, response bool, step int) b
 	require.Equal(t, refusal, piecemealRefusal, "%q", input)
 	require.Equal(t, ours, piecemeal, "%q", input)
 
-	if !response {
-		compareRepeated(t, input)
-	}
 	theirs, err := readTheirs(input, response)
 	switch {
 	case refusal == nil && err == nil:
@@ -190,21 +200,6 @@ func compareParsers(t require.TestingT, input []byte, response bool, step int) b
 		require.True(t, explained(onlyWeRefuse, refusal, input), "only we refuse %q: %v", input, refusal)
 	}
 	return refusal == nil && err == nil
-}
-
-// compareRepeated reads input behind a request with the same fields, and alone.
-func compareRepeated(t require.TestingT, input []byte) {
-	limits, _ := settings.New[Option](settings.ServerCodec, nil)
-	_, fields, _ := bytes.Cut(input, []byte("\n"))
-	var alone, behind head
-	if _, behind.intact, _ = new(parser).readRequest(append([]byte("PUT /earlier HTTP/1.1\r\n"), fields...), &behind, limits); !behind.intact {
-		return
-	}
-	wantSize, wantDone, wantErr := new(parser).readRequest(input, &alone, limits)
-	size, done, err := new(parser).readRequest(input, &behind, limits)
-	if require.Equal(t, []any{wantSize, wantDone, wantErr}, []any{size, done, err}, "%q", input); done {
-		require.Equal(t, alone, behind, "%q", input)
-	}
 }
 
 // message draws a message that is good, or has a few bytes changed.

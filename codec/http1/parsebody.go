@@ -55,14 +55,16 @@ func (ps *parser) readBody(p []byte, trailer *Header, limits *settings.Settings)
 	switch ps.body {
 	case inSizedBody, inChunk:
 		n = int(min(int64(len(p)), ps.remaining))
-		if ps.remaining -= int64(n); ps.remaining == 0 && ps.body == inChunk {
+		ps.remaining -= int64(n)
+		if ps.remaining == 0 && ps.body == inChunk {
 			ps.body = atChunkEnd
 		} else if ps.remaining == 0 {
 			ps.body = noBody
 		}
 		return n, p[:n:n], nil
 	case inBodyUntilClose:
-		if n = int(min(int64(len(p)), ps.allowance)); n < len(p) && n == 0 {
+		n = int(min(int64(len(p)), ps.allowance))
+		if n < len(p) && n == 0 {
 			return 0, nil, bodyTooLarge(limits.MaxBody)
 		}
 		ps.allowance -= int64(n)
@@ -77,7 +79,8 @@ func (ps *parser) readBody(p []byte, trailer *Header, limits *settings.Settings)
 		}
 	case inTrailers:
 		var h head
-		if n, err = ps.readSection(p, trailerSection, &h, limits); n > 0 {
+		n, err = ps.readSection(p, trailerSection, &h, limits)
+		if n > 0 {
 			*trailer, ps.body = h.header.Clone(), noBody
 		}
 	}
@@ -88,7 +91,8 @@ func (ps *parser) readChunkSize(p []byte, limits *settings.Settings) (n int, err
 	p = p[:min(len(p), maxChunkLine)]
 	end := bytes.IndexByte(p[ps.searched:], '\n')
 	if end < 0 {
-		if ps.searched = uint32(len(p)); len(p) == maxChunkLine {
+		ps.searched = uint32(len(p))
+		if len(p) == maxChunkLine {
 			err = overLimit(400, "a chunk's size line", maxChunkLine, "bytes")
 		}
 		return 0, err
@@ -99,6 +103,9 @@ func (ps *parser) readChunkSize(p []byte, limits *settings.Settings) (n int, err
 		return 0, errBareLineFeed
 	}
 	size, extensions, ok := cutChunkSize(line)
+	if rest := trimBlanks(extensions); ps.lenient && (len(rest) == 0 || rest[0] == ';' && indexControl(rest, 0) == len(rest)) {
+		extensions = nil
+	}
 	switch {
 	case !ok || !areChunkExtensions(extensions):
 		return 0, malformed("a chunk does not start with a size and valid extensions")
@@ -106,11 +113,13 @@ func (ps *parser) readChunkSize(p []byte, limits *settings.Settings) (n int, err
 		return 0, bodyTooLarge(limits.MaxBody)
 	}
 	earned := 16 + 2*int(min(size, maxChunkOverhead))
-	if ps.overhead = int16(max(int(ps.overhead)+n-earned, 0)); ps.overhead > maxChunkOverhead {
+	ps.overhead = int16(max(int(ps.overhead)+n-earned, 0))
+	if ps.overhead > maxChunkOverhead {
 		return 0, overLimit(400, "the framing of the chunks", maxChunkOverhead, "bytes")
 	}
 	ps.allowance -= int64(size)
-	if ps.body, ps.remaining = inChunk, int64(size); size == 0 {
+	ps.body, ps.remaining = inChunk, int64(size)
+	if size == 0 {
 		ps.body = inTrailers
 	}
 	return n, nil
@@ -140,7 +149,7 @@ func areChunkExtensions(p []byte) bool {
 			return false
 		}
 		p = rest[name:]
-		if rest, found = bytes.CutPrefix(skipBlanks(p), []byte("=")); found {
+		if rest, found := bytes.CutPrefix(skipBlanks(p), []byte("=")); found {
 			rest = skipBlanks(rest)
 			value := max(span(rest, &tokenBytes), quotedLength(rest))
 			if value == 0 {

@@ -35,6 +35,7 @@ type parser struct {
 	body       bodyStage
 
 	overhead  int16 // the excess of chunk framing, which maxChunkOverhead limits
+	lenient   bool  // the body is a response's, so only its framing must be sound
 	remaining int64 // bytes left of the body or the chunk
 	allowance int64 // bytes that the body may still have
 }
@@ -67,7 +68,8 @@ func (ps *parser) readSection(p []byte, kind section, h *head, limits *settings.
 	p = p[:min(len(p), limits.MaxHead)]
 	if ps.searched == 0 || bytes.IndexByte(p[ps.searched:], '\n') >= 0 {
 		resumed := ps.checked > 0
-		if size, err = ps.readLines(p, kind, h, limits); size > 0 && resumed {
+		size, err = ps.readLines(p, kind, h, limits)
+		if size > 0 && resumed {
 			size, err = ps.readLines(p, kind, h, limits)
 		}
 	}
@@ -114,13 +116,15 @@ func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Se
 			next, fault = h.header.readFold(p, at)
 			continue
 		}
-		if next, fault = h.header.readField(p, at); fault != nil {
+		next, fault = h.header.readField(p, at, kind == responseSection)
+		if fault != nil {
 			break
 		}
 		if kind == trailerSection && p[next-2] != '\r' {
 			return 0, errBareLineFeed
 		}
-		if count++; count > limits.MaxFields {
+		count++
+		if count > limits.MaxFields {
 			return 0, overLimit(431, "the number of fields", int64(limits.MaxFields), "fields")
 		}
 	}
@@ -194,8 +198,11 @@ func (h *head) readRequestLine(p []byte) (next int, fault *ProtocolError) {
 }
 
 func (h *head) readStatusLine(p []byte) (next int, fault *ProtocolError) {
-	const statusStart, statusEnd = versionLength + 1, versionLength + 4
-	end := indexControl(p, 0)
+	statusStart := versionLength + 1
+	for statusStart < len(p) && p[statusStart] == ' ' {
+		statusStart++
+	}
+	statusEnd, end := statusStart+3, indexControl(p, 0)
 	width := lineEnd(p, end)
 	if width == 0 || end < statusEnd || p[versionLength] != ' ' || end > statusEnd && p[statusEnd] != ' ' {
 		return 0, errStatusLine
@@ -253,10 +260,23 @@ func (h *Header) readUsualFields(p []byte, at, room int) int {
 	return at
 }
 
-// readField adds the field whose line starts at p[at].
-func (h *Header) readField(p []byte, at int) (next int, fault *ProtocolError) {
-	colon := at + span(p[at:], &tokenBytes)
-	if colon == at || colon == len(p) || p[colon] != ':' {
+// readField adds the field whose line starts at p[at]. If sloppy is set, as it is for the
+// responses of real devices, spaces may follow the name, unless the field frames the body.
+// A name with a space inside it is then marked for Header.tidy to drop.
+func (h *Header) readField(p []byte, at int, sloppy bool) (next int, fault *ProtocolError) {
+	nameEnd := at + span(p[at:], &tokenBytes)
+	if nameEnd == at {
+		return 0, errFieldName
+	}
+	kind := guessKind(p[at:nameEnd]).confirm(p[at:nameEnd])
+	colon := nameEnd
+	for sloppy && kind != fieldContentLength && kind != fieldTransferEncoding && colon < len(p) && (p[colon] == ' ' || tokenBytes[p[colon]]) {
+		if p[colon] != ' ' {
+			kind = fieldInvalid
+		}
+		colon++
+	}
+	if colon == len(p) || p[colon] != ':' {
 		return 0, errFieldName
 	}
 	start := colon + 1
@@ -272,16 +292,12 @@ func (h *Header) readField(p []byte, at int) (next int, fault *ProtocolError) {
 	for end > start && isBlank(p[end-1]) {
 		end--
 	}
-	kind := guessKind(p[at:colon])
-	if kind != fieldOther {
-		kind = kind.confirm(p[at:colon])
-	}
-	h.grow().set(at, colon, start, end, kind)
+	h.grow().set(at, nameEnd, start, end, kind)
 	return next, nil
 }
 
 // readFold extends the last field over a continuation line, which only a response
-// may have. Header.unfold takes the line break out later.
+// may have. Header.tidy takes the line break out later.
 func (h *Header) readFold(p []byte, at int) (next int, fault *ProtocolError) {
 	end := indexControl(p, at)
 	width := lineEnd(p, end)
@@ -304,8 +320,10 @@ func (ps *parser) readResponse(p []byte, asked terms, limits *settings.Settings)
 	}
 	owned := h
 	owned.header.text = bytes.Clone(h.header.text)
-	owned.header.unfold()
-	if err = owned.interpretResponse(asked); err == nil && !asked.headOnly {
+	owned.header.tidy()
+	ps.lenient = true
+	err = owned.interpretResponse(asked)
+	if err == nil && !asked.headOnly {
 		err = ps.beginBody(&owned, limits)
 	}
 	if err != nil {
@@ -316,42 +334,12 @@ func (ps *parser) readResponse(p []byte, asked terms, limits *settings.Settings)
 
 // readRequest is readHead for a request, which it also checks.
 func (ps *parser) readRequest(p []byte, h *head, limits *settings.Settings) (n int, done bool, err *ProtocolError) {
-	if h.intact {
-		n = h.readRepeated(p[:min(len(p), limits.MaxHead)])
-	}
-	if done = n > 0; !done {
-		n, done, err = ps.readHead(p, requestSection, h, limits)
-	}
+	n, done, err = ps.readHead(p, requestSection, h, limits)
 	if done {
-		if err = h.interpretRequest(); err == nil {
-			err = ps.beginBody(h, limits)
-		}
+		err = h.interpretRequest()
+	}
+	if done && err == nil {
+		err = ps.beginBody(h, limits)
 	}
 	return n, done && err == nil, err
-}
-
-// readRepeated reads a request that has the very same fields as the one in h, as those
-// of a pipeline mostly do. Those fields have been checked already, so only their offsets
-// need adjusting. It returns the size of the head, or zero for any other request.
-func (h *head) readRepeated(p []byte) (size int) {
-	text, fields := h.header.text, h.header.fields
-	*h = head{}
-	h.header.fields = fields
-	if len(fields) == 0 || len(p) == 0 || !tokenBytes[p[0]] {
-		return 0
-	}
-	next, fault := h.readRequestLine(p)
-	lines := text[fields[0].name:]
-	if fault != nil || !bytes.HasPrefix(p[next:], lines) {
-		return 0
-	}
-	if shift := uint32(next) - fields[0].name; shift != 0 {
-		for i := range fields {
-			f := &fields[i]
-			f.name, f.nameEnd, f.value, f.valueEnd = f.name+shift, f.nameEnd+shift, f.value+shift, f.valueEnd+shift
-		}
-	}
-	size = next + len(lines)
-	h.header.text = p[:size:size]
-	return size
 }

@@ -83,7 +83,7 @@ func (r *Request) Channel() *core.Channel {
 // tells a client that waits with "Expect: 100-continue" to send it.
 func (r *Request) Body() *Body {
 	if r.live(); r.x.body == nil {
-		return emptyBody(r.Channel(), 0)
+		return emptyBody(r.Channel().Loop(), r.Channel(), 0)
 	}
 	return r.x.body
 }

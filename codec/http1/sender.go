@@ -6,8 +6,6 @@ package http1
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"sync"
 
 	"github.com/gyre/gyre/core"
@@ -223,18 +221,4 @@ func relay(from *Body, to sink) {
 			_ = to.complete(from.Trailer()) // a failure has aborted the message
 		}
 	})
-}
-
-func completed[T any](loop core.EventLoop, value T, err error) *core.Future[T] {
-	future, complete := core.NewPromise[T](loop)
-	complete(value, err)
-	return future
-}
-
-// closedError matches net.ErrClosed, and the cause of the close if it had one.
-func closedError(ch *core.Channel) error {
-	if cause := ch.Err(); cause != nil {
-		return fmt.Errorf("%w: %w", net.ErrClosed, cause)
-	}
-	return net.ErrClosed
 }

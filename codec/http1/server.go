@@ -270,7 +270,7 @@ func (s *serverConn) reviewBody(closing bool) (abandoned bool) {
 		state.full = false
 	}
 	s.setPaused(state.full)
-	if state.dropped > maxDiscard || x.answered && !state.streamed && closing {
+	if state.closed && state.pushed > maxDiscard || x.answered && !state.streamed && closing {
 		s.skipping, s.parser = true, parser{}
 		x.mu.Lock()
 		x.terms.close = true

@@ -11,10 +11,6 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// bodyStride is how much of a request's body must arrive within the body timeout,
-// so that a client cannot stay by trickling bytes.
-const bodyStride = 16 << 10
-
 // await starts the timeout if what the connection waits for has changed.
 func (s *serverConn) await() {
 	limits, x := s.server.limits, s.current

@@ -155,7 +155,8 @@ func nextElement(list []byte) (element, rest []byte) {
 func listHas(list []byte, token string) bool {
 	for len(list) > 0 {
 		var element []byte
-		if element, list = nextElement(list); equalFold(element, token) {
+		element, list = nextElement(list)
+		if equalFold(element, token) {
 			return true
 		}
 	}
