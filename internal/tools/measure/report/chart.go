@@ -6,11 +6,12 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/go-analyze/charts"
 )
 
-const chartWidth, chartHeight, captionHeight = 480, 290, 28
+const chartWidth, chartHeight, captionHeight, warningHeight = 480, 290, 28, 18
 
 // colours gives NIO cool colours and OIO warm ones, from Okabe and Ito's palette for colour-blind readers.
 var colours = map[string]string{
@@ -111,10 +112,15 @@ func logAxis(series charts.LineSeriesList, least, largest float64, f figure) cha
 	}
 }
 
-// draw renders plots as one SVG image, two abreast, above the caption if there is one.
-func draw(caption string, plots ...charts.LineChartOption) ([]byte, error) {
+// draw renders plots as one SVG image, two abreast, below the warnings and above the caption if there is one.
+func draw(warnings []string, caption string, plots ...charts.LineChartOption) ([]byte, error) {
 	columns, rows := min(len(plots), 2), (len(plots)+1)/2
-	width, height := columns*chartWidth, rows*chartHeight
+	var lines []string
+	for _, warning := range warnings {
+		lines = append(lines, strings.Split(wrap("", warning), "\n")...)
+	}
+	headroom := len(lines) * warningHeight
+	width, height := columns*chartWidth, headroom+rows*chartHeight
 	if caption != "" {
 		height += captionHeight
 	}
@@ -123,8 +129,11 @@ func draw(caption string, plots ...charts.LineChartOption) ([]byte, error) {
 	if caption != "" {
 		painter.Text(caption, 14, height-12, 0, charts.FontStyle{FontSize: 8, FontColor: charts.ColorFromHex("#566070")})
 	}
+	for i, line := range lines {
+		painter.Text(line, 14, (i+1)*warningHeight, 0, charts.FontStyle{FontSize: 9, FontColor: charts.ColorFromHex("#b3261e")})
+	}
 	for i, plot := range plots {
-		left, top := i%2*chartWidth, i/2*chartHeight
+		left, top := i%2*chartWidth, headroom+i/2*chartHeight
 		cell := painter.Child(charts.PainterBoxOption(charts.NewBox(left, top, left+chartWidth, top+chartHeight)))
 		if err := cell.LineChart(plot); err != nil {
 			return nil, err
@@ -144,7 +153,7 @@ func (r *Report) WriteSVG(w io.Writer) error {
 		{Echo, cpuFigure, "Echo: server CPU for a request"},
 		{Idle, memoryFigure, "Mostly idle: resident memory, MiB"},
 		{Blocking, throughputFigure, "Blocking for 1 ms: requests a second"},
-		{Offloaded, throughputFigure, "The same, offloaded: requests a second"},
+		{Offloaded, throughputFigure, "Offloaded 1 ms of blocking: requests a second"},
 		{Churn, throughputFigure, "Churn: connections a second"},
 		{Busy, throughputFigure, "Beside busy goroutines: requests a second"},
 	} {
@@ -155,7 +164,7 @@ func (r *Report) WriteSVG(w io.Writer) error {
 	if plots == nil {
 		return errors.New("there are no figures to draw")
 	}
-	image, err := draw(fmt.Sprintf("%v; %s for the server", r.Machine, plural(r.Settings.Cores, "core")), plots...)
+	image, err := draw(r.warnings(), fmt.Sprintf("%v; %s for the server", r.Machine, plural(r.Settings.Cores, "core")), plots...)
 	if err == nil {
 		_, err = w.Write(image)
 	}

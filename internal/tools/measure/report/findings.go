@@ -35,10 +35,31 @@ func (r *Report) Conclude() {
 	case d.nio != "" && d.oio != "":
 		findings = []string{d.advice(), d.cpu(Echo, "Echo"), d.cpu(Idle, "Mostly idle"), d.memory(), d.cpu(Churn, "Churn"), d.blocking(), d.offloaded(), d.busy()}
 	}
-	if findings = append(findings, r.noise()); !r.Complete {
-		findings = slices.Insert(findings, 0, "The run was interrupted: this is what it had measured.")
-	}
+	findings = slices.Concat(r.warnings(), findings, []string{r.noise()})
 	r.Findings = slices.DeleteFunc(findings, func(s string) bool { return s == "" })
+}
+
+// warnings returns what spoils the figures. Every output puts them before its verdict or its charts.
+func (r *Report) warnings() (warnings []string) {
+	if !r.Complete {
+		warnings = append(warnings, "The run was interrupted: this is what it had measured.")
+	}
+	if taken := rig.SpreadOf(r.each(func(r *Result) float64 { return r.Contention })).Median; taken > rig.Crowded {
+		warnings = append(warnings, fmt.Sprintf("Other programs took %s of the load's cores, which spoils these figures: run again when the machine is quiet.", percent(taken)))
+	}
+	return warnings
+}
+
+// each returns one figure of every row that has a result.
+func (r *Report) each(figure func(*Result) float64) (figures []float64) {
+	for _, w := range r.Workloads {
+		for _, row := range w.Rows {
+			if row.Result != nil {
+				figures = append(figures, figure(row.Result))
+			}
+		}
+	}
+	return figures
 }
 
 func (r *Report) firstOf(model string) string {
@@ -242,23 +263,14 @@ func prefixed(prefix, text string) string {
 }
 
 func (r *Report) noise() string {
-	var noises, contentions []float64
-	for _, w := range r.Workloads {
-		for _, row := range w.Rows {
-			if row.Result != nil {
-				noises, contentions = append(noises, row.Result.Noise), append(contentions, row.Result.Contention)
-			}
-		}
-	}
+	noises := r.each(func(r *Result) float64 { return r.Noise })
 	if noises == nil {
 		return ""
 	}
 	typical := rig.SpreadOf(noises).Median
 	text := fmt.Sprintf("Noise: ±%s in a typical row, and ±%s at worst. A difference in speed counts only if it passes %s in four rounds of five.",
 		percent(typical), percent(slices.Max(noises)), percent(clearGap-1))
-	if taken := rig.SpreadOf(contentions).Median; taken > rig.Crowded {
-		text += fmt.Sprintf(" Other programs took %s of the load's cores, which spoils throughput and latency: run again when the machine is quiet.", percent(taken))
-	} else if typical > loudNoise {
+	if typical > loudNoise {
 		text += " A longer -duration would steady the figures."
 	}
 	return text

@@ -37,7 +37,7 @@ func (r *Report) pageCharts(w Workload) (drawn []pageChart, err error) {
 		if !ok {
 			continue
 		}
-		image, err := draw("", plot)
+		image, err := draw(nil, "", plot)
 		if err != nil {
 			return nil, err
 		}

@@ -48,11 +48,15 @@ func TestFindingsFollowTheFigures(t *testing.T) {
 	}
 }
 
-func TestACrowdedMachineIsNamed(t *testing.T) {
-	crowded := row("epoll", 1, 8, 5)
-	assert.NotContains(t, strings.Join(concluded(Echo, crowded).Findings, ""), "Other programs")
-	crowded.Result.Contention = 0.4
-	assert.Contains(t, strings.Join(concluded(Echo, crowded).Findings, ""), "Other programs took 40%")
+func TestACrowdedMachineIsNamedBeforeTheVerdictAndOnTheImage(t *testing.T) {
+	nio, oio := row("epoll", 1, 8, 5), row("oio", 1, 8, 10)
+	quiet := concluded(Echo, nio, oio)
+	assert.NotContains(t, strings.Join(quiet.Findings, "")+written(t, quiet.WriteSVG), "Other programs")
+	nio.Result.Contention, oio.Result.Contention = 0.4, 0.4
+	crowded := concluded(Echo, nio, oio)
+	assert.Contains(t, crowded.Findings[0], "Other programs took 40%")
+	assert.Contains(t, crowded.Findings[1], "use NIO")
+	assert.Contains(t, written(t, crowded.WriteSVG), "Other programs took 40%")
 }
 
 func written(t *testing.T, write func(io.Writer) error) string {
