@@ -5,8 +5,10 @@ package main
 import (
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,37 +22,65 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// TestSmoke runs each command briefly, and checks the shape of what it prints but no timing.
-func TestSmoke(t *testing.T) {
+// TestCommands runs each kind of row briefly. The loads verify every reply, and no timing is checked.
+func TestCommands(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("it builds many servers: set " + testenv.LongVariable)
+	}
+	jitWarmUp = time.Millisecond
+	const brief = " -rounds 1 -turn 5ms"
+	figures := func(lines string) string { return `(?s)(\| [\w-]+ +\| [1-9].*){` + lines + `}` }
 	bin := t.TempDir()
-	for _, c := range []struct{ args, want string }{
-		{"-rows echo,frames -servers gyre,gnet -rounds 2 -turn 5ms", `(?s)(\| gnet +\| [1-9][\d,]* +\| 1\.00 .*){2}`},
-		{"faults -rows close -servers gyre,gnet", `all 16\.0 MiB arrive \| \*\*[\d.]+ MiB of 16\.0 MiB arrive`},
-		{"hold -conns 25 -each 10 -duration 1ms", `\| 127\.0\.0\.4 +\| 5 +\| 5 .*\n\| All +\| 25 +\| 25 `},
-		{"soak -conns 20 -duration 20ms", `Passed`},
+	for _, c := range []struct{ args, needs, want string }{
+		{"-rows echo,churn -servers gyre,gnet,bare,nbio,netpoll,net" + brief, "", figures("12")},
+		{"-rows frames,udp,loops -servers gyre,gnet" + brief, "", figures("6")},
+		{"-rows large -servers gyre,c" + brief, "c", figures("2")},
+		{"-rows limit -servers gyre,netty" + brief, "netty", figures("2")},
+		{"-rows busy -servers gyre,net" + brief, "", `(?s)Turns of 800ms.*Busy goroutines' work × net`},
+		{"-rows netconn,netconn-http,offload" + brief, "", figures("6")},
+		{"-rows tail-gc -servers gyre,net -rounds 1 -turn 20ms", "", `\| net +\| [\d.]+ µs`},
+		{"-rows ws-bursts,ws-room-bursts" + brief, "", figures("10")},
+		{"-rows http-pipelined -servers web,fasthttp,nethttp,nbiohttp" + brief, "", figures("4")},
+		{"-rows proxy-large,gateway" + brief, "haproxy nginx", figures("6")},
+		{"-rows h2-large,h2-tls,h2-client" + brief, "h2o nginx", figures("10")},
+		{"-rows h2-idle -servers gyre,h2o" + brief, "h2o", `\| gyre +\| [1-9].*\n\| h2o +\| 0 B +\| [1-9]`},
+		{"faults -rows close -servers gyre,gnet", "", `all 16\.0 MiB arrive \| \*\*[\d.]+ MiB of 16\.0 MiB arrive`},
+		{"faults -rows short-frames -servers gyre,net", "", `\| holds [\d.]+ MiB \| \*\*holds`},
+		{"hold -conns 25 -each 10 -duration 1ms", "", `\| 127\.0\.0\.4 +\| 5 +\| 5 .*\n\| All +\| 25 +\| 25 `},
+		{"ws-hold -conns 25 -each 10 -rounds 1", "", `(?s)\| 3 +\| 25 .*\| 1 +\| 25 `},
+		{"soak -conns 20 -duration 20ms", "", `Passed`},
+		{"publish -tables websocket -details " + os.DevNull + brief, "", `(?s)<!-- measured: websocket -->.*( \| \d+\.\d+.*){16}<!-- end -->`},
 	} {
-		var out strings.Builder
-		require.NoError(t, run(t.Context(), append(strings.Fields(c.args), "-bin", bin), &out), "%s\n%s", c.args, &out)
-		assert.Regexp(t, c.want, out.String())
+		t.Run(c.args, func(t *testing.T) {
+			for server := range strings.FieldsSeq(c.needs) {
+				if need := lacking(server); need != "" {
+					t.Skipf("%s is not installed", need)
+				}
+			}
+			var out strings.Builder
+			require.NoError(t, run(t.Context(), append(strings.Fields(c.args), "-bin", bin), &out), "%s", &out)
+			assert.Regexp(t, c.want, out.String())
+		})
 	}
 }
 
-// TestRowsBesideGoroutines builds several more servers, so it is left to CI.
-func TestRowsBesideGoroutines(t *testing.T) {
-	if !testenv.Long() {
-		t.Skip("set " + testenv.LongVariable + " to run it")
+func TestEachPublishedTableAsksForKnownRowsAndStandsOnce(t *testing.T) {
+	require.NoError(t, new(edition).plan(tableNames()))
+	var manual []byte
+	for _, page := range publishedPages {
+		text, err := os.ReadFile(filepath.Join("..", page))
+		require.NoError(t, err)
+		manual = append(manual, text...)
 	}
-	bin := t.TempDir()
-	for _, c := range []struct{ args, want string }{
-		{"-rows busy -servers gyre,net -rounds 1 -turn 50ms", `(?s)Turns of 800ms.*Busy goroutines' work × net`},
-		{"-rows netconn,netconn-http,offload -rounds 1 -turn 5ms", `(?s)(\| gyre +\| [1-9][\d,]* .*){3}`},
-		{"-rows tail-gc -servers gyre,net -rounds 1 -turn 20ms", `\| net +\| [\d.]+ µs`},
-		{"faults -rows short-frames -servers gyre,net", `\| holds [\d.]+ MiB \| \*\*holds`},
-	} {
-		var out strings.Builder
-		require.NoError(t, run(t.Context(), append(strings.Fields(c.args), "-bin", bin), &out), "%s\n%s", c.args, &out)
-		assert.Regexp(t, c.want, out.String())
+	for _, name := range tableNames() {
+		assert.Len(t, markedIn(name).FindAll(manual, -1), 1, name)
 	}
+}
+
+func TestAPublishedRatioIsTakenWithinRounds(t *testing.T) {
+	e := &edition{trials: map[string]*trial{"echo": {figures: map[string][]float64{"gyre": {2, 30, 8}, "gnet": {1, 10, 16}}}}}
+	assert.Equal(t, "2.00 | n/a", e.Ratios("echo", "gnet", "gyre", "netty"))
+	assert.Equal(t, "n/a", e.Ratios("echo", "netty", "gyre"))
 }
 
 func TestAPrebuiltRunSaysWhichBinaryIsMissing(t *testing.T) {
@@ -58,5 +88,14 @@ func TestAPrebuiltRunSaysWhichBinaryIsMissing(t *testing.T) {
 		err := run(t.Context(), append(strings.Fields(args), "-rows", "echo", "-bin", t.TempDir()), io.Discard)
 		assert.ErrorIs(t, err, os.ErrNotExist, args)
 		assert.ErrorContains(t, err, "gyre-epoll", args)
+	}
+}
+
+func TestAnAbsentPeerIsNamed(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), []string{"-rows", "limit"}, &out))
+	for _, line := range []string{"c is absent: it needs cc", "netty is absent: it needs java"} {
+		assert.Contains(t, out.String(), line)
 	}
 }

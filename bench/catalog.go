@@ -46,6 +46,15 @@ func addRows(rows ...row) { addedRows = append(addedRows, rows...) }
 
 func rows() []row { return slices.Concat(basicRows(), addedRows) }
 
+func rowNamed(name string) (r row, known bool) {
+	for _, r := range rows() {
+		if r.name == name {
+			return r, true
+		}
+	}
+	return row{}, false
+}
+
 // knownServers returns Gyre's servers and those that any row names.
 func knownServers() []string {
 	known := slices.Clone(gyres)

@@ -13,10 +13,10 @@ import (
 	"github.com/gyre/gyre/internal/tools/measure/served"
 )
 
-// specOf returns the spec of a program, with a fresh self-signed certificate if it needs one.
-func specOf(program served.Program) (served.Spec, error) {
+// specOf returns the spec of a program, with a fresh self-signed certificate if it is to be secure.
+func specOf(program served.Program, secure bool) (served.Spec, error) {
 	spec := served.Spec{Program: program}
-	if program != served.TLS {
+	if !secure {
 		return spec, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

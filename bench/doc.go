@@ -1,7 +1,8 @@
-// Command bench measures Gyre beside gnet, nbio, netpoll, package net, Netty,
-// HAProxy and a bare loop in C, on Linux and on loopback only, and prints Markdown.
+// Command bench measures Gyre beside other libraries, packaged servers and bare
+// epoll loops, on Linux and on loopback only, and prints Markdown.
 //
-//	go run ./bench                          every row of the speed table
+//	go run ./bench publish -update          the manual's tables, as tables.tmpl defines them
+//	go run ./bench                          every row, each against its target
 //	go run ./bench -rows echo,churn         some rows; -h lists them
 //	go run ./bench -rows echo -servers gyre,gnet -cpuprofile cpu.prof
 //	go run ./bench -rows echo -servers gnet,gnet    the noise of the method
@@ -12,7 +13,8 @@
 //	go run ./bench ws-hold                  100,000 WebSockets, and a broadcast to them
 //
 // Each server is a program of its own in internal/servers, built when it is
-// first needed, so none carries another's goroutines or memory.
+// first needed, so none carries another's goroutines or memory. Those on
+// other libraries have the build tag peers, so that go test does not compile them.
 //
 // With -bin the binaries are kept, and a later run with -prebuilt builds nothing.
 // To compare two versions, run the older one with -bin /tmp/b/old, and then the

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"net/netip"
@@ -60,37 +61,42 @@ func faultsCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 	flags.Func("servers", "`names` of the servers (default all): "+strings.Join(known, ", "), choice.Into(&servers, known))
 
 	return func(ctx context.Context, s *session) error {
-		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. For ‡ it is sized as docs/production.md says, with an input budget of 64 MiB (the default is 1 GiB) and a GOMEMLIMIT of 96 MiB; the others have no such budget. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
-		table := [][]string{append([]string{"Fault"}, servers...)}
-		var failed []string
+		s.printf("%v. Default options. Gyre runs examples/echo under each build tag, or for † a server with the handler that the row needs. For ‡ it is sized as docs/production.md says, with an input budget of 64 MiB and a GOMEMLIMIT of 96 MiB; the others have no such budget. Package net has no graceful stop: its server closes the listener and exits.\n\n", rig.ThisMachine())
+		var inflicted []fault
 		for _, name := range chosen {
-			f := faults[slices.Index(names, name)]
-			line := []string{f.title}
-			for _, server := range servers {
-				result, err := s.try(ctx, f, server)
-				if ctx.Err() != nil {
-					s.table(table)
-					return ctx.Err()
-				}
-				if err != nil {
-					result = outcome{text: fmt.Sprintf("not measured: %q", err)}
-				}
-				if !result.ok {
-					result.text = "**" + result.text + "**"
-				}
-				if err != nil || !result.ok && transportOf(server) != "" {
-					failed = append(failed, name+" on "+server)
-				}
-				line = append(line, result.text)
-			}
-			table = append(table, line)
+			inflicted = append(inflicted, faults[slices.Index(names, name)])
 		}
+		table, err := s.faultTable(ctx, inflicted, servers)
 		s.table(table)
-		if failed != nil {
-			return fmt.Errorf("failed: %s", strings.Join(failed, ", "))
-		}
-		return nil
+		return err
 	}
+}
+
+// faultTable inflicts each fault on each server. It fails if Gyre comes to harm, or a trial cannot be made.
+func (s *session) faultTable(ctx context.Context, faults []fault, servers []string) ([][]string, error) {
+	table := [][]string{append([]string{"Fault"}, servers...)}
+	var failures []error
+	for _, f := range faults {
+		line := []string{f.title}
+		for _, server := range servers {
+			result, err := s.try(ctx, f, server)
+			if ctx.Err() != nil {
+				return table, ctx.Err()
+			}
+			if err != nil {
+				result = outcome{text: fmt.Sprintf("not measured: %q", err)}
+			}
+			if err != nil || !result.ok && transportOf(server) != "" {
+				failures = append(failures, fmt.Errorf("%s on %s: %s", f.name, server, result.text))
+			}
+			if !result.ok {
+				result.text = "**" + result.text + "**"
+			}
+			line = append(line, result.text)
+		}
+		table = append(table, line)
+	}
+	return table, errors.Join(failures...)
 }
 
 func (s *session) try(ctx context.Context, f fault, server string) (outcome, error) {

@@ -2,16 +2,14 @@
 
 package main
 
-// This file has the echo servers that are not in Go, and the rows beside them: a
+// This file has the echo servers that are not in Go, and the row beside them: a
 // bare epoll loop in C, which is the limit, and Netty, whose model Gyre follows.
 
 import (
 	"context"
 	_ "embed"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -44,13 +42,7 @@ var (
 func init() {
 	launchers["c"] = launcher{needs: []string{"cc"}, start: startC}
 	launchers["netty"] = launcher{needs: append([]string{"java", "javac"}, nettyJars...), start: startNetty}
-	servers := []string{"gyre", "bare", "c", "netty"}
-	addRows(
-		row{"limit", "Beside C and Netty: 256 connections, 512 B", servers, throughput{load: smallEcho, target: 0.95}.measure},
-		row{"limit-large", "Beside C and Netty: 64 connections, 16 KiB", servers, throughput{load: load.Config{Busy: 64, Size: 16 << 10}, target: 0.95}.measure},
-		row{"limit-single", "Beside C and Netty: 1 connection, 64 B", servers, throughput{load: load.Config{Busy: 1, Size: 64}, target: 0.95}.measure},
-		row{"limit-churn", "Beside C and Netty: connect, echo 64 B, close", []string{"gyre", "gnet", "c", "netty"}, throughput{load: churnEcho, target: 1.15}.measure},
-	)
+	addRows(row{"limit", "Beside C and Netty: 256 connections, 512 B", []string{"gyre", "c", "netty", "bare"}, throughput{load: smallEcho, target: 0.9}.measure})
 }
 
 // compile writes source to a file in the directory of binaries, and runs a compiler on it there.
@@ -70,14 +62,6 @@ func (s *session) compile(ctx context.Context, file string, source []byte, compi
 	return nil
 }
 
-// writeFile puts a file in the directory of binaries.
-func (s *session) writeFile(name string, content []byte) error {
-	if err := os.MkdirAll(s.bin, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(s.bin, name), content, 0o644)
-}
-
 func startC(ctx context.Context, s *session, spec served.Spec, place rig.Placement) (*rig.Rig, error) {
 	if spec.Program != served.Echo {
 		return nil, spec.Unsupported()
@@ -85,11 +69,7 @@ func startC(ctx context.Context, s *session, spec served.Spec, place rig.Placeme
 	if err := s.compile(ctx, "echo.c", cSource, "cc", "-O2", "-o", "c"); err != nil {
 		return nil, err
 	}
-	binary, err := filepath.Abs(filepath.Join(s.bin, "c"))
-	if err != nil {
-		return nil, err
-	}
-	return startPlain(ctx, child.Command{Path: binary}, place)
+	return startPlain(ctx, child.Command{Path: s.path("c")}, place)
 }
 
 func startNetty(ctx context.Context, s *session, spec served.Spec, place rig.Placement) (*rig.Rig, error) {

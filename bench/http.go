@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"github.com/gyre/gyre/internal/tools/measure/child"
 	"github.com/gyre/gyre/internal/tools/measure/load"
@@ -28,35 +27,35 @@ func init() {
 	}
 	all := []string{"web", "fasthttp", "nethttp", "hertz", "nbiohttp"}
 	addRows(
-		row{"http", "HTTP, 256 connections", all, speed(served.HTTP, 1, 1.25)},
-		row{"http-pipelined", "HTTP, 16 pipelined requests on each", all, speed(served.HTTP, 16, 1.9)},
-		row{"http-handler", "HTTP, an http.Handler", []string{"web", "nethttp", "nbiohttp"}, speed(served.HTTPHandler, 1, 1.3)},
-		row{"http-idle", "9,000 idle keep-alive connections", []string{"gyre", "fasthttp", "nethttp", "nbiohttp"}, idleSockets{served.HTTP, load.HTTP}.measure},
-		row{"http-handler-idle", "the same, under an http.Handler", []string{"gyre", "nethttp"}, idleSockets{served.HTTPHandler, load.HTTP}.measure},
+		row{"http", "HTTP, 256 connections", all, speed(served.HTTP, 1, 1.4)},
+		row{"http-pipelined", "HTTP, 16 pipelined requests on each, whose fields vary", all, speed(served.HTTP, 16, 1.6)},
+		row{"http-handler", "HTTP, an http.Handler", []string{"web", "nethttp", "nbiohttp"}, speed(served.HTTPHandler, 1, 2)},
+		row{"http-idle", "9,000 idle keep-alive connections", []string{"gyre", "fasthttp", "nethttp", "nbiohttp"}, idle{program: served.HTTP, protocol: load.HTTP, conns: 9000, most: 1000}.measure},
+		row{"http-handler-idle", "the same, under an http.Handler", []string{"gyre", "nethttp"}, idle{program: served.HTTPHandler, protocol: load.HTTP, conns: 9000, most: 1000}.measure},
 	)
 }
 
 func startWeb(ctx context.Context, s *session, spec served.Spec, place rig.Placement) (*rig.Rig, error) {
-	binary, err := s.build(ctx, exampleProgram("web", "gyre"))
-	if err != nil {
-		return nil, err
+	args := []string{fmt.Sprint("-std=", spec.Program == served.HTTPHandler)}
+	if spec.Cert != nil {
+		if err := s.writeSite(spec); err != nil {
+			return nil, err
+		}
+		args = append(args, "-cert", s.path(certFile), "-key", s.path(keyFile))
 	}
-	return startPlain(ctx, child.Command{Path: binary, Args: []string{fmt.Sprint("-std=", spec.Program == served.HTTPHandler)}}, place)
+	return s.startExample(ctx, "web", "gyre", place, args...)
 }
 
 // startHertz builds that server first, in its own module.
 func startHertz(ctx context.Context, s *session, _ served.Spec, place rig.Placement) (*rig.Rig, error) {
-	binary, err := filepath.Abs(filepath.Join(s.bin, "hertz"))
-	if err != nil {
-		return nil, err
-	}
+	binary := s.path("hertz")
 	if !s.prebuilt {
-		bench, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module+"/bench").Output()
+		root, err := checkout(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("finding the bench's directory: %w", err)
+			return nil, err
 		}
 		build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", binary)
-		build.Dir, build.Env = filepath.Join(strings.TrimSpace(string(bench)), "hertz"), append(os.Environ(), "GOWORK=off")
+		build.Dir, build.Env = filepath.Join(root, "bench", "hertz"), append(os.Environ(), "GOWORK=off")
 		if output, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("building: %w\n%s", err, output)
 		}

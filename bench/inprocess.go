@@ -28,6 +28,7 @@ func measureHandoff(ctx context.Context, t *trial) error {
 			}
 			speed := func(times [][]float64, i int) rig.Spread { return rig.Ratio(times[t.reference()], times[i]) }
 			for i, server := range t.servers {
+				t.record(server, name, p50[i]...)
 				table = append(table, []string{name, server, micros(median(p50[i])), ratio(speed(p50, i)), micros(median(p99[i])), ratio(speed(p99, i))})
 			}
 			t.judgeRatio(name+", median", speed(p50, 0), level, t.servers[t.reference()])
@@ -86,6 +87,7 @@ func measureTimers(ctx context.Context, t *trial) error {
 	}
 	table := [][]string{{"Server", "For each timer", "Speed × " + t.servers[t.reference()]}}
 	for i, server := range t.servers {
+		t.record(server, "", each[i]...)
 		table = append(table, []string{server, count(median(each[i])) + " ns", ratio(rig.Ratio(each[t.reference()], each[i]))})
 	}
 	t.table(table)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -19,7 +20,7 @@ import (
 // A command declares its flags, and returns what to run once they are parsed.
 type command func(*flag.FlagSet) func(context.Context, *session) error
 
-var commands = map[string]command{"speed": speedCommand, "faults": faultsCommand, "soak": soakCommand, "hold": holdCommand}
+var commands = map[string]command{"speed": speedCommand, "publish": publishCommand, "faults": faultsCommand, "soak": soakCommand, "hold": holdCommand}
 
 func main() {
 	rig.ServeLoadIfAsked()
@@ -38,7 +39,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		name, args = args[0], args[1:]
 	}
 	if commands[name] == nil {
-		return fmt.Errorf("unknown command %q: choose speed (the default), faults, soak, hold or ws-hold", name)
+		return fmt.Errorf("unknown command %q: choose speed (the default), publish, faults, soak, hold or ws-hold", name)
 	}
 	s := &session{out: out, built: map[program]string{}}
 	flags := flag.NewFlagSet("bench "+name, flag.ExitOnError)
@@ -59,6 +60,9 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(s.bin)) }()
+	}
+	if s.bin, err = filepath.Abs(s.bin); err != nil {
+		return err
 	}
 	return act(ctx, s)
 }

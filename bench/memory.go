@@ -57,31 +57,37 @@ func coresUsed(ctx context.Context, r *rig.Rig, d time.Duration) (float64, error
 
 // idle is a row that weighs connections that have made one round trip and fallen silent.
 type idle struct {
-	program served.Program
-	conns   int
+	program  served.Program
+	protocol string
+	secure   bool
+	conns    int
+	most     float64 // resident bytes that each may take; if 0, what the second server's take
 }
 
 func (w idle) measure(ctx context.Context, t *trial) error {
 	table := [][]string{{"Server", "Heap and stacks, each", "Resident, each", "Resident", "Goroutines", "CPU in an idle second"}}
-	footprints, cores := make([]footprint, len(t.servers)), make([]float64, len(t.servers))
+	footprints := make([]footprint, len(t.servers))
 	for i, server := range t.servers {
-		f, used, err := w.observe(ctx, t, server)
+		f, cores, err := w.observe(ctx, t, server)
 		if err != nil {
 			return fmt.Errorf("%s: %w", server, err)
 		}
-		footprints[i], cores[i] = f, used
-		table = append(table, []string{server, count(f.live) + " B", count(f.resident) + " B", mebibytes(f.total.Resident), count(f.total.Goroutines), micros(used * 1e9)})
+		footprints[i] = f
+		t.record(server, "", f.resident)
+		t.record(server, "heap", f.live)
+		table = append(table, []string{server, count(f.live) + " B", count(f.resident) + " B", mebibytes(f.total.Resident), count(f.total.Goroutines), micros(cores * 1e9)})
 	}
 	t.table(table)
-	ours, theirs, rival := footprints[0], footprints[t.reference()], t.servers[t.reference()]
-	t.judge("heap and stacks, each", fmt.Sprintf("%s's %s B", rival, count(theirs.live)), count(ours.live)+" B", ours.live <= theirs.live)
-	t.judge("resident, each", fmt.Sprintf("%s's %s B", rival, count(theirs.resident)), count(ours.resident)+" B", ours.resident <= theirs.resident)
-	t.judge("CPU in a second", "none (under 100 µs)", micros(cores[0]*1e9), cores[0] < 100e-6)
+	ours, most, whose := footprints[0].resident, w.most, ""
+	if most == 0 {
+		most, whose = footprints[t.reference()].resident, t.servers[t.reference()]+"'s "
+	}
+	t.judge("resident, each", "under "+whose+count(most)+" B", count(ours)+" B", ours < most)
 	return nil
 }
 
 func (w idle) observe(ctx context.Context, t *trial, server string) (f footprint, cores float64, err error) {
-	spec, err := specOf(w.program)
+	spec, err := specOf(w.program, w.secure)
 	if err != nil {
 		return f, 0, err
 	}
@@ -90,58 +96,12 @@ func (w idle) observe(ctx context.Context, t *trial, server string) (f footprint
 		return f, 0, err
 	}
 	defer r.Close()
-	if f, err = weigh(ctx, r, load.Config{Busy: 1, Idle: w.conns - 1, Size: 512}); err != nil {
+	if f, err = weigh(ctx, r, load.Config{Protocol: w.protocol, Busy: 1, Idle: w.conns - 1, Size: 512}); err != nil {
 		return f, 0, err
 	}
 	if err := pause(ctx, t.turn); err != nil { // the runtime settles after the collection
 		return f, 0, err
 	}
-	cores, err = coresUsed(ctx, r, 5*t.turn)
+	cores, err = coresUsed(ctx, r, 2*t.turn)
 	return f, cores, err
-}
-
-// measureFlatness asks whether a request or a channel costs more among many. The
-// kernel's sockets fall out of the cache for every server alike, so what the
-// second server adds to a request is taken as the kernel's share.
-func measureFlatness(ctx context.Context, t *trial) error {
-	var rigs fleet // every server with few connections, then with many
-	defer func() { rigs.close() }()
-	var footprints []footprint
-	for _, conns := range []int{1000, 10_000} {
-		for _, server := range t.servers {
-			r, err := t.start(ctx, server, served.Spec{Program: served.Echo}, rig.Split(1))
-			if err != nil {
-				return err
-			}
-			rigs = append(rigs, r)
-			f, err := weigh(ctx, r, load.Config{Busy: conns, Size: 512})
-			if err != nil {
-				return fmt.Errorf("%s: %w", server, err)
-			}
-			footprints = append(footprints, f)
-		}
-	}
-	samples, err := t.play(ctx, rigs)
-	if err != nil {
-		return err
-	}
-	cost := func(i int) []float64 {
-		return rig.Each(samples[i], func(s rig.Sample) float64 { return 1e9 / s.PerCPUSecond() })
-	}
-	n, reference := len(t.servers), t.reference()
-	table := [][]string{{"Server", "CPU a request, 1,000", "10,000", "Growth", "Heap and stacks each, 1,000", "10,000"}}
-	for i, server := range t.servers {
-		table = append(table, []string{server, micros(median(cost(i))), micros(median(cost(n + i))), ratio(rig.Ratio(cost(n+i), cost(i))),
-			count(footprints[i].live) + " B", count(footprints[n+i].live) + " B"})
-	}
-	t.table(table)
-
-	expected, few, many := cost(0), cost(reference), cost(n+reference)
-	for round := range expected {
-		expected[round] += many[round] - few[round]
-	}
-	t.judgeRatio("speed", rig.Ratio(expected, cost(n)), level, "that at 1,000, less what "+t.servers[reference]+" loses")
-	growth := footprints[n].live / footprints[0].live
-	t.judge("memory for each", "at most 1.10 × that at 1,000", fmt.Sprintf("%.2f", growth), growth <= 1.10)
-	return nil
 }

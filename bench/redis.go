@@ -50,15 +50,11 @@ func (w redis) measure(ctx context.Context, t *trial) error {
 		}
 		rigs = append(rigs, r)
 	}
-	samples := make([][]rig.Sample, len(rigs))
-	for round, i := range rig.Alternate(1+t.rounds, len(rigs)) {
-		sample, err := w.turn(ctx, rigs[i], child.Command{Path: tool, CPUs: place.Load})
-		if err != nil {
-			return fmt.Errorf("%s: %w", t.servers[i], err)
-		}
-		if round > 0 { // the first is the warm-up
-			samples[i] = append(samples[i], sample)
-		}
+	samples, err := t.play(ctx, rigs, func(ctx context.Context, r *rig.Rig) (rig.Sample, error) {
+		return w.turn(ctx, r, child.Command{Path: tool, CPUs: place.Load})
+	})
+	if err != nil {
+		return err
 	}
 	_, err = t.report(rigs, samples, 1, false)
 	return err
@@ -76,14 +72,10 @@ func (w redis) turn(ctx context.Context, r *rig.Rig, tool child.Command) (sample
 		return sample, err
 	}
 	defer process.Kill()
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	select {
-	case <-process.Exited():
-	case <-ctx.Done():
-		return sample, ctx.Err()
+	output, err := outputOf(ctx, process)
+	if err != nil {
+		return sample, err
 	}
-	output, _ := process.Output()
 	rates := redisRate.FindAllStringSubmatch(output, -1)
 	if len(rates) != redisKinds {
 		return sample, fmt.Errorf("redis-benchmark printed %q", output)

@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gyre/gyre/internal/tools/measure/child"
 	"github.com/gyre/gyre/internal/tools/measure/load"
@@ -63,26 +64,43 @@ func exampleProgram(example, server string) program {
 // A session builds and starts servers, and prints.
 type session struct {
 	out      io.Writer
-	bin      string
-	prebuilt bool // the binaries in bin are used as they are
+	bin      string // an absolute path
+	prebuilt bool   // the binaries in bin are used as they are
 	built    map[program]string
+}
+
+// path returns the path of a file in the directory of binaries.
+func (s *session) path(names ...string) string { return filepath.Join(s.bin, filepath.Join(names...)) }
+
+// writeFile puts a file in the directory of binaries.
+func (s *session) writeFile(name string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(s.path(name)), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(s.path(name), content, 0o600)
+}
+
+// checkout returns the root of the repository.
+func checkout(ctx context.Context) (string, error) {
+	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the repository: %w", err)
+	}
+	return strings.TrimSpace(string(root)), nil
 }
 
 func (s *session) build(ctx context.Context, p program) (string, error) {
 	if binary, ok := s.built[p]; ok {
 		return binary, nil
 	}
-	binary, err := filepath.Abs(filepath.Join(s.bin, p.build, path.Base(p.pkg)+strings.Replace(p.tag, "gyre_", "-", 1)))
-	if err != nil {
-		return "", err
-	}
+	binary := s.path(p.build, path.Base(p.pkg)+strings.Replace(p.tag, "gyre_", "-", 1))
 	if s.prebuilt || p.build != "" {
 		if _, err := os.Stat(binary); err != nil {
 			return "", fmt.Errorf("%w: build it by a run with -bin %s", err, filepath.Dir(binary))
 		}
 		return binary, nil
 	}
-	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", "peers,"+p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", p.pkg, err, output)
 	}
 	s.built[p] = binary
@@ -95,6 +113,7 @@ func (s *session) start(ctx context.Context, server string, spec served.Spec, pl
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", server, err)
 		}
+		r.Cert = spec.Cert
 		return r, nil
 	}
 	binary, err := s.build(ctx, serverProgram(server, spec.Program))
@@ -156,4 +175,26 @@ func startPlain(ctx context.Context, c child.Command, place rig.Placement) (*rig
 		return nil, err
 	}
 	return rig.Around(process, addr, place), nil
+}
+
+// startExample runs an example as it stands, on the transport of a Gyre server.
+func (s *session) startExample(ctx context.Context, example, server string, place rig.Placement, args ...string) (*rig.Rig, error) {
+	binary, err := s.build(ctx, exampleProgram(example, server))
+	if err != nil {
+		return nil, err
+	}
+	return startPlain(ctx, child.Command{Path: binary, Args: args}, place)
+}
+
+// outputOf waits for a tool to end, and returns what it printed.
+func outputOf(ctx context.Context, tool *child.Process) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	select {
+	case <-tool.Exited():
+		output, _ := tool.Output()
+		return output, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }

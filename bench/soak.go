@@ -35,7 +35,7 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *session) error {
 			conns = max(1, min(10_000, room))
 		}
 		s.printf("%v. Soaking %s for %v, seed %d.\n\n", rig.ThisMachine(), transport, *duration, *seed)
-		spec, err := specOf(served.TLS)
+		spec, err := specOf(served.TLS, true)
 		if err != nil {
 			return err
 		}

@@ -57,6 +57,8 @@ func (w tail) measure(ctx context.Context, t *trial) error {
 	to := "Speed × " + t.servers[t.reference()]
 	table := [][]string{{"Server", "Median", "p99", to, "p99.9", to}}
 	for i, server := range t.servers {
+		t.record(server, "p99", p99[i]...)
+		t.record(server, "p99.9", p999[i]...)
 		table = append(table, []string{
 			server, micros(median(p50[i])),
 			micros(median(p99[i])), ratio(rig.Ratio(p99[t.reference()], p99[i])),

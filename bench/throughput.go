@@ -19,7 +19,7 @@ type throughput struct {
 	program    served.Program // Echo if empty
 	load       load.Config
 	target     float64
-	best       bool // the target is relative to the best of the others, not to the second server
+	best       bool // the target is relative to the best of the libraries, not to the second server
 	memory     bool // resident memory is to be no more than the second server's
 	background served.Background
 	unpinned   int // if not 0, this many loops on any CPU
@@ -30,7 +30,7 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 	if w.unpinned > 0 {
 		place = rig.Placement{Cores: w.unpinned}
 	}
-	spec, err := specOf(cmp.Or(w.program, served.Echo))
+	spec, err := specOf(cmp.Or(w.program, served.Echo), w.program == served.TLS)
 	if err != nil {
 		return err
 	}
@@ -43,9 +43,9 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 		r.Background = w.background
 	}
 	if w.background.Busy > 0 {
-		t.lengthenTurns(busyTurn)
+		t.lengthenTurns(busyTurn, 5)
 	}
-	samples, err := t.play(ctx, rigs)
+	samples, err := t.play(ctx, rigs, t.loadTurn)
 	if err != nil {
 		return err
 	}
@@ -61,29 +61,32 @@ func (w throughput) measure(ctx context.Context, t *trial) error {
 // for up to 20 ms at a time, so a short turn would measure little but their first time slices.
 const busyTurn = 800 * time.Millisecond
 
-// lengthenTurns makes the trial's turns last at least as long as given, in fewer rounds.
-func (t *trial) lengthenTurns(least time.Duration) {
-	const enoughForQuartiles = 5
+// lengthenTurns makes the trial's turns last at least as long as given. It cuts the rounds to match, but not below fewest.
+func (t *trial) lengthenTurns(least time.Duration, fewest int) {
 	if t.turn < least {
-		t.rounds = max(min(t.rounds, enoughForQuartiles), t.rounds*int(t.turn.Milliseconds())/int(least.Milliseconds()))
+		t.rounds = max(min(t.rounds, fewest), t.rounds*int(t.turn.Milliseconds())/int(least.Milliseconds()))
 		t.turn = least
 		t.printf("Turns of %v, %d for each server.\n\n", t.turn, t.rounds)
 	}
 }
 
-// play warms the rigs up, and returns each one's sample of every round.
-func (t *trial) play(ctx context.Context, rigs fleet) ([][]rig.Sample, error) {
-	turn := load.Turn{Length: t.turn}
+// loadTurn is a turn of the rig's own load.
+func (t *trial) loadTurn(ctx context.Context, r *rig.Rig) (rig.Sample, error) {
+	return r.Turn(ctx, load.Turn{Length: t.turn})
+}
+
+// play gives each rig a turn to warm up, and returns each one's sample of every round after it.
+func (t *trial) play(ctx context.Context, rigs fleet, turn func(context.Context, *rig.Rig) (rig.Sample, error)) ([][]rig.Sample, error) {
 	name := func(i int) string { return t.servers[i%len(t.servers)] }
 	for i, r := range rigs {
-		if err := r.WarmUp(ctx, turn); err != nil {
+		if _, err := turn(ctx, r); err != nil {
 			return nil, fmt.Errorf("%s: %w", name(i), err)
 		}
 	}
 	samples := make([][]rig.Sample, len(rigs))
 	err := t.profiled(ctx, rigs[0], func() error {
 		for _, i := range rig.Alternate(t.rounds, len(rigs)) {
-			sample, err := rigs[i].Turn(ctx, turn)
+			sample, err := turn(ctx, rigs[i])
 			if err != nil {
 				return fmt.Errorf("%s: %w", name(i), err)
 			}
@@ -111,6 +114,7 @@ func (t *trial) report(rigs fleet, samples [][]rig.Sample, target float64, best 
 			return nil, err
 		}
 		resident = append(resident, memory)
+		t.record(server, "", rig.Each(samples[i], rig.Sample.PerCPUSecond)...)
 		table = append(table, []string{
 			server,
 			count(median(rig.Each(samples[i], rig.Sample.PerCPUSecond))), ratio(versus(i, reference, rig.Sample.PerCPUSecond)),
@@ -118,14 +122,15 @@ func (t *trial) report(rigs fleet, samples [][]rig.Sample, target float64, best 
 			fmt.Sprintf("%.2f", median(rig.Each(samples[i], rig.Sample.Busy))),
 			mebibytes(memory),
 		})
-		if best && i > 0 && versus(0, i, rig.Sample.PerCPUSecond).Median < versus(0, rival, rig.Sample.PerCPUSecond).Median {
+		if best && i > 0 && transportOf(server) == "" && server != "bare" && versus(0, i, rig.Sample.PerCPUSecond).Median < versus(0, rival, rig.Sample.PerCPUSecond).Median {
 			rival = i
 		}
 	}
 	if rigs[0].Background.Busy > 0 {
 		steps := func(s rig.Sample) float64 { return s.Steps }
 		table[0] = append(table[0], "Busy goroutines' work "+to)
-		for i := range t.servers {
+		for i, server := range t.servers {
+			t.record(server, "work", rig.Each(samples[i], steps)...)
 			table[i+1] = append(table[i+1], ratio(versus(i, reference, steps)))
 		}
 	}

@@ -1,3 +1,5 @@
+//go:build peers
+
 // Command coder is the benchmarks' WebSocket server on coder/websocket.
 package main
 

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command fasthttp is the benchmarks' HTTP server on fasthttp.
 package main

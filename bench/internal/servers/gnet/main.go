@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command gnet is the benchmarks' server on gnet.
 package main

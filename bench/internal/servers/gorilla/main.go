@@ -1,3 +1,5 @@
+//go:build peers
+
 // Command gorilla is the benchmarks' WebSocket server on gorilla/websocket.
 package main
 

@@ -1,3 +1,5 @@
+//go:build peers
+
 // Command gws is the benchmarks' WebSocket server on gws.
 package main
 

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command nbio is the benchmarks' server on nbio.
 package main

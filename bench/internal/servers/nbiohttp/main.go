@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command nbiohttp is the benchmarks' HTTP server on nbio.
 package main

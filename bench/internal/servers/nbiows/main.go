@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command nbiows is the benchmarks' WebSocket server on nbio, with its handlers
 // on the poller, which is its fastest setting.

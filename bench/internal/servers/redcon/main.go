@@ -1,4 +1,4 @@
-//go:build linux
+//go:build peers && linux
 
 // Command redcon answers redis-benchmark's PING, SET, GET and INCR on tidwall/redcon.
 package main

@@ -117,15 +117,18 @@ func (p *Process) Output() (start string, size int64) {
 
 // Await returns the first match of pattern in the process's output, once there is one.
 func (p *Process) Await(ctx context.Context, pattern *regexp.Regexp) (string, error) {
-	for {
+	for ended := false; ; {
 		output, _ := p.Output()
 		if match := pattern.FindString(output); match != "" {
 			return match, nil
 		}
+		if ended {
+			return "", p.exitError()
+		}
 		select {
 		case <-time.After(2 * time.Millisecond):
 		case <-p.exited:
-			return "", p.exitError()
+			ended = true // Its last words may match.
 		case <-ctx.Done():
 			return "", ctx.Err()
 		}

@@ -1,6 +1,6 @@
 package load
 
-// This file owns the HTTP/1.1 load: a GET with five fields, whose every answer must
+// This file owns the HTTP/1.1 load: GETs with five fields that vary, whose every answer must
 // be a dated 200 with [HTTPBody].
 
 import (
@@ -15,8 +15,6 @@ const (
 	// HTTPBody is what the server must answer.
 	HTTPBody = "Hello, World!"
 
-	httpRequest = "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64)\r\n" +
-		"Accept: text/plain,text/html;q=0.9,*/*;q=0.8\r\nAccept-Language: en-US,en;q=0.5\r\nConnection: keep-alive\r\n\r\n"
 	maxHTTPAnswer = 1 << 10
 )
 
@@ -24,7 +22,7 @@ func init() { protocols[HTTP] = protocol{dialogues: httpDialogues} }
 
 // httpScript is shared by the connections of one thread.
 type httpScript struct {
-	requests []byte
+	requests [framedVariants][]byte
 	batch    int
 	// checked is the last answer that was looked at in full. The next ones differ from
 	// it only when the date changes, so the load can afford to check every one.
@@ -39,13 +37,27 @@ type httpDialogue struct {
 
 func httpDialogues(cfg Config, _ uint64) func() dialogue {
 	batch := max(cfg.Batch, 1)
-	script := &httpScript{requests: []byte(strings.Repeat(httpRequest, batch)), batch: batch}
+	script := &httpScript{batch: batch}
+	for i := range script.requests {
+		for j := range batch {
+			script.requests[i] = appendHTTPRequest(script.requests[i], i*batch+j)
+		}
+	}
 	return func() dialogue { return &httpDialogue{httpScript: script} }
 }
 
-func (d *httpDialogue) ask(uint64) []byte {
+// appendHTTPRequest appends the nth request. Three of its fields differ from those of its
+// neighbours, as behind a proxy, so that a server gains nothing by remembering the last.
+func appendHTTPRequest(p []byte, n int) []byte {
+	accepts := [...]string{"text/plain,text/html;q=0.9,*/*;q=0.8", "*/*", "application/json, text/plain, */*"}
+	languages := [...]string{"en-US,en;q=0.5", "de-DE,de;q=0.9", "ja", "pt-BR,pt;q=0.9,en;q=0.8", "fr-CA"}
+	return fmt.Appendf(p, "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:%d.0)\r\n"+
+		"Accept: %s\r\nAccept-Language: %s\r\nConnection: keep-alive\r\n\r\n", 90+n, accepts[n%len(accepts)], languages[n%len(languages)])
+}
+
+func (d *httpDialogue) ask(serial uint64) []byte {
 	d.owed = d.batch
-	return d.requests
+	return d.requests[serial%framedVariants]
 }
 
 func (d *httpDialogue) hear(p []byte) (complete bool, err error) {

@@ -41,6 +41,9 @@ func ServeLoadIfAsked() {
 		opDial.Handle(func(r dialRequest) (none child.None, err error) {
 			if r.Cert != nil {
 				r.Config.TLS = Trusting(r.Cert)
+				if r.Config.Protocol == load.HTTP2 {
+					r.Config.TLS.NextProtos = []string{"h2"}
+				}
 			}
 			client, err = load.Dial(ctx, r.Config)
 			if errors.Is(err, syscall.EMFILE) {

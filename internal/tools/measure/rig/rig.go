@@ -39,9 +39,12 @@ type Rig struct {
 	Addr   netip.AddrPort
 	// Background is what else the server's process does during a turn.
 	Background served.Background
-	place      Placement
-	cert       []byte
-	load       *child.Process
+	// Cert is the PEM certificate of a server that speaks TLS.
+	Cert  []byte
+	place Placement
+	load  *child.Process
+	// A foreign server answers no calls.
+	foreign bool
 	// Helpers are further processes, such as a proxy's backend, that end with the rig.
 	Helpers  []*child.Process
 	spinning int // threads of the load that never sleep during a turn
@@ -61,7 +64,7 @@ func Start(ctx context.Context, server child.Command, spec served.Spec, place Pl
 	if err != nil {
 		return nil, err
 	}
-	r := &Rig{Server: process, place: place, cert: spec.Cert}
+	r := &Rig{Server: process, place: place, Cert: spec.Cert}
 	addr, err := served.Listen.Call(ctx, process, spec)
 	if err == nil {
 		r.Addr, err = netip.ParseAddrPort(addr)
@@ -75,7 +78,7 @@ func Start(ctx context.Context, server child.Command, spec served.Spec, place Pl
 
 // Around returns the rig of a server that was started in some other way, and listens at addr.
 func Around(server *child.Process, addr netip.AddrPort, place Placement) *Rig {
-	return &Rig{Server: server, Addr: addr, place: place}
+	return &Rig{Server: server, Addr: addr, place: place, foreign: true}
 }
 
 // Connect starts the load process, which is this program run again (see
@@ -94,10 +97,10 @@ func (r *Rig) Connect(ctx context.Context, cfg load.Config) error {
 	if cfg.Loops == 0 {
 		cfg.Loops = r.place.Cores
 	}
-	if cfg.Spin && r.cert == nil {
+	if cfg.Spin && r.Cert == nil {
 		r.spinning = min(cfg.Loops, cfg.Busy)
 	}
-	_, err = opDial.Call(ctx, r.load, dialRequest{cfg, r.cert})
+	_, err = opDial.Call(ctx, r.load, dialRequest{cfg, r.Cert})
 	return err
 }
 
@@ -182,7 +185,12 @@ type Usage struct {
 }
 
 // Usage reads the server's counts and memory, after a collection if collect is true.
+// Of a server from [Around], only the resident memory is known.
 func (r *Rig) Usage(ctx context.Context, collect bool) (Usage, error) {
+	if r.foreign {
+		resident, err := r.Server.Resident()
+		return Usage{Resident: resident}, err
+	}
 	stats, err := served.Inspect.Call(ctx, r.Server, collect)
 	if err != nil {
 		return Usage{}, fmt.Errorf("inspecting the server: %w", err)

@@ -62,6 +62,7 @@ type Spec struct {
 	Addr      string // where to listen
 	Loops     int
 	Transport string // for a server that has several
+	Backend   string // where a proxy passes its connections or requests
 	Cert, Key []byte // PEM
 }
 
