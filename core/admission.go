@@ -114,7 +114,7 @@ func (v *verdicts) await(l *Loop, judge func()) {
 			v.overdue.Store(false)
 		})
 	}))
-	if !l.group.onOwnLoop() {
+	if !l.group.InEventLoop() {
 		start := time.Now()
 		for yields := 0; !given.Load() && yields < maxVerdictYields && time.Since(start) < verdictWait; yields++ {
 			runtime.Gosched()

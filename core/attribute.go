@@ -15,8 +15,17 @@ func NewKey[T any](name string) *Key[T] { return &Key[T]{name: name} }
 // String returns the key's name.
 func (k *Key[T]) String() string { return k.name }
 
-// Get returns the channel's value for the key, and whether it has one.
+// Get returns the channel's value for the key, and whether it has one. A child channel
+// without a value of its own has its parent's.
 func (k *Key[T]) Get(ch *Channel) (value T, ok bool) {
+	for ; ch != nil && !ok; ch = ch.Parent() {
+		value, ok = k.own(ch)
+	}
+	return value, ok
+}
+
+// own is Get without the parent.
+func (k *Key[T]) own(ch *Channel) (value T, ok bool) {
 	if a := ch.attributes.find(k); a != nil {
 		value, _ = a.value.(T)
 		return value, true

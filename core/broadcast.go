@@ -184,13 +184,13 @@ func (d *delivery) passesFilter(ch *Channel) bool {
 func (d *delivery) deliverTo(ch *Channel) {
 	// A member that has begun to close still gets what was broadcast before that.
 	if !ch.life.takesNewBroadcasts() {
-		if last, _ := lastBroadcastKey.Get(ch); d.number > last {
+		if last, _ := lastBroadcastKey.own(ch); d.number > last {
 			return
 		}
 	}
 	if d.slow != WaitForSlow && ch.meter.lags(ch) {
 		if d.slow == AbortSlow {
-			ch.condemn(ch.opError("write", fmt.Errorf("%w: %d bytes are unsent", ErrSlowMember, ch.Backlog())))
+			ch.condemn(slowMemberError(ch))
 		}
 		return
 	}
@@ -206,4 +206,8 @@ func (d *delivery) deliverTo(ch *Channel) {
 	} else {
 		_ = ch.out.enter(ch, nil, d.parcel.msg, nil, nil, wayQueued) // Only a closing member refuses it.
 	}
+}
+
+func slowMemberError(ch *Channel) error {
+	return ch.opError("write", fmt.Errorf("%w: %d bytes are unsent", ErrSlowMember, ch.Backlog()))
 }

@@ -11,17 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 )
-
-// An instant is a time in milliseconds since the group began, small enough to keep in every
-// channel. It wraps around after 49 days, so only differences mean anything. Zero stands
-// for no time at all.
-type instant uint32
-
-func (l *Loop) instant() instant {
-	return max(instant((l.epoch.Sub(l.group.epoch)+l.elapsed())/time.Millisecond), 1)
-}
 
 // A budget bounds memory across a group's channels. Any goroutine may use it.
 type budget struct {
@@ -145,7 +135,7 @@ func (b *budget) search() (suspects []suspect) {
 
 func (g *Group) setUpBudgets() {
 	g.output.setUp(g, g.config.budget,
-		func(ch *Channel) (instant, int64) { return ch.meter.waitingSince(), ch.meter.weight() },
+		func(ch *Channel) (instant, int64) { return ch.meter.waitingSince(ch), ch.meter.weight() },
 		func(ch *Channel, holds int64) {
 			ch.condemn(overBudgetError(ch, holds))
 			ch.Closed().OnComplete(func(struct{}, error) { g.output.evicted(holds) })

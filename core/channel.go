@@ -49,9 +49,16 @@ type Channel struct {
 	mail       mailbox       // operations that wait their turn
 	out        outbound      // writes and closes on their way through the handlers
 	meter      meter         // how much output it holds
+	progress   progress      // when it last had a reason to wait longer for its peer
 	sender     sender        // output on its way to the kernel
 	timers     channelTimers // the timers that end with it
 	attributes attributes
+}
+
+func (ch *Channel) setUp(l *Loop, config *channelConfig) {
+	ch.loop = l
+	ch.settings.Store(config)
+	ch.pipeline.attachTo(ch)
 }
 
 func (ch *Channel) config() *channelConfig { return ch.settings.Load() }

@@ -115,16 +115,11 @@ func (c *channelConfig) apply(options []ChannelOption) error {
 func (ch *Channel) Configure(options ...ChannelOption) error {
 	for ch.Active() {
 		old := ch.config()
-		config := *old
-		config.needs = 0
-		if err := config.apply(options); err != nil {
+		config, err := old.withLimits("Configure", options)
+		if err != nil {
 			return err
 		}
-		if config.needs != 0 || config.loop != old.loop || config.servingGroup != old.servingGroup ||
-			config.dialTimeout != old.dialTimeout || config.accepted != old.accepted || config.replyAddrs != old.replyAddrs {
-			return errors.New("gyre: Configure changes a channel's limits, not its socket, its loop or how it was opened")
-		}
-		if ch.settings.CompareAndSwap(old, &config) {
+		if ch.settings.CompareAndSwap(old, config) {
 			ch.onLoop(func() {
 				ch.in.applyHalfClose(ch)
 				ch.service.notify(ch)
@@ -134,6 +129,27 @@ func (ch *Channel) Configure(options ...ChannelOption) error {
 	}
 	return closedError(ch.Err())
 }
+
+// withLimits returns the settings with options applied, which may change only limits.
+func (c *channelConfig) withLimits(call string, options []ChannelOption) (*channelConfig, error) {
+	if len(options) == 0 {
+		return c, nil
+	}
+	config := *c
+	config.needs = 0
+	if err := config.apply(options); err != nil {
+		return nil, err
+	}
+	if config.needs != 0 || config.loop != c.loop || config.servingGroup != c.servingGroup ||
+		config.dialTimeout != c.dialTimeout || config.accepted != c.accepted || config.replyAddrs != c.replyAddrs {
+		return nil, fmt.Errorf("gyre: %s changes a channel's limits, not its socket, its loop or how it was opened", call)
+	}
+	return &config, nil
+}
+
+// slowAfter is how long an unwritable member of a ChannelSet may take nothing before it is
+// slow. By default that is 5 s, which outlasts a few lost packets.
+func (c *channelConfig) slowAfter() time.Duration { return max(c.closeTimeout/6, 1) }
 
 // StallTimeout returns the channel's [WithStallTimeout], so that a protocol that
 // changes it with [Channel.Configure] can put it back. Any goroutine may call it.

@@ -166,7 +166,7 @@ func (s *ChannelSet) Broadcast(msg any, filter func(*Channel) bool) error {
 // [ErrOnLoop] on a loop of a member's group.
 func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(*Channel) bool) error {
 	for _, members := range s.snapshot() {
-		if members[0].loop.group.onOwnLoop() {
+		if members[0].loop.group.InEventLoop() {
 			return ErrOnLoop
 		}
 	}

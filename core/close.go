@@ -90,10 +90,16 @@ func (ch *Channel) condemn(cause error) {
 		ch.loop.post(followUp(func() {
 			if ch.Active() {
 				ch.logFailure("gyre: aborting a channel whose peer does not keep up", cause)
-				ch.life.fire(ch, broke, cause)
+				ch.giveUp(cause)
 			}
 		}))
 	}
+}
+
+// giveUp resets a channel that still has output, and has a shutdown that is under way report the loss.
+func (ch *Channel) giveUp(cause error) {
+	ch.loop.group.drain.noteLoss(cause)
+	ch.life.fire(ch, broke, cause)
 }
 
 // Fail closes the channel for a cause that no handler can overrule, such as a

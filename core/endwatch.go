@@ -26,7 +26,7 @@ var endWatchersKey = NewKey[*endWatchers]("who waits for the channel's end")
 // watchEnd adds w, unless it is there already. The caller must then check that the channel
 // is still active, because otherwise w may have been added too late to be told.
 func (ch *Channel) watchEnd(w endWatcher) {
-	list, ok := endWatchersKey.Get(ch)
+	list, ok := endWatchersKey.own(ch)
 	if !ok {
 		list = endWatchersKey.setOnce(ch, &endWatchers{})
 	}
@@ -46,7 +46,7 @@ func (ch *Channel) watchEnd(w endWatcher) {
 }
 
 func (ch *Channel) unwatchEnd(w endWatcher) {
-	list, ok := endWatchersKey.Get(ch)
+	list, ok := endWatchersKey.own(ch)
 	if !ok {
 		return
 	}
@@ -62,7 +62,7 @@ func (ch *Channel) unwatchEnd(w endWatcher) {
 // tellEndWatchers tells the watchers that the channel has ended, in the order in which they
 // were added.
 func (ch *Channel) tellEndWatchers() {
-	if list, ok := endWatchersKey.Get(ch); ok {
+	if list, ok := endWatchersKey.own(ch); ok {
 		for _, w := range list.inOrder() {
 			w.channelEnded(ch)
 		}
@@ -72,7 +72,7 @@ func (ch *Channel) tellEndWatchers() {
 // leaveSets takes a closed channel out of its ChannelSets early, so that its
 // OnInactive can tell whether it was the last member.
 func (ch *Channel) leaveSets() {
-	if list, ok := endWatchersKey.Get(ch); ok {
+	if list, ok := endWatchersKey.own(ch); ok {
 		for _, w := range list.inOrder() {
 			if set, ok := w.(*ChannelSet); ok {
 				set.Remove(ch)

@@ -87,7 +87,7 @@ func (f *Future[T]) Done() <-chan struct{} {
 func (f *Future[T]) Wait(ctx context.Context) (T, error) {
 	var zero T
 	if !f.completed.Load() {
-		if f.loop.group.onOwnLoop() {
+		if f.loop.group.InEventLoop() {
 			return zero, ErrOnLoop
 		}
 		select {

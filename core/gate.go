@@ -6,12 +6,7 @@ package core
 
 import (
 	"errors"
-	"time"
 )
-
-// gatePatience is how long a channel whose output is ending waits for a gate that lets
-// nothing through, before it gives up the writes that wait there.
-const gatePatience = time.Second
 
 var errGateStayedShut = errors.New("gyre: the channel closed while a handler was holding writes back")
 
@@ -20,9 +15,6 @@ type gate struct {
 	waiting []signal
 	closed  bool // A close has reached this gate, so whatever follows it is late.
 }
-
-// A gateWait is how much output had reached the send queue when watchGates last looked.
-type gateWait struct{ written int64 }
 
 // PauseWrites holds back the writes and closes that reach this handler, until
 // resume is called. They wait in order, count towards the watermarks, and keep
@@ -204,10 +196,6 @@ func (o *outbound) emptied(ch *Channel) bool {
 		return true
 	}
 	if !o.rare.abandonsGates && !o.rare.holed {
-		if o.rare.gateWait == nil {
-			o.rare.gateWait = &gateWait{}
-			o.watchGates(ch)
-		}
 		return false
 	}
 	for _, g := range o.rare.gates {
@@ -220,17 +208,4 @@ func (o *outbound) emptied(ch *Channel) bool {
 	return true
 }
 
-// watchGates abandons the gates once the kernel has taken all the output, and nothing new
-// has come through them for gatePatience.
-func (o *outbound) watchGates(ch *Channel) {
-	wait := o.rare.gateWait
-	wait.written, _ = ch.sender.positions()
-	ch.after(min(gatePatience, ch.config().closeTimeout), func() {
-		if written, sent := ch.sender.positions(); written != wait.written || sent < written {
-			o.watchGates(ch)
-		} else {
-			o.abandonGates()
-			ch.service.notify(ch)
-		}
-	})
-}
+func (o *outbound) hasGates() bool { return o.rare != nil && o.rare.gates != nil }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -230,7 +231,12 @@ func (g *Group) occupyLoop(wanted *Loop) (*Loop, error) {
 	return wanted, nil
 }
 
-func (g *Group) onOwnLoop() bool { return g.loopGoroutines.HasCaller() }
+// InEventLoop reports whether the caller is running on one of the group's loops, where calls
+// that wait fail with [ErrOnLoop].
+func (g *Group) InEventLoop() bool { return g.loopGoroutines.HasCaller() }
+
+// Logger returns the logger that [WithLogger] set, for a protocol to report what it contains.
+func (g *Group) Logger() *slog.Logger { return g.config.logger }
 
 func (g *Group) openChannels() (all []*Channel) {
 	for _, loop := range g.livingLoops() {
@@ -295,7 +301,7 @@ func (g *Group) RebuildSelectors(ctx context.Context) error {
 	if err := g.info.require(CapRebuild); err != nil {
 		return err
 	}
-	if g.onOwnLoop() {
+	if g.InEventLoop() {
 		return ErrOnLoop
 	}
 	for _, each := range g.loops {

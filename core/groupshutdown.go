@@ -27,7 +27,7 @@ const deadlineGrace = 250 * time.Millisecond
 // in a task does its part when the task returns. Shutdown may be called more than
 // once. It fails with [ErrOnLoop] wherever it would wait for its own caller.
 func (g *Group) Shutdown(ctx context.Context) error {
-	if g.onOwnLoop() || g.workers.HasCaller() {
+	if g.InEventLoop() || g.workers.HasCaller() {
 		return ErrOnLoop
 	}
 	if g.advance(groupDraining) {
@@ -138,12 +138,11 @@ func (g *Group) force(cause error) {
 // output. It closes any other channel gracefully.
 func (ch *Channel) meetDeadline(cause error) {
 	ch.tellOfShutdown()
-	stalledFor, waits := ch.sender.stalledFor(ch)
-	if waits && (stalledFor >= deadlineGrace || ch.loop.clock != nil) || ch.life.live() && ch.life.held() {
+	who, still := ch.progress.probe(ch)
+	if who == Peer && (still >= deadlineGrace || ch.loop.clock != nil) || ch.life.live() && ch.life.held() {
 		ch.life.fire(ch, aborted, cause)
 	} else if ch.life.state().stage != stageFinished {
 		ch.life.fire(ch, closeFellDue, nil)
-		ch.sender.restartWatch()
 		ch.service.serve(ch)
 	}
 }
@@ -177,13 +176,15 @@ func (g *Group) withdrawListener(l *Listener) {
 	delete(g.listeners, l)
 }
 
-// startHelper runs work on a goroutine that termination waits for.
-func (g *Group) startHelper(work func()) bool {
+// Go runs work on a new goroutine, which [Group.Shutdown] and [Group.Terminated] wait for. It
+// is for work that must finish even if its channel has gone. It fails with [ErrShutdown] once
+// a shutdown has closed the channels.
+func (g *Group) Go(work func()) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.drain.stage() >= groupSealed {
-		return false
+		return ErrShutdown
 	}
 	g.helpers.Go(work)
-	return true
+	return nil
 }

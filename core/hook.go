@@ -18,7 +18,7 @@ type hooked Channel
 func (h *hooked) Post(task func())     { h.loop.post(followUp(task)) }
 func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
 func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
-func (h *hooked) OnGroupLoop() bool    { return h.loop.group.onOwnLoop() }
+func (h *hooked) OnGroupLoop() bool    { return h.loop.group.InEventLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
 
 func (h *hooked) ExcuseReset() { h.life.excuseReset((*Channel)(h)) }

@@ -34,6 +34,7 @@ type rareInbound struct {
 	readErr   error
 	postponed postponed
 	standIns  []standIn
+	sleepers  []*Timeout // the timeouts that ran out during a pause
 }
 
 func (in *inbound) more() *rareInbound {
@@ -101,18 +102,22 @@ func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
 	l := ch.loop
 	l.counters.addRead(len(p))
 	l.sweep.noteServed(ch.slot)
+	ch.service.expectBatchEnd()
+	l.queues.Guess = min(len(p)+1, maxAnswerGuess)
+	in.take(ch, datagram, p)
+	l.queues.Guess = 0
+}
+
+func (in *inbound) take(ch *Channel, datagram *Datagram, p []byte) {
 	in.flags |= inputSeen
 	ch.mail.catchUp(ch)
 	switch {
 	case !ch.life.live():
-		ch.sender.heardInput()
+		ch.noteLateInput()
 	case in.holdsInput() || !in.wanted(ch):
 		in.hold(ch, datagram, p)
 	default:
-		ch.service.expectBatchEnd()
-		l.queues.Guess = min(len(p)+1, maxAnswerGuess)
 		in.deliver(ch, datagram, p)
-		l.queues.Guess = 0
 	}
 }
 

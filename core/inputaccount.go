@@ -32,7 +32,7 @@ var inputAccountKey = NewKey[*inputAccount]("held input")
 // whenever a message is complete. The count is dropped when the channel closes. Any
 // goroutine may call it.
 func (ch *Channel) CountInput(bytes int) {
-	account, ok := inputAccountKey.Get(ch)
+	account, ok := inputAccountKey.own(ch)
 	if !ok && bytes > 0 && ch.Active() {
 		account, ok = inputAccountKey.setOnce(ch, &inputAccount{}), true
 	}
@@ -66,7 +66,7 @@ func (a *inputAccount) change(ch *Channel, bytes int64) {
 
 // closeInputAccount forgets what a channel that has ended still holds.
 func closeInputAccount(ch *Channel) {
-	if account, ok := inputAccountKey.Get(ch); ok {
+	if account, ok := inputAccountKey.own(ch); ok {
 		account.close(ch)
 	}
 }
@@ -81,7 +81,7 @@ func (a *inputAccount) close(ch *Channel) {
 
 // inputStanding is the standing function of the input budget.
 func inputStanding(ch *Channel) (instant, int64) {
-	if a, ok := inputAccountKey.Get(ch); ok {
+	if a, ok := inputAccountKey.own(ch); ok {
 		if held := a.held.Load(); held > 0 {
 			return max(instant(a.since.Load()), 1), held
 		}

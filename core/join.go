@@ -61,7 +61,7 @@ var joinedKey = NewKey[*atomic.Pointer[Channel]]("the channel that it is joined 
 
 // joined reports whether [Join] has joined the channel to another.
 func (ch *Channel) joined() bool {
-	other, ok := joinedKey.Get(ch)
+	other, ok := joinedKey.own(ch)
 	return ok && other.Load() != nil
 }
 

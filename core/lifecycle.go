@@ -36,6 +36,7 @@ const (
 	lifeCrashLogged = lifeClosed << 6 // a panic or an unhandled error has been logged
 	lifeDeparted    = lifeClosed << 7 // the channel has ended, so its cause can no longer change
 	lifeWritesEnded = lifeClosed << 8 // a handler has called EndWrites
+	lifeParent      = lifeClosed << 9 // it has opened a child
 
 	lifeStopsInput = lifeNotLive | lifeCloseQueued | lifeDoomed
 )
@@ -78,6 +79,9 @@ func (l *lifecycle) closed() bool { return l.has(lifeClosed) }
 func (l *lifecycle) doomed() bool { return l.has(lifeDoomed) }
 func (l *lifecycle) sealed() bool { return l.has(lifeSealed) }
 func (l *lifecycle) held() bool   { return l.holds.Load() > 0 }
+
+func (l *lifecycle) isParent() bool { return l.has(lifeParent) }
+func (l *lifecycle) becomeParent()  { l.word.Or(lifeParent) }
 
 // stopsInput reports whether no handler may be given input now.
 func (l *lifecycle) stopsInput() bool { return l.has(lifeStopsInput) }
@@ -173,18 +177,18 @@ func (l *lifecycle) setCause(ch *Channel, cause error) {
 }
 
 func (l *lifecycle) cause(ch *Channel) error {
-	cause, _ := causeKey.Get(ch)
+	cause, _ := causeKey.own(ch)
 	return cause
 }
 
 // refusal returns the error for a write that comes after the output has ended.
 func (l *lifecycle) refusal(ch *Channel) error {
-	writeErr, _ := writeErrorKey.Get(ch)
+	writeErr, _ := writeErrorKey.own(ch)
 	return ch.opError("write", closedError(cmp.Or(l.cause(ch), writeErr)))
 }
 
 func (l *lifecycle) closeFuture(ch *Channel) *Future[struct{}] {
-	future, ok := closedKey.Get(ch)
+	future, ok := closedKey.own(ch)
 	if !ok {
 		future = closedKey.setOnce(ch, &Future[struct{}]{loop: ch.loop})
 	}
@@ -222,7 +226,7 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	}
 	// EPIPE is kept aside, and becomes the cause only if the channel ends for no other reason.
 	if from.output == outputBroken && cause == nil && t.actions&doTellCause != 0 {
-		cause, _ = writeErrorKey.Get(ch)
+		cause, _ = writeErrorKey.own(ch)
 	}
 	if t.actions&doDropOutput != 0 {
 		_ = writeErrorKey.setOnce(ch, cause)
@@ -246,7 +250,7 @@ func (l *lifecycle) excuseReset(ch *Channel) { resetExcusedKey.Set(ch, true) }
 
 // socketFailed fires the event that an error from a stream's socket stands for.
 func (l *lifecycle) socketFailed(ch *Channel, err error) {
-	excused, _ := resetExcusedKey.Get(ch)
+	excused, _ := resetExcusedKey.own(ch)
 	if excused && ch.in.finished() && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ENOTCONN)) {
 		l.fire(ch, resetHarmlessly, nil)
 	} else {
@@ -286,7 +290,7 @@ func (l *lifecycle) act(ch *Channel, do actions, cause error) {
 // advanceBeforeSending is a step of serving the channel. It fires the events that may run
 // handlers, and so may add to the output.
 func (l *lifecycle) advanceBeforeSending(ch *Channel) {
-	if ch.in.finished() {
+	if ch.in.exhausted(ch) {
 		l.fire(ch, inputFinished, nil)
 	}
 	if l.state().output == outputEnded && ch.in.exhausted(ch) {
@@ -294,7 +298,7 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	}
 	// Over the read limit, handlers may still hold requests back. Those are answered before
 	// the close.
-	if l.state().stage == stageCloseDue && !l.held() && !ch.meter.throttled() {
+	if l.state().stage == stageCloseDue && !l.held() && !ch.meter.throttled() && ch.family().empty() {
 		l.fire(ch, holdsEnded, nil)
 	}
 	if l.state().stage == stageFailing && ch.mail.empty() {
@@ -322,7 +326,7 @@ func (l *lifecycle) advanceAfterSending(ch *Channel) {
 	}
 	// Only further input could turn a close into a reset. If none can come, the socket can
 	// be closed now, and the kernel finishes sending by itself.
-	if closing && (ch.in.socketEnded() || !ch.form().awaitsPeer) {
+	if closing && (ch.in.socketEnded() || !ch.form().awaitsPeer || ch.child() != nil) {
 		l.fire(ch, peerSatisfied, nil)
 	}
 	l.fire(ch, queueEmptied, nil)
@@ -349,11 +353,11 @@ func (l *lifecycle) depart(ch *Channel) {
 	ch.tellEndWatchers()
 	l.word.Or(lifeDeparted)
 	cause := l.cause(ch)
-	if errors.Is(cause, ErrStalled) {
-		ch.loop.group.drain.noteLoss(cause)
+	if k := ch.child(); k != nil {
+		k.depart(cause)
 	}
 	ch.loop.roster.remove(ch)
-	if future, ok := closedKey.Get(ch); ok {
+	if future, ok := closedKey.own(ch); ok {
 		future.fail(cause)
 	}
 	ch.loop.tenancy.vacate(ch.loop)

@@ -70,7 +70,7 @@ func (g *Group) AdoptListener(ctx context.Context, socket net.Listener, initiali
 }
 
 func (g *Group) listenerConfig(network string, options []ChannelOption) (*channelConfig, error) {
-	if g.onOwnLoop() {
+	if g.InEventLoop() {
 		return nil, ErrOnLoop
 	}
 	config, err := g.channelConfig(network, true, options)

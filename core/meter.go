@@ -7,7 +7,6 @@ package core
 import (
 	"math"
 	"sync/atomic"
-	"time"
 )
 
 // A meter counts two things. The backlog is the bytes that were written, and decides the
@@ -15,13 +14,8 @@ import (
 // group's budget.
 type meter struct {
 	backlog atomic.Int64
-	// unposted is a change in the backlog that only the loop knows of so far; post adds it
-	// to backlog. If a batch of writes is sent whole it returns to zero, so the usual case
-	// needs no atomic write.
-	unposted int32
-	flags    atomic.Uint32
-	charged  atomic.Uint32 // the send queue's memory, in chargeUnits
-	since    atomic.Uint32 // the instant at which waiting output last moved, or zero if none waits
+	flags   atomic.Uint32
+	charged atomic.Uint32 // the send queue's memory, in chargeUnits
 }
 
 // chargeUnit is the number of bytes in a unit of charged, which lets 32 bits count up to 64 GiB.
@@ -33,6 +27,8 @@ const (
 	meterUnwritable uint32 = 1 << iota
 	meterTold              // the handlers have heard that the channel is unwritable
 	meterThrottled         // the backlog is over the read limit, so reading has stopped
+	meterWaiting           // the kernel has refused some of the backlog, or a handler holds it back
+	meterOwesRoom          // a ChannelSet with AbortSlow has written to it since it became unwritable
 )
 
 func (m *meter) has(flags uint32) bool { return m.flags.Load()&flags != 0 }
@@ -42,19 +38,19 @@ func (m *meter) toldUnwritable() bool { return m.has(meterTold) }
 func (m *meter) throttled() bool      { return m.has(meterThrottled) }
 
 // posted returns the backlog as any goroutine may see it, and exact as the loop knows it.
-func (m *meter) posted() int64 { return m.backlog.Load() }
-func (m *meter) exact() int64  { return m.backlog.Load() + int64(m.unposted) }
+func (m *meter) posted() int64  { return m.backlog.Load() }
+func (m *meter) exact() int64   { return m.backlog.Load() }
+func (m *meter) waiting() bool  { return m.has(meterWaiting) }
+func (m *meter) owesRoom() bool { return m.has(meterOwesRoom) }
 
 func (m *meter) full(ch *Channel) bool { return m.exact() >= ch.config().maxBacklog }
 
-// waitingSince returns when the peer last took some of the output that waits for it, or
-// zero if no output waits.
-func (m *meter) waitingSince() instant { return instant(m.since.Load()) }
-
-// stalledFor returns the time since waitingSince, and whether any output waits.
-func (m *meter) stalledFor(ch *Channel) (time.Duration, bool) {
-	since := m.waitingSince()
-	return time.Duration(ch.loop.instant()-since) * time.Millisecond, since != 0
+// waitingSince returns when the output last moved, or zero if none waits.
+func (m *meter) waitingSince(ch *Channel) instant {
+	if !m.waiting() {
+		return 0
+	}
+	return ch.progress.lastMoved()
 }
 
 // weight is about how much memory closing the channel would free.
@@ -72,7 +68,7 @@ func (m *meter) add(ch *Channel, bytes int64) {
 func (m *meter) addCalmly(config *channelConfig, bytes int64) bool {
 	calm := m.exact()+bytes <= config.calmBacklog
 	if calm {
-		m.unposted += int32(bytes)
+		m.backlog.Add(bytes)
 	}
 	return calm
 }
@@ -91,14 +87,8 @@ func (m *meter) addPastCalm(ch *Channel, bytes int64) {
 // is read in during a send, after which post is called anyway.
 func (m *meter) addUnchecked(bytes int64) { m.backlog.Add(bytes) }
 
-// subtract counts bytes that have left the backlog, on the loop.
-func (m *meter) subtract(bytes int64) {
-	if rest := int64(m.unposted) - bytes; rest > math.MinInt32/2 {
-		m.unposted = int32(rest)
-	} else {
-		m.backlog.Add(-bytes)
-	}
-}
+// subtract counts bytes that have left the backlog.
+func (m *meter) subtract(bytes int64) { m.backlog.Add(-bytes) }
 
 // addHeld counts bytes that wait outside the send queue, both in the backlog and in the
 // group's budget. A negative number takes them off.
@@ -140,30 +130,30 @@ func (m *meter) subtractParcel(ch *Channel, p parcel) {
 
 // noteProgress is told that the peer has taken some of the output.
 func (m *meter) noteProgress(ch *Channel) {
-	if m.since.Load() != 0 {
-		m.since.Store(uint32(ch.loop.instant()))
+	if m.waiting() {
+		ch.progress.noteMoved(ch)
 	}
 }
 
 // post publishes the backlog to other goroutines, and applies the limits to it. The caller
 // must first have offered the queue to the kernel.
 func (m *meter) post(ch *Channel) {
-	backlog, config, budget := m.backlog.Add(int64(m.unposted)), ch.config(), &ch.loop.group.output
-	m.unposted = 0
+	backlog, config, budget := m.backlog.Load(), ch.config(), &ch.loop.group.output
 	units := uint32(min(ch.sender.memory()/chargeUnit, math.MaxUint32))
 	if before := m.charged.Swap(units); before != units {
 		budget.charge((int64(units) - int64(before)) * chargeUnit)
 	}
 	// Output begins to wait when the kernel refuses it or a handler holds it back. It goes
 	// on waiting until the endpoint has taken all of the queue.
-	waited := m.since.Load() != 0
+	waited := m.waiting()
 	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
 	if waits != waited {
-		var since instant
+		ch.progress.noteMoved(ch)
 		if waits {
-			since = ch.loop.instant()
+			m.flags.Or(meterWaiting)
+		} else {
+			m.flags.And(^meterWaiting)
 		}
-		m.since.Store(uint32(since))
 		budget.noteHolder(waits)
 	}
 	if !ch.Active() {
@@ -191,7 +181,7 @@ func (m *meter) settle(ch *Channel) {
 
 // postChanges is post, unless it would change nothing.
 func (m *meter) postChanges(ch *Channel) {
-	if m.unposted != 0 || m.charged.Load()|m.since.Load() != 0 || !ch.sender.idle() {
+	if m.backlog.Load() != 0 || m.charged.Load() != 0 || m.waiting() || !ch.sender.idle() {
 		m.post(ch)
 	}
 }
@@ -206,10 +196,14 @@ func (m *meter) announce(ch *Channel) {
 	backlog, config := m.exact(), ch.config()
 	if m.throttled() && backlog <= config.readLimit {
 		m.flags.And(^meterThrottled)
+		ch.in.listenAgain(ch)
 		ch.in.noteResumed(ch)
 	}
 	if m.toldUnwritable() && backlog < config.lowWater {
-		m.flags.And(^(meterUnwritable | meterTold))
+		m.flags.And(^(meterUnwritable | meterTold | meterOwesRoom))
+		if ch.family().hasLine() {
+			ch.service.notify(ch)
+		}
 		ch.mail.wakeWriter()
 		ch.pipeline.broadcast(onWritability)
 	}

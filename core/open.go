@@ -19,7 +19,7 @@ type Initializer func(ch *Channel) error
 // active. ctx limits the dial, not the channel. A dial that runs out of time fails
 // with an error that matches both [context.DeadlineExceeded] and [os.ErrDeadlineExceeded].
 func (g *Group) Dial(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Channel, error) {
-	if g.onOwnLoop() {
+	if g.InEventLoop() {
 		return nil, ErrOnLoop
 	}
 	return awaitChannel(ctx, &attempt{"dial", network, address}, g.DialAsync(ctx, network, address, initialize, options...))
@@ -33,7 +33,7 @@ func (g *Group) DialAsync(ctx context.Context, network, address string, initiali
 	if o.loop == nil {
 		return o.future
 	}
-	started := g.startHelper(func() {
+	err := g.Go(func() {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(g.dials, cancel)()
@@ -47,8 +47,8 @@ func (g *Group) DialAsync(ctx context.Context, network, address string, initiali
 		}
 		o.proceed(conn, err)
 	})
-	if !started {
-		o.proceed(nil, ErrShutdown)
+	if err != nil {
+		o.proceed(nil, err)
 	}
 	return o.future
 }
@@ -56,7 +56,7 @@ func (g *Group) DialAsync(ctx context.Context, network, address string, initiali
 // ListenPacket binds a datagram channel on "udp", "udp4", "udp6" or "unixgram".
 // Its messages, in and out, are [*Datagram].
 func (g *Group) ListenPacket(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Channel, error) {
-	if g.onOwnLoop() {
+	if g.InEventLoop() {
 		return nil, ErrOnLoop
 	}
 	binder, ok := g.transport.(PacketTransport)
@@ -167,9 +167,8 @@ func (o *opening) run(l *Loop) {
 	if o.listener != nil {
 		defer o.listener.arrivals.done(o.listener)
 	}
-	ch := &Channel{loop: l}
-	ch.settings.Store(o.config)
-	ch.pipeline.attachTo(ch)
+	ch := &Channel{}
+	ch.setUp(l, o.config)
 	if err := ch.attach(o.socket); err != nil {
 		if o.future != nil {
 			o.future.fail(o.attempt.failed(err))

@@ -35,7 +35,6 @@ type rareOutbound struct {
 	// abandonsGates is set when the channel is closed by somebody who cannot wait
 	// for the gates to open.
 	abandonsGates bool
-	gateWait      *gateWait
 }
 
 func (o *outbound) more() *rareOutbound {

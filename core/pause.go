@@ -54,6 +54,7 @@ func (in *inbound) pause(ch *Channel) {
 
 func (in *inbound) unpause(ch *Channel) {
 	if in.pauses.Add(-1) == 0 && ch.Active() {
+		in.listenAgain(ch)
 		in.noteResumed(ch)
 	}
 }
@@ -100,6 +101,7 @@ func (c *Context) KeepReading() (stop func()) {
 	c.mustBeOnLoop("KeepReading")
 	ch := c.ch
 	ch.in.demand(1)
+	ch.in.wakeSleepers()
 	ch.service.notify(ch)
 	return c.once("KeepReading", func() {
 		ch.in.demand(-1)
@@ -143,3 +145,27 @@ func (in *inbound) postpone(c *Context, event eventSet, value any) {
 
 // deliverPostponed is called when a handler that has postponed events returns from a call.
 func (in *inbound) deliverPostponed(ch *Channel) { in.rare.postponed.deliverAll(ch) }
+
+// deaf reports whether the channel, or a parent of it, has stopped reading for reasons of its own.
+func (in *inbound) deaf(ch *Channel) bool {
+	parent := ch.Parent()
+	return !in.listening() || ch.meter.throttled() || parent != nil && parent.in.deaf(parent)
+}
+
+// sleep keeps a timeout that has run out until the channel listens again.
+func (in *inbound) sleep(t *Timeout) { in.more().sleepers = append(in.more().sleepers, t) }
+
+func (in *inbound) listenAgain(ch *Channel) {
+	ch.progress.noteResumed(ch)
+	in.wakeSleepers()
+}
+
+func (in *inbound) wakeSleepers() {
+	if in.rare != nil {
+		sleepers := in.rare.sleepers
+		in.rare.sleepers = nil
+		for _, t := range sleepers {
+			t.wake()
+		}
+	}
+}

@@ -5,8 +5,6 @@ package core
 import (
 	"io"
 	"sync"
-
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 // maxPipes bounds a group's pipes, of two descriptors each. A loop needs one, and
@@ -20,7 +18,7 @@ type pipePool struct {
 }
 
 // get returns an empty pipe, or nil if there is none to be had.
-func (p *pipePool) get(maker corehook.Splicer) io.ReadCloser {
+func (p *pipePool) get(maker Splicer) io.ReadCloser {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {

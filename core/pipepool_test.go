@@ -6,13 +6,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 // pipeMaker counts the pipes that are open.
 type pipeMaker struct {
-	corehook.Splicer
+	Splicer
 	io.Reader
 	open int
 }

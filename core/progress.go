@@ -1,186 +1,137 @@
 package core
 
-// This file owns the watch on output that waits for the peer. The watch applies the stall
-// and close timeouts, closes the socket once the peer has acknowledged the output, and
-// tells the meter of progress. No kernel reports acknowledgements as events, so the watch
-// asks on a timer.
+// This file owns the one answer to "is the peer keeping us waiting?". Every limit on a
+// peer's slowness asks it: the stall and close timeouts, a Timeout, a broadcast, a join,
+// a shutdown's deadline and the output budget.
 
 import (
-	"fmt"
-	"strings"
+	"math"
+	"sync/atomic"
 	"time"
 )
 
-const (
-	// After FIN has been sent, the time between looks doubles from firstAckCheck to
-	// maxAckCheck. Before that it is stallCheck, or less if the timeout is short.
-	firstAckCheck = time.Millisecond
-	maxAckCheck   = 100 * time.Millisecond
-	stallCheck    = time.Second
-	// maxQuietCheck is the longest time between looks at a stalled peer to which no timeout applies.
-	maxQuietCheck = 8 * time.Second
-	// blindLinger is how long a closing channel whose transport cannot see
-	// acknowledgements waits for a silent peer.
-	blindLinger = 2 * time.Second
+// A Party is whom a channel is waiting for; see [Context.WaitingFor].
+type Party uint8
 
-	// A TCP socket that has been closed answers input with a reset, which makes some
-	// clients drop an answer that they have not yet read. So a closing channel waits
-	// uploadGrace to see whether more input comes. If some does, it waits for uploadQuiet
-	// of silence. In all it waits at most maxUploadLinger, and at most the close timeout
-	// divided by uploadLingerShare.
-	uploadGrace       = 120 * time.Millisecond
-	uploadQuiet       = time.Second
-	maxUploadLinger   = 5 * time.Second
-	uploadLingerShare = 6
+const (
+	// Nobody means that the peer has all the output, or that the last of it is on its way.
+	Nobody Party = iota
+	// Ourselves means that the delay is not the peer's: a handler such as a shaper or a
+	// compressor holds output back, the channel is not reading, or a hold says that an
+	// answer is owed.
+	Ourselves
+	// Peer means that output waits for the peer to take it.
+	Peer
 )
 
-type progressWatch struct {
-	ch        *Channel
-	timer     *Timer
-	interval  time.Duration
-	patience  time.Duration // the result of patienceOf when the watch began
-	lingering bool          // FIN has been sent, and the channel waits only for the peer
-
-	delivered  int64         // the position that the peer had acknowledged at the last look
-	movedAt    time.Duration // when delivered last changed
-	heardInput bool          // input has arrived since the last look
-	heardAt    time.Duration // the last look that found heardInput set
-	startedAt  time.Duration
+// WaitingFor reports whom the channel is waiting for, and how long ago output that had to
+// wait last moved, began to wait or ceased to. If none ever has, that is very long.
+//
+// Small writes that go straight through do not count, because the kernel of a peer that has
+// hung still acknowledges them. No kernel reports acknowledgements as events, so WaitingFor
+// may cost a system call, and dates what it finds to now. Call it from a timer.
+func (c *Context) WaitingFor() (who Party, still time.Duration) {
+	c.mustBeOnLoop("WaitingFor")
+	who, still = c.ch.progress.probe(c.ch)
+	if who == Nobody && (c.ch.in.deaf(c.ch) || c.ch.life.held()) {
+		who = Ourselves
+	}
+	return who, still
 }
 
-// patienceOf returns how long the output may now stall, or zero for no limit.
-func patienceOf(ch *Channel) (limit time.Duration) {
-	config, blocked := ch.config(), ch.sender.blocked()
-	if blocked {
-		limit = config.stallTimeout
-	}
-	closing := !ch.life.live() || blocked && (ch.life.ending() || ch.pipeline.toldOfShutdown())
-	if closing && (limit == 0 || config.closeTimeout < limit) {
-		limit = config.closeTimeout
-	}
-	return limit
+const (
+	// Up to inFlight bytes that were sent since the last probe are taken to be on their way,
+	// and not to be waiting.
+	inFlight = 16 << 10
+	// If more than smallAdvance bytes were acknowledged between two probes, some may have
+	// had to wait, since a peer's first window is about that large.
+	smallAdvance = 64 << 10
+	// never is how long ago something happened that has not happened.
+	never = time.Duration(math.MaxInt64)
+)
+
+// An instant is a time in milliseconds since the group began, small enough to keep in every
+// channel. It wraps around after 49 days, so only differences mean anything. Zero stands
+// for no time at all.
+type instant uint32
+
+func (l *Loop) instant() instant {
+	return max(instant((l.epoch.Sub(l.group.epoch)+l.elapsed())/time.Millisecond), 1)
 }
 
-// lingers reports whether a closing channel has sent its FIN, and waits only for the peer.
-func lingers(ch *Channel) bool { return ch.life.state() == lifeState{stageClosing, outputEnded} }
-
-func (w *progressWatch) noteInput() { w.heardInput = true }
-
-// ensure starts the watch, or starts it again if what it waits for has changed.
-func (w *progressWatch) ensure() {
-	ch := w.ch
-	patience, lingering := patienceOf(ch), lingers(ch)
-	if w.timer != nil && w.lingering == lingering && (w.patience == 0) == (patience == 0) && patience >= w.patience {
-		return
+func (l *Loop) since(then instant) time.Duration {
+	if then == 0 {
+		return never
 	}
-	w.stop()
-	now := ch.loop.elapsed()
-	*w = progressWatch{ch: ch, patience: patience, lingering: lingering, movedAt: now, heardAt: now, startedAt: now}
+	return time.Duration(l.instant()-then) * time.Millisecond
+}
+
+// progress is when each side last gave the other a reason to wait longer.
+type progress struct {
+	movedAt   atomic.Uint32 // the instant that WaitingFor counts from; the budget reads it from any goroutine
+	resumedAt instant       // when the channel last began to listen again
+}
+
+// A sounding is what a probe found. Only a channel whose output may have waited keeps one.
+type sounding struct {
+	sent, delivered int64 // the positions that the kernel had taken and the peer had acknowledged
+	waited          bool  // output was waiting, for either party
+	blind           bool  // the transport cannot see acknowledgements
+}
+
+var soundingKey = NewKey[*sounding]("the last probe")
+
+func (p *progress) noteMoved(ch *Channel)   { p.movedAt.Store(uint32(ch.loop.instant())) }
+func (p *progress) lastMoved() instant      { return instant(p.movedAt.Load()) }
+func (p *progress) noteResumed(ch *Channel) { p.resumedAt = ch.loop.instant() }
+
+// listenedFor returns how long ago the channel's last pause ended.
+func (p *progress) listenedFor(ch *Channel) time.Duration { return ch.loop.since(p.resumedAt) }
+
+// probe returns whom the output waits for, and for how long it has stood still.
+func (p *progress) probe(ch *Channel) (Party, time.Duration) {
+	who, _ := p.sound(ch)
+	still := ch.loop.since(p.lastMoved())
+	// A child that waits for its turn is held up by whatever holds its parent up.
+	if k := ch.child(); k != nil && k.awaitsTurn() {
+		who, parentStill := k.parent.progress.probe(k.parent)
+		return max(who, Ourselves), min(still, parentStill)
+	}
+	return who, still
+}
+
+// sound asks the kernel what the peer has acknowledged, and notes any movement since the
+// last sounding.
+func (p *progress) sound(ch *Channel) (Party, sounding) {
+	var last sounding
+	kept, _ := soundingKey.own(ch)
+	if kept != nil {
+		last = *kept
+	}
+	_, sent := ch.sender.positions()
 	delivered, known := ch.sender.delivered(ch)
-	w.delivered = delivered
-	if !ch.loop.group.drain.forced() || !w.satisfied(known, now) {
-		w.lookLater(patience)
+	unacked := sent - delivered
+	if ch.life.state().output == outputEnded {
+		unacked-- // The kernel counts an unacknowledged FIN as a byte.
 	}
-}
-
-func (w *progressWatch) lookLater(patience time.Duration) {
+	who := Nobody
 	switch {
-	case w.lingering:
-		w.interval = min(max(2*w.interval, firstAckCheck), maxAckCheck)
-	case patience == 0:
-		w.interval = min(max(w.ch.loop.elapsed()-w.movedAt, stallCheck), maxQuietCheck)
-	default:
-		w.interval = stallCheck
+	case ch.sender.refused(ch) || unacked > inFlight || unacked > 0 && delivered < last.sent:
+		who = Peer
+	case ch.out.holdsOutput():
+		who = Ourselves
 	}
-	if patience > 0 {
-		w.interval = min(w.interval, max(patience/8, firstAckCheck))
+	now := sounding{sent: sent, delivered: delivered, waited: who != Nobody, blind: !known}
+	advance := delivered - last.delivered
+	// The meter notes when the send queue or a gate begins to wait, but not the kernel's buffer.
+	began := now.waited && !last.waited && !ch.meter.waiting()
+	if began || advance > smallAdvance || advance > 0 && (now.waited || last.waited) {
+		p.noteMoved(ch)
 	}
-	w.timer = w.ch.after(w.interval, func() { w.look(false) })
-}
-
-// look checks the peer's progress. If the time has run out it does not yet give up, because
-// the loop may be what stalled. It waits until the loop has caught up with its I/O, and
-// then looks again with caughtUp set.
-func (w *progressWatch) look(caughtUp bool) {
-	ch, now := w.ch, w.ch.loop.elapsed()
-	patience := patienceOf(ch)
-	if !ch.Active() || patience == 0 && !ch.sender.blocked() {
-		w.timer = nil
-		return
+	if kept != nil {
+		*kept = now
+	} else if now.waited || unacked > 0 || sent > smallAdvance {
+		soundingKey.Set(ch, new(now))
 	}
-	known := w.measure(now)
-	if w.heardInput {
-		w.heardInput, w.heardAt = false, now
-	}
-	switch timer := w.timer; {
-	case w.satisfied(known, now):
-	case patience == 0 || now-w.movedAt < patience:
-		w.lookLater(patience)
-	case caughtUp:
-		ch.life.fire(ch, broke, ch.opError("write", fmt.Errorf("%w for %v", ErrStalled, patience)))
-	default:
-		ch.loop.sweep.then(ch.loop, func() {
-			if w.timer == timer {
-				w.look(true)
-			}
-		})
-	}
-}
-
-// measure asks the kernel how much the peer has acknowledged, and reports whether the
-// kernel could tell.
-func (w *progressWatch) measure(now time.Duration) (known bool) {
-	delivered, known := w.ch.sender.delivered(w.ch)
-	if delivered != w.delivered {
-		w.delivered, w.movedAt = delivered, now
-		w.ch.meter.noteProgress(w.ch)
-	}
-	return known
-}
-
-// stalledFor returns how long the peer has acknowledged nothing, and whether bytes in the
-// kernel still wait for it. The kernel counts an unacknowledged FIN as one byte, which is
-// ignored.
-func (w *progressWatch) stalledFor() (stalled time.Duration, unacknowledged bool) {
-	now := w.ch.loop.elapsed()
-	known := w.measure(now)
-	_, sent := w.ch.sender.positions()
-	return now - w.movedAt, known && sent-w.delivered > 1
-}
-
-func (w *progressWatch) stop() {
-	if w.timer != nil {
-		w.timer.Cancel()
-		w.timer = nil
-	}
-}
-
-// satisfied closes a lingering channel whose peer has all the output, and reports
-// whether it did.
-func (w *progressWatch) satisfied(known bool, now time.Duration) bool {
-	_, sent := w.ch.sender.positions()
-	done := known && w.delivered == sent && !w.awaitsUpload(now) || !known && now-w.heardAt >= min(blindLinger, w.patience)
-	if w.lingering && done {
-		w.ch.life.fire(w.ch, peerSatisfied, nil)
-	}
-	return w.lingering && done
-}
-
-// awaitsUpload reports whether a peer that has been answered may still be sending.
-func (w *progressWatch) awaitsUpload(now time.Duration) bool {
-	ch, group := w.ch, w.ch.loop.group
-	if !w.lingering || w.delivered == 0 || group.drain.forced() || !resetsOnLateInput(ch) ||
-		now-w.startedAt >= min(maxUploadLinger, w.patience/uploadLingerShare) {
-		return false
-	}
-	if w.heardAt > w.startedAt && now-w.heardAt < uploadQuiet {
-		return true
-	}
-	return ch.in.seen() && now-w.startedAt < uploadGrace || ch.in.unread(ch) > 0
-}
-
-// resetsOnLateInput reports whether the channel is a real TCP socket, whose kernel answers
-// input after a close with a reset.
-func resetsOnLateInput(ch *Channel) bool {
-	return ch.loop.group.info.Lacks&CapOSSockets == 0 && strings.HasPrefix(ch.config().network, "tcp")
+	return who, now
 }

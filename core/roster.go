@@ -27,7 +27,9 @@ func (r *roster) add(ch *Channel) bool {
 	}
 	ch.slot = rosterSlot(len(r.channels))
 	r.channels = append(r.channels, ch)
-	ch.loop.counters.addChannels(1)
+	if ch.child() == nil {
+		ch.loop.counters.addChannels(1)
+	}
 	return true
 }
 
@@ -39,7 +41,9 @@ func (r *roster) remove(ch *Channel) {
 	r.channels[ch.slot] = r.channels[last]
 	r.channels[last] = nil
 	r.channels = r.channels[:last]
-	ch.loop.counters.addChannels(-1)
+	if ch.child() == nil {
+		ch.loop.counters.addChannels(-1)
+	}
 }
 
 func (r *roster) list() []*Channel {

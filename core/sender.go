@@ -7,9 +7,7 @@ package core
 
 import (
 	"math"
-	"time"
 
-	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
@@ -36,7 +34,6 @@ type sender struct {
 
 type rareSender struct {
 	marks       sendqueue.Marks[*Future[struct{}]]
-	watch       *progressWatch
 	copiesFiles bool // the transport could not send a file itself, so files are read into memory
 }
 
@@ -52,7 +49,7 @@ func (s *sender) idle() bool { return s.queue.Empty() }
 
 // settled reports whether everything has been sent, and no future or watch needs to know.
 func (s *sender) settled() bool {
-	return s.queue.Empty() && (s.rare == nil || s.rare.marks.Len() == 0 && s.rare.watch == nil)
+	return s.queue.Empty() && (s.rare == nil || s.rare.marks.Len() == 0)
 }
 
 // blocked reports whether the endpoint has taken only part of a send, and has yet to call Link.Sent.
@@ -65,7 +62,7 @@ func (s *sender) refused(ch *Channel) bool {
 	if !s.queue.Pinned() {
 		return false
 	}
-	gatherer, ok := ch.endpoint.(corehook.Gatherer)
+	gatherer, ok := ch.endpoint.(Gatherer)
 	return !ok || !gatherer.Gathering()
 }
 
@@ -129,7 +126,7 @@ func (s *sender) transmit(ch *Channel, sends int) {
 // to end.
 func (s *sender) offerNow(ch *Channel) {
 	if s.queue.Pinned() && !s.refused(ch) {
-		ch.endpoint.(corehook.Gatherer).CollectSend()
+		ch.endpoint.(Gatherer).CollectSend()
 	}
 	if s.queue.Empty() || s.queue.Pinned() {
 		return
@@ -202,55 +199,6 @@ func (s *sender) endMarks(ch *Channel, position int64, err error) {
 			ch.meter.addHeld(ch, -markCost)
 			ch.service.noteWrites(ch)
 		}
-	}
-}
-
-// watchProgress starts or changes the watch on a peer that keeps output waiting.
-func (s *sender) watchProgress(ch *Channel) {
-	if s.queue.Pinned() || !ch.life.live() {
-		s.adjustWatch(ch)
-	}
-}
-
-func (s *sender) adjustWatch(ch *Channel) {
-	// A channel that has no timeout and is still writable needs no watch. That matters
-	// under a SendBatcher, which leaves every send blocked for a moment.
-	if !ch.Active() || patienceOf(ch) == 0 && !ch.meter.unwritable() {
-		return
-	}
-	if s.more().watch == nil {
-		s.rare.watch = &progressWatch{ch: ch}
-	}
-	s.rare.watch.ensure()
-}
-
-// restartWatch stops the watch, so that it starts afresh when the channel is next served.
-func (s *sender) restartWatch() {
-	if s.rare != nil && s.rare.watch != nil {
-		s.rare.watch.stop()
-	}
-}
-
-// stalledFor returns how long ago the peer last took output, and whether any waits for it.
-// Output waits in the send queue or, once a closing channel has sent its FIN, in the
-// kernel.
-func (s *sender) stalledFor(ch *Channel) (stalled time.Duration, waits bool) {
-	stalled, waits = ch.meter.stalledFor(ch)
-	if s.rare == nil || s.rare.watch == nil {
-		return stalled, waits
-	}
-	if watched, unacknowledged := s.rare.watch.stalledFor(); waits {
-		return min(stalled, watched), true
-	} else if unacknowledged && lingers(ch) {
-		return watched, true
-	}
-	return 0, false
-}
-
-// heardInput notes that the peer of a closing channel is still sending.
-func (s *sender) heardInput() {
-	if s.rare != nil && s.rare.watch != nil {
-		s.rare.watch.noteInput()
 	}
 }
 

@@ -107,6 +107,7 @@ func (s *service) serve(ch *Channel) {
 	if s.notices {
 		s.notices = false
 		ch.in.deliverWaiting(ch)
+		ch.family().advance()
 		ch.life.advanceBeforeSending(ch)
 		ch.in.syncReading(ch)
 	}
@@ -133,7 +134,9 @@ func (s *service) afterSending(ch *Channel) {
 	if !ch.life.takesNewWrites() {
 		ch.life.advanceAfterSending(ch)
 	}
-	ch.sender.watchProgress(ch)
+	if ch.sender.blocked() || !ch.life.takesNewWrites() {
+		ch.watchPeer()
+	}
 }
 
 // dueList is a loop's channels that wait to be served.

@@ -56,7 +56,12 @@ func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
 // takes it over, or it arrives.
 func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 	for c := origin; ch.Active(); {
-		if c = ch.pipeline.nextOutbound(c, onWrite|onFlush|s.event()); c == nil {
+		next := ch.pipeline.nextOutbound(c, onWrite|onFlush|s.event())
+		if s.kind == signalClose && ch.family().holdsClose(c, next) {
+			return
+		}
+		c = next
+		if c == nil {
 			break
 		}
 		if c.out != 0 { // The handler has a gate, or is in the middle of a message.

@@ -17,7 +17,7 @@ var addrsKey = NewKey[addrs]("the addresses")
 
 // LocalAddr returns this end's address, also after the channel has closed.
 func (ch *Channel) LocalAddr() net.Addr {
-	if set, _ := addrsKey.Get(ch); set.local != nil {
+	if set, _ := addrsKey.own(ch); set.local != nil {
 		return set.local
 	}
 	return ch.endpoint.LocalAddr()
@@ -26,7 +26,7 @@ func (ch *Channel) LocalAddr() net.Addr {
 // RemoteAddr returns the peer's address, also after the channel has closed. It
 // is nil for a channel of [Group.ListenPacket].
 func (ch *Channel) RemoteAddr() net.Addr {
-	if set, _ := addrsKey.Get(ch); set.remote != nil {
+	if set, _ := addrsKey.own(ch); set.remote != nil {
 		return set.remote
 	}
 	return ch.endpoint.RemoteAddr()

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gyre/gyre/internal/bytepool"
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 const (
@@ -51,7 +50,7 @@ func (s *splicing) noteRead(j *joint, size int) {
 }
 
 func (s *splicing) setCredit(j *joint, credit int) {
-	if splicer, ok := j.ch.endpoint.(corehook.Splicer); ok && (credit > 0) != (s.credit > 0) {
+	if splicer, ok := j.ch.endpoint.(Splicer); ok && (credit > 0) != (s.credit > 0) {
 		splicer.SetSplicing(credit > 0)
 	}
 	s.credit = credit
@@ -70,7 +69,7 @@ func (j *joint) alone() bool {
 // takesPipe reports whether input would go straight to the joint now.
 func (j *joint) takesPipe() bool { return j.ch.in.flowsFreely(j.ch) && j.alone() }
 
-// EmptyPipe implements [corehook.PipeLink].
+// EmptyPipe implements [PipeLink].
 func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	j := k.pipeline.joint()
 	if j == nil {
@@ -78,7 +77,7 @@ func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	}
 	s := &j.splice
 	if s.rest.Load() == 0 && j.takesPipe() {
-		if pipe := k.loop.group.pipes.get(k.endpoint.(corehook.Splicer)); pipe != nil {
+		if pipe := k.loop.group.pipes.get(k.endpoint.(Splicer)); pipe != nil {
 			s.load = pipeLoad{from: j, pipe: pipe}
 			return pipe, maxSplice
 		}
@@ -88,7 +87,7 @@ func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	return nil, 0
 }
 
-// ReceivedInPipe implements [corehook.PipeLink].
+// ReceivedInPipe implements [PipeLink].
 func (k *link) ReceivedInPipe(n int) {
 	ch, j := k.channel(), k.pipeline.joint()
 	load := &j.splice.load
@@ -157,7 +156,7 @@ func (l *pipeLoad) encode(c *Context) {
 // queuePipe splices what the socket takes at once, and queues the rest.
 func (s *sender) queuePipe(ch *Channel, load *pipeLoad) {
 	s.offerNow(ch)
-	if splicer, ok := ch.endpoint.(corehook.Splicer); ok && s.queue.Empty() && ch.life.headOpen() {
+	if splicer, ok := ch.endpoint.(Splicer); ok && s.queue.Empty() && ch.life.headOpen() {
 		n, err := splicer.TrySendPipe(load.pipe, load.length)
 		load.length -= n
 		s.sentDirectly(ch, n, err)

@@ -100,3 +100,10 @@ func (s *Stats) add(other Stats, times int64) {
 	s.Rebuilds += times * other.Rebuilds
 	s.AcceptErrors += times * other.AcceptErrors
 }
+
+// countWritten leaves a child's bytes out, since its parent counts them.
+func (ch *Channel) countWritten(n int) {
+	if ch.child() == nil {
+		ch.loop.counters.addWritten(n)
+	}
+}

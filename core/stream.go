@@ -104,7 +104,7 @@ func (s *sender) sendDirectly(ch *Channel, p []byte) int {
 
 func (s *sender) sentDirectly(ch *Channel, n int, err error) {
 	s.queue.Bypass(n)
-	ch.loop.counters.addWritten(n)
+	ch.countWritten(n)
 	if err != nil {
 		ch.out.noteDropped(ch)
 		writeFailed(ch, err)
@@ -137,14 +137,14 @@ func (s *sender) offerStream(ch *Channel) (offered, n int, err error) {
 		}
 	}
 	l.vector, offered = s.queue.Gather(l.vector[:0])
-	chunks := l.vector
+	vector, chunks := l.vector, l.vector
 	if l.ephemeral {
 		chunks, offered = s.endAtNextFuture(ch, chunks, offered)
 	}
+	l.vector = nil // A child's Send leads to its parent's, which needs a vector too.
 	n, err = ch.endpoint.Send(chunks)
-	if l.ephemeral || len(l.vector) > 1 {
-		clear(l.vector) // The vector would otherwise keep the buffers from being collected.
-	}
+	clear(vector) // The vector would otherwise keep the buffers from being collected.
+	l.vector = vector
 	return offered, n, err
 }
 
@@ -203,7 +203,7 @@ func (s *sender) streamSent(ch *Channel, n int, err error) {
 			ch.meter.subtract(int64(n))
 		}
 		s.queue.Consume(&ch.loop.queues, n)
-		ch.loop.counters.addWritten(n)
+		ch.countWritten(n)
 		ch.meter.noteProgress(ch)
 	}
 	switch {
@@ -220,7 +220,7 @@ func (s *sender) streamSent(ch *Channel, n int, err error) {
 // writeFailed ends the output. EPIPE means that the peer closed in good order,
 // so what it sent before is still handled.
 func writeFailed(ch *Channel, err error) {
-	if errors.Is(err, syscall.EPIPE) && ch.in.readError() == nil && !ch.in.finished() {
+	if errors.Is(err, syscall.EPIPE) && ch.in.readError() == nil && !ch.in.exhausted(ch) {
 		ch.life.fire(ch, peerWentAway, ch.opError("write", err))
 	} else {
 		ch.life.socketFailed(ch, ch.opError("write", err))

@@ -51,6 +51,11 @@ func (l *Loop) Execute(task func()) error {
 	return l.submit(userTask(task))
 }
 
+// Post is [Executor.Execute] for a task that must run, such as the end of work that a channel
+// waits for. No limit or shutdown refuses it. Once the loop has ended, the task runs in the
+// caller. Any goroutine may call Post.
+func Post(on Executor, task func()) { on.pick().post(followUp(task)) }
+
 // AfterTurn implements [EventLoop].
 func (l *Loop) AfterTurn(task func()) (*Timer, error) {
 	if task == nil {
@@ -79,7 +84,7 @@ func (l *Loop) submit(task runnable) error {
 			}
 			return nil
 		}
-		if config.rejection == nil || l.group.onOwnLoop() || !config.rejection(l.self, attempt) {
+		if config.rejection == nil || l.group.InEventLoop() || !config.rejection(l.self, attempt) {
 			return fmt.Errorf("%w: %d are waiting", ErrQueueFull, config.maxTasks)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 // These interfaces never gain methods. They grow by optional ones:
 // [PacketTransport], [Rebuilder], [SendBatcher], [Clock], [TrySender],
 // [FileSender], [DatagramSender], [AckReporter], [UnreadReporter],
-// [SocketController] and [ReplyAddrReporter].
+// [SocketController], [ReplyAddrReporter], [Gatherer] and [Splicer].
 type Transport interface {
 	// Info describes the transport.
 	Info() TransportInfo
@@ -195,6 +195,40 @@ type AckReporter interface {
 type UnreadReporter interface {
 	// Unread is how many bytes have arrived and have not been reported.
 	Unread() (n int, err error)
+}
+
+// A Gatherer is the [Endpoint] of a stream whose sends are submitted together at the end of a
+// turn. Its Send reports a short send although the kernel has refused nothing, and the channel
+// must not take that for a slow peer. Both methods are called on the loop.
+type Gatherer interface {
+	// Gathering reports whether the unfinished send is one that was only gathered.
+	Gathering() bool
+	// CollectSend reports the result of that send to the link now, if the kernel has it.
+	CollectSend()
+}
+
+// A Splicer is the [Endpoint] of a stream that can move bytes to another endpoint of its
+// transport through a pipe in the kernel. [Join] uses it.
+type Splicer interface {
+	// NewPipe makes an empty pipe, whose Read does not block. Any endpoint of the
+	// group may come to use it, one at a time, and any goroutine may close it.
+	NewPipe() (io.ReadCloser, error)
+	// SetSplicing starts or stops asking the link for a pipe before each read. It has
+	// no effect unless the link is a [PipeLink].
+	SetSplicing(on bool)
+	// TrySendPipe sends what the kernel takes at once of the length bytes that a pipe holds.
+	TrySendPipe(pipe io.ReadCloser, length int) (n int, err error)
+}
+
+// A PipeLink is the [Link] of a [Splicer]. A link that has been wrapped is not a
+// PipeLink, so its wrapper still sees every byte.
+type PipeLink interface {
+	// EmptyPipe returns a pipe to read into and the most to read, or nil to ask for an
+	// ordinary read. It runs no handler. If it returns a pipe, ReceivedInPipe must follow.
+	EmptyPipe() (pipe io.ReadCloser, room int)
+	// ReceivedInPipe reports that n bytes were read into that pipe. With zero bytes it
+	// runs no handler, and only takes the pipe back.
+	ReceivedInPipe(n int)
 }
 
 // A Link is how an [Endpoint] reports to its channel, always on the loop. The

@@ -33,7 +33,7 @@ func (ch *Channel) Send(msg any) *Future[struct{}] {
 // writable, or ctx ends. Goroutines that wait are served in the order they came.
 // It fails with [ErrOnLoop] on the group's own loops.
 func (ch *Channel) WriteContext(ctx context.Context, msg any) error {
-	if ch.loop.group.onOwnLoop() {
+	if ch.loop.group.InEventLoop() {
 		return ErrOnLoop
 	}
 	return ch.inTurn(ctx, func() error { return ch.Write(msg) })

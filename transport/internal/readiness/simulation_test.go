@@ -257,7 +257,10 @@ func (s *simulation) end() {
 	s.unblock()
 	// A peer that has reset acknowledges nothing more, which is a stall.
 	mayStall := s.tight || slices.ContainsFunc(s.conns, func(c *conn) bool { return c.socket.wasReset })
-	if err := <-result; !forced && (!mayStall || !errors.Is(err, core.ErrStalled)) {
+	err := <-result
+	// Shutdown reports a channel that it had to abort with output unsent, for whichever limit.
+	gaveUp := mayStall && errors.Is(err, core.ErrStalled) || s.tight && (errors.Is(err, core.ErrOverBudget) || errors.Is(err, core.ErrBacklogFull))
+	if !forced && !gaveUp {
 		assert.NoError(s.t, err, "shutdown")
 	}
 	<-s.group.Terminated().Done()
