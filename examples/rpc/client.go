@@ -7,22 +7,33 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/pool"
 )
 
-// A client is one connection, on which any number of goroutines may make calls.
+// A client makes calls for any number of goroutines. They share a connection, which
+// its pool replaces if it is lost.
 type client struct {
-	ch      *core.Channel
+	pool    *pool.Pool
 	lastID  atomic.Uint64
 	waiting sync.Map // from id to chan message
 }
 
-func dial(ctx context.Context, group *core.Group, addr string) (cl *client, err error) {
+func newClient(group *core.Group, addr string) (cl *client, err error) {
 	cl = &client{}
-	cl.ch, err = group.Dial(ctx, "tcp", addr, func(ch *core.Channel) error {
-		return speak(ch, core.OnMessage(cl.deliver))
-	})
+	dial := func(ctx context.Context) (*core.Channel, error) {
+		return group.Dial(ctx, "tcp", addr, func(ch *core.Channel) error {
+			return speak(ch, core.OnMessage(cl.deliver))
+		})
+	}
+	// Any answer, even an error, shows that the server is still there.
+	ping := func(ctx context.Context, ch *core.Channel) error {
+		_, err := cl.exchangeOn(ctx, ch, message{id: cl.lastID.Add(1), verb: "ping"})
+		return err
+	}
+	cl.pool, err = pool.New(group, dial, pool.WithSharing(maxInFlight), pool.WithHealthCheck(10*time.Second, ping))
 	return cl, err
 }
 
@@ -49,11 +60,20 @@ func (cl *client) exchange(ctx context.Context, request message) (message, error
 	if err := request.validate(); err != nil {
 		return message{}, err
 	}
+	ch, err := cl.pool.Acquire(ctx)
+	if err != nil {
+		return message{}, err
+	}
+	defer cl.pool.Release(ch)
+	return cl.exchangeOn(ctx, ch, request)
+}
+
+func (cl *client) exchangeOn(ctx context.Context, ch *core.Channel, request message) (message, error) {
 	answered := make(chan message, 1)
 	cl.waiting.Store(request.id, answered)
 	defer cl.waiting.Delete(request.id)
 	// This waits while the server is behind, so that requests cannot pile up.
-	if err := cl.ch.WriteContext(ctx, request); err != nil {
+	if err := ch.WriteContext(ctx, request); err != nil {
 		return message{}, err
 	}
 	select {
@@ -61,10 +81,10 @@ func (cl *client) exchange(ctx context.Context, request message) (message, error
 		return answer, nil
 	case <-ctx.Done():
 		return message{}, ctx.Err()
-	case <-cl.ch.Closed().Done():
+	case <-ch.Closed().Done():
 		if len(answered) > 0 { // it came just before the close
 			return <-answered, nil
 		}
-		return message{}, cmp.Or(cl.ch.Err(), net.ErrClosed)
+		return message{}, cmp.Or(ch.Err(), net.ErrClosed)
 	}
 }

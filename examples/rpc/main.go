@@ -1,4 +1,5 @@
-// Rpc is a server whose methods block, and a client that many goroutines share.
+// Rpc is a server whose methods block, and a client that many goroutines share
+// through a pool.
 //
 //	rpc                        serve until SIGINT, then answer what is in flight
 //	rpc call upper one two     make a call for each argument, all on one connection
@@ -61,7 +62,7 @@ func call(args []string, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, group.Shutdown(context.Background())) }()
 	ctx, cancel := context.WithTimeout(context.Background(), *timeout)
 	defer cancel()
-	client, err := dial(ctx, group, *addr)
+	client, err := newClient(group, *addr)
 	if err != nil {
 		return err
 	}

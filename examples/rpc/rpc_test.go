@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -22,7 +21,7 @@ import (
 func TestMain(m *testing.M) { servertest.Main(m) }
 
 func connect(t *testing.T, addr string) *client {
-	client, err := dial(servertest.Context(t), servertest.Group(t), addr)
+	client, err := newClient(servertest.Group(t), addr)
 	require.NoError(t, err)
 	return client
 }
@@ -136,6 +135,7 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 	blocked := g.block(ctx, t, client)
 	idle := connect(t, g.addr)
 	assertUpper(t, idle, "accepted")
+	idleChannel := idle.pool.TryAcquire()
 
 	ended := make(chan error, 1)
 	go func() { ended <- g.group.Shutdown(ctx) }()
@@ -145,10 +145,8 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 	assert.NoError(t, <-blocked)
 	assert.NoError(t, <-ended)
 
-	_, err := idle.ch.Closed().Wait(ctx)
+	_, err := idleChannel.Closed().Wait(ctx)
 	require.NoError(t, err)
-	_, err = idle.call(ctx, "upper", "too late")
-	assert.ErrorIs(t, err, net.ErrClosed)
 }
 
 func TestShutdownAnswersHundredsOfCallers(t *testing.T) {
@@ -172,12 +170,13 @@ func TestShutdownAnswersHundredsOfCallers(t *testing.T) {
 	assert.NoError(t, <-ended)
 }
 
-func TestALostConnectionFailsItsCalls(t *testing.T) {
+func TestALostConnectionFailsItsCallsAndIsReplaced(t *testing.T) {
 	g := startGate(t)
 	client := connect(t, g.addr)
 	blocked := g.block(servertest.Context(t), t, client)
-	client.ch.Abort(nil)
+	client.pool.TryAcquire().Abort(nil)
 	assert.ErrorIs(t, <-blocked, core.ErrAborted)
+	assertUpper(t, client, "on a new connection")
 }
 
 func TestBadFramesCloseTheChannel(t *testing.T) {

@@ -29,7 +29,7 @@ var layers = []layer{
 	{"core", "core core/", "leaves"},
 	{"helpers", "internal/oncore/", "leaves core"},
 	{"transports", "transport transport/", "leaves core helpers"},
-	{"handlers", "codec handler handler/ netconn looptest", "leaves core helpers"},
+	{"handlers", "codec handler handler/ netconn looptest pool", "leaves core helpers"},
 	// A protocol uses only exported API, which shows that anyone could have written it.
 	{"protocols", "codec/", "core handlers"},
 	{"suite", "conformance conformance/", "leaves core helpers handlers"},
