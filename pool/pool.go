@@ -80,10 +80,7 @@ func New(group *core.Group, dial func(ctx context.Context) (*core.Channel, error
 // Acquire waits for a channel, which the caller must give back with Release. It fails with
 // [core.ErrQueueFull] if too many wait already, and with [core.ErrOnLoop] on the group's loops.
 func (p *Pool) Acquire(ctx context.Context) (*core.Channel, error) {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	never, _ := core.NewPromise[struct{}](p.group.Next())
-	if _, err := never.Wait(ended); errors.Is(err, core.ErrOnLoop) {
+	if p.group.InEventLoop() {
 		return nil, core.ErrOnLoop
 	}
 	if ch := p.TryAcquire(); ch != nil {

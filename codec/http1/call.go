@@ -1,5 +1,5 @@
-// This file owns a call: one request of a client, from its submission to the end of
-// its response.
+// This file owns a call: one request of a client, from its submission to the end of its
+// response. It knows no wire format, only the messages of a client's codec.
 
 package http1
 
@@ -8,233 +8,329 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"sync"
+	"slices"
 
+	"github.com/gyre/gyre/codec/internal/multiplex"
+	"github.com/gyre/gyre/codec/internal/settings"
+	"github.com/gyre/gyre/codec/internal/weburl"
 	"github.com/gyre/gyre/core"
 )
 
-// A call is one request of a client. It may use two connections in turn, if the first
-// turns out to be dead.
+// maxRefusals is how often a call is sent again after a server has turned it away unhandled.
+const maxRefusals = 8
+
+type callStage uint8
+
+const (
+	callUnsent    callStage = iota // it has no connection, and no server has handled it
+	callAsking                     // the request's head has been written
+	callReceiving                  // the response's head has come
+	callSwitched                   // the response has left HTTP, and Response.Upgrade is awaited
+	callEnded
+)
+
+// A call is one request of a client. It may use several connections in turn.
 type call struct {
 	// These do not change once the call has been submitted.
-	client      *Client
-	origin      origin
-	method      string
-	wire        []byte // the head, and the body unless it is streamed
-	asked       terms
-	streamed    bool
-	stream      io.Reader
-	closeStream func()
-	future      *core.Future[*Response]
-	deliver     func(*Response, error)
-
-	// The sender carries a streamed body.
-	sender
+	client  *Client
+	limits  *settings.Settings
+	home    core.EventLoop // runs the program's callbacks
+	loop    core.EventLoop // runs the call and its connection
+	asked   terms
+	promise func(*Response, error)
+	interim func(*ResponseHead)
+	gateway party // takes the place of promise and interim, unless nil
 
 	// These belong to the loop.
-	repeatable bool // the request may be sent again if its connection is dead
-	wantsFresh bool // the call has met a dead connection, so it avoids other idle ones
-	pool       *pool
-	conn       *clientConn
-	waitTimer  *core.Timer
-	stopWatch  func() bool // stops watching the caller's context
-	body       *Body
-	done       bool
+	stage       callStage
+	server      weburl.Server
+	head        RequestHead
+	upload      upload
+	carrier     *carrier
+	stopWaiting context.CancelFunc // gives up the wait for a connection
+	stopWatch   func() bool        // stops watching the caller's context
+	refusals    int
+	// staleUpTo is set once the call has met a connection that died while it was idle. Those
+	// that went idle no later than that one are not trusted either.
+	staleUpTo uint64
+	delivered bool
+	received  int64
+	response  Response
+	body      Body
+
+	// memory is enough for the head of a usual request.
+	memory struct {
+		text   [192]byte
+		fields [8]field
+	}
 }
 
-func (c *Client) newCall(loop core.EventLoop, request *ClientRequest) *call {
-	call := &call{client: c, closeStream: func() {}}
-	call.loop = loop
-	call.future, call.deliver = core.NewPromise[*Response](loop)
-	if request != nil {
-		call.stream = request.Stream
-	}
-	if closer, ok := call.stream.(io.Closer); ok {
-		call.closeStream = sync.OnceFunc(func() { _ = closer.Close() })
-	}
+func (c *Client) newCall(home core.EventLoop) *call {
+	call := &call{client: c, limits: c.limits, home: home}
+	m, header := &call.memory, &call.head.Header
+	header.text, header.fields, header.owner = m.text[:0], m.fields[:0], header
 	return call
 }
 
-// reject fails a call that has not reached its loop.
-func (c *call) reject(err error) {
-	c.closeStream()
-	c.deliver(nil, fmt.Errorf("http1: cannot send the request: %w", err))
-}
-
-func (c *call) submit(ctx context.Context, request *ClientRequest) {
-	err := c.prepare(request)
+// check applies the call's options, refuses a request that no connection could send, and
+// chooses the call's loop.
+func (c *call) check(options []Option) (err error) {
+	if len(options) > 0 {
+		if c.limits, err = settings.Derive(c.limits, settings.Call, options); err != nil {
+			return err
+		}
+	}
+	var scratch [512]byte
+	_, _, c.asked, err = appendRequest(scratch[:0], &c.head)
 	switch {
 	case err != nil:
-	case c.loop.Group() != c.client.group:
-		err = errors.New("the loop is not one of the client's group")
-	case ctx.Err() != nil:
-		err = contextError(ctx)
-	case c.loop.InEventLoop():
-		c.begin(ctx)
-	default:
-		err = c.loop.Execute(func() { c.begin(ctx) })
+		return err
+	case c.asked.upgrade && c.upload.source != nil && c.head.ContentLength != 0:
+		return invalid("a request for an upgrade cannot have a Stream, since the switch could come before its end")
+	case c.server.HTTP2 && c.limits.Multiplex == nil:
+		return errors.New("an h2c:// URL needs a client of package http2")
+	case c.home.Group() != c.client.group:
+		return errors.New("the loop is not one of the client's group")
 	}
-	if err != nil {
-		c.reject(err)
+	// A connection that leaves HTTP stays with its caller, since its next handlers may block.
+	c.loop = c.home
+	if c.client.onlyLoop != nil && !c.asked.maySwitch() {
+		c.loop = c.client.onlyLoop
 	}
+	return nil
+}
+
+func (c *call) submit(ctx context.Context) {
+	if !c.loop.InEventLoop() {
+		core.Post(c.loop, func() { c.begin(ctx) })
+		return
+	}
+	c.begin(ctx)
+}
+
+func (c *call) begin(ctx context.Context) {
+	if !c.loop.InEventLoop() {
+		c.finish(core.ErrShutdown, nil)
+		return
+	}
+	if ctx.Done() != nil {
+		c.stopWatch = context.AfterFunc(ctx, func() { c.abort(contextError(ctx)) })
+	}
+	c.dispatch()
 }
 
 // contextError matches the context's error, and its cause if that is another.
 func contextError(ctx context.Context) error {
-	if cause := context.Cause(ctx); cause != ctx.Err() {
-		return fmt.Errorf("%w: %w", ctx.Err(), cause)
-	}
-	return ctx.Err()
-}
-
-func (c *call) begin(ctx context.Context) {
-	if ctx.Done() != nil {
-		c.stopWatch = context.AfterFunc(ctx, func() { c.abort(contextError(ctx)) })
-	}
-	c.client.poolFor(c.loop, c.origin).dispatch(c)
-}
-
-// startStream begins to send a streamed body, behind the head.
-func (c *call) startStream(conn *clientConn) {
-	c.mu.Lock()
-	if c.c, c.stage = conn.c, headSent; !c.streamed {
-		c.stage = messageSent
-	}
-	c.mu.Unlock()
-	if body, inbound := c.stream.(*Body); c.streamed && inbound {
-		relay(body, c)
-	} else if c.streamed {
-		go c.copyStream()
-	}
-}
-
-func (c *call) copyStream() {
-	defer c.closeStream()
-	defer func() {
-		if value := recover(); value != nil {
-			c.abort(panicError(value))
-		}
-	}()
-	if _, err := io.Copy(sinkWriter{c}, c.stream); err != nil {
-		c.streamFailed(err)
-	} else {
-		_ = c.complete(&Header{}) // a failure has ended the call
-	}
-}
-
-type sinkWriter struct{ sink }
-
-func (w sinkWriter) Write(p []byte) (int, error) { return writeWaiting(w.sink, p) }
-
-func (c *call) offer(p []byte) (room *core.Future[struct{}], err error) {
-	c.lockToSend()
-	if err = c.refusal(); err == nil {
-		err = c.put(c.scratch, p)
-		room = c.whenWritable()
-	}
-	c.mu.Unlock()
-	if err != nil {
-		c.streamFailed(err)
-	}
-	return room, err
-}
-
-func (c *call) complete(trailer *Header) error {
-	c.lockToSend()
-	err := c.refusal()
-	if err == nil {
-		err = c.end(trailer)
-	}
-	c.mu.Unlock()
-	if err != nil {
-		c.streamFailed(err)
-	} else {
-		c.bodyChanged() // the wait for the response starts now
+	err := ctx.Err()
+	if err != nil && context.Cause(ctx) != err {
+		return fmt.Errorf("%w: %w", err, context.Cause(ctx))
 	}
 	return err
 }
 
-// streamFailed ends the call because its body could not be sent. The exception is a
-// connection that takes no more output: its server may have stopped reading in order to
-// answer early, so the call goes on waiting for the response.
-func (c *call) streamFailed(err error) {
-	c.mu.Lock()
-	already := c.stage == messageFailed
-	c.fail(err)
-	refused := !c.c.Channel().Writable() && errors.Is(err, net.ErrClosed)
-	c.mu.Unlock()
-	if !already && !refused {
-		c.abort(err)
-	} else if !already {
-		c.bodyChanged()
+// dispatch finds the call a connection.
+func (c *call) dispatch() {
+	c.stage = callUnsent
+	if to, err := c.client.destinationOf(c); err != nil {
+		c.unhandled(err)
+	} else {
+		to.dispatch(c)
 	}
 }
 
-func (c *call) sendStage() sendStage {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.stage
+// send begins the request on a carrier.
+func (c *call) send(on *carrier) {
+	c.stage, c.carrier = callAsking, on
+	on.c.Write(&c.head)
+	if c.carrier == on {
+		c.beginUpload()
+	}
+}
+
+// informed takes an interim response.
+func (c *call) informed(head *ResponseHead) {
+	if c.home != c.loop {
+		core.Post(c.home, func() { c.tellInterim(head) })
+	} else {
+		c.tellInterim(head)
+	}
+	if head.Status == 100 {
+		c.stopExpecting(true)
+	}
+}
+
+func (c *call) tellInterim(head *ResponseHead) {
+	if c.gateway != nil {
+		c.gateway.Inform(head)
+	} else if c.interim != nil {
+		c.interim(head)
+	}
+}
+
+// answered takes the head of the final response.
+func (c *call) answered(head *ResponseHead) {
+	empty := head.ContentLength == 0 || c.asked.headOnly || !statusAllowsBody(head.Status)
+	if !empty && head.ContentLength > c.limits.MaxBody {
+		c.carrier.fail(bodyTooLarge(c.limits.MaxBody))
+		return
+	}
+	c.stage, c.response = callReceiving, Response{ResponseHead: *head, Body: &c.body, call: c}
+	c.body.init(c.home, c.carrier.c.Channel(), c, head.ContentLength)
+	c.body.header = &c.response.Header
+	if c.gateway != nil && !empty {
+		c.body.length = forwardedLength(head.ContentLength, &head.Header)
+	}
+	c.reviewUpload(head)
+	switch {
+	case c.stage == callEnded:
+	case c.asked.switchedBy(head.Status):
+		c.stage = callSwitched
+		c.carrier.awaitUpgrade()
+		c.body.finish(io.EOF, Header{})
+		c.deliver(&c.response, nil)
+	case !empty: // an empty response waits for its End, so that its connection is free by then
+		c.deliver(&c.response, nil)
+	}
+}
+
+func (c *call) deliver(response *Response, err error) {
+	c.delivered = true
+	switch {
+	case c.gateway == nil:
+		c.promise(response, err)
+	case c.home != c.loop:
+		core.Post(c.home, func() { c.gateway.Answer(response, err) })
+	default:
+		c.gateway.Answer(response, err)
+	}
+}
+
+// receive takes a piece of the response's body.
+func (c *call) receive(p []byte) {
+	c.received += int64(len(p))
+	if c.received > c.limits.MaxBody {
+		c.carrier.fail(bodyTooLarge(c.limits.MaxBody))
+		return
+	}
+	c.body.push(p)
+	c.reviewBody()
+}
+
+// reviewBody pauses the response while the program is behind, and ends the call if the program
+// has closed the body.
+func (c *call) reviewBody() {
+	if c.stage != callReceiving {
+		return
+	}
+	if state := c.body.state(); state.closed {
+		c.carrier.abandon(c.response.ContentLength - c.received)
+		c.finish(ErrBodyClosed, nil)
+	} else {
+		c.carrier.c.SetPaused(state.full)
+	}
 }
 
 func (c *call) bodyWanted() {}
 
-func (c *call) bodyChanged() {
-	later(c.loop, func() {
-		if c.conn != nil {
-			c.conn.advance()
-		}
-	})
-}
+func (c *call) bodyChanged() { core.Post(c.loop, c.reviewBody) }
 
 // abort ends the call from any goroutine.
 func (c *call) abort(cause error) {
-	later(c.loop, func() {
-		switch {
-		case c.done:
-		case c.conn != nil:
-			c.conn.fail(cause)
-		default:
-			c.pool.withdraw(c)
-			c.finish(cause, Header{})
+	core.Post(c.loop, func() {
+		if _, panicked := cause.(*core.PanicError); !panicked {
+			c.reviewBody() // a body that was closed first may yet save its connection
 		}
+		c.fail(cause)
 	})
 }
 
-// finish ends a call that has no connection any more. err is io.EOF for a whole response.
-func (c *call) finish(err error, trailer Header) {
-	c.done, c.wire = true, nil
-	if c.stopWatch != nil {
-		c.stopWatch()
-	}
-	c.mu.Lock()
-	c.fail(errResponseEnded)
-	c.mu.Unlock()
-	if _, inbound := c.stream.(*Body); inbound {
-		c.closeStream()
-	} else if _, closes := c.stream.(io.Closer); closes {
-		go c.closeStream() // Close may block, and is needed to interrupt a Read that waits
-	}
-	if err != io.EOF {
-		err = fmt.Errorf("http1: %s to %s: %w", c.method, c.origin.address, err)
-		c.deliver(nil, err)
-	}
-	if c.body != nil {
-		c.body.disown()
-		c.body.finish(err, trailer)
+func (c *call) fail(cause error) {
+	if c.carrier != nil {
+		c.carrier.fail(cause)
+	} else if c.stage != callEnded {
+		c.finish(cause, nil)
 	}
 }
 
-var errResponseEnded = errors.New("http1: the exchange ended before the request's body did")
+// lost takes the failure of the call's carrier, and sends the request again if that is safe.
+// staleAt is not zero if the connection may have died while it was idle.
+func (c *call) lost(cause error, staleAt uint64) {
+	switch refused := errors.Is(cause, multiplex.ErrRefused); {
+	case c.stage != callAsking || c.upload.spent:
+		c.finish(cause, nil)
+	case refused:
+		c.refused(cause)
+	case staleAt != 0 && c.staleUpTo == 0 && c.repeatable():
+		c.staleUpTo = staleAt
+		c.dispatch()
+	default:
+		c.finish(cause, nil)
+	}
+}
+
+// refused tries again after a connection has turned the request away.
+func (c *call) refused(cause error) {
+	c.refusals++
+	if c.refusals > maxRefusals {
+		c.unhandled(cause)
+	} else {
+		c.dispatch()
+	}
+}
+
+// unhandled ends a call that its server has not handled, unless a gateway has another server.
+func (c *call) unhandled(cause error) {
+	if c.gateway != nil {
+		if next, ok := c.gateway.Reroute(cause); ok {
+			c.server, c.refusals = next, 0
+			c.dispatch()
+			return
+		}
+	}
+	c.finish(cause, nil)
+}
+
+var idempotentMethods = []string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}
+
+func (c *call) repeatable() bool {
+	idempotent := slices.Contains(idempotentMethods, c.head.Method) || c.head.Header.Has("Idempotency-Key")
+	return idempotent && (c.upload.source == nil || c.head.ContentLength == 0)
+}
+
+// finish ends a call that has no carrier. err is io.EOF for a whole response, which end closes.
+func (c *call) finish(err error, end *End) {
+	hasBody := c.stage >= callReceiving
+	c.stage = callEnded
+	if c.stopWatch != nil {
+		c.stopWatch()
+	}
+	if c.stopWaiting != nil {
+		c.stopWaiting()
+	}
+	c.endUpload()
+	response, failure, trailer := &c.response, error(nil), Header{}
+	if end != nil {
+		trailer = end.Trailer
+	} else {
+		err = fmt.Errorf("http1: %s to %s: %w", c.head.Method, c.server.Address, err)
+		response, failure = nil, err
+	}
+	if hasBody {
+		c.body.disown()
+		c.body.finish(err, trailer)
+	}
+	if !c.delivered {
+		c.deliver(response, failure)
+	}
+}
 
 // handOver gives the connection of a response that switched protocols to initialize.
 func (c *call) handOver(initialize core.Initializer) (*core.Channel, error) {
-	conn := c.conn
 	switch {
 	case initialize == nil:
 		return nil, errNilInitializer
-	case conn == nil || conn.switched == nil:
+	case c.stage != callSwitched:
 		return nil, errors.New("http1: the response has no connection to hand over: it switched no protocol, or the connection has closed or been taken")
 	}
-	return conn.handOver(initialize)
+	return c.carrier.handOver(initialize)
 }

@@ -3,15 +3,16 @@
 package http1
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/url"
-	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/codec/internal/weburl"
@@ -28,11 +29,11 @@ import (
 type Client struct {
 	group  *core.Group
 	limits *settings.Settings
-	pools  sync.Map // from poolKey to *pool
-
-	// open ends when the client is closed, and stops its dials.
-	open      context.Context
-	setClosed context.CancelFunc
+	// onlyLoop has all the connections if the transport has a loop for each channel. Pools of
+	// the callers' loops would then never be used twice.
+	onlyLoop core.EventLoop
+	pools    sync.Map // from core.EventLoop to loopPools
+	closed   atomic.Bool
 }
 
 // A ClientRequest is what a [Client] sends. The client copies what it needs of it,
@@ -41,13 +42,15 @@ type ClientRequest struct {
 	// Method is GET if it is empty.
 	Method string
 	// URL starts with http:// or https://. A user and password in it are sent as Basic
-	// authorization.
+	// authorization: in Proxy-Authorization if Target names a host, since the URL is then
+	// a proxy's.
 	URL string
 	// Target, unless empty, is sent as it is in place of the URL's path and query, as
 	// proxies and CONNECT need.
 	Target string
 	// Header holds the fields. Unless Host is set here, it is the host that Target
-	// names, or else the URL's.
+	// names, or else the URL's. With "Expect: 100-continue", the content waits up to a
+	// second for the server's 100.
 	Header Header
 	// Body is the content, if it is at hand.
 	Body []byte
@@ -58,6 +61,11 @@ type ClientRequest struct {
 	Stream io.Reader
 	// StreamLength is the size of Stream, if that is known. Zero sends it in chunks.
 	StreamLength int64
+	// Options change the client's limits for this call. They may be [WithMaxBody],
+	// [WithHeadTimeout], [WithBodyTimeout] and [WithStallTimeout].
+	Options []Option
+	// Interim, unless nil, is given each 1xx before the response, on the call's loop.
+	Interim func(*ResponseHead)
 
 	_ struct{} // literals must name their fields, so that more can be added
 }
@@ -78,8 +86,8 @@ type Response struct {
 // protocol; they then read the bytes that followed the head. A connection that is not
 // taken within the body timeout is closed.
 func (r *Response) Upgrade(initialize core.Initializer) *core.Future[*core.Channel] {
-	future, complete := core.NewPromise[*core.Channel](r.call.loop)
-	later(r.call.loop, func() { complete(r.call.handOver(initialize)) })
+	future, complete := core.NewPromise[*core.Channel](r.call.home)
+	core.Post(r.call.loop, func() { complete(r.call.handOver(initialize)) })
 	return future
 }
 
@@ -93,14 +101,16 @@ func NewClient(group *core.Group, options ...ClientOption) (*Client, error) {
 		return nil, err
 	}
 	if limits.Secure == nil {
-		secure, err := handler.NewTLS(nil, handler.WithOptionalCloseNotify())
+		secure, err := handler.NewTLS(nil)
 		if err != nil {
 			return nil, err
 		}
 		limits.Secure = secure.Client
 	}
 	c := &Client{group: group, limits: limits}
-	c.open, c.setClosed = context.WithCancel(context.Background())
+	if group.Transport().LoopPerChannel {
+		c.onlyLoop = group.Next()
+	}
 	return c, nil
 }
 
@@ -108,55 +118,51 @@ func NewClient(group *core.Group, options ...ClientOption) (*Client, error) {
 // ctx governs the whole exchange, the body included. On one of the group's loops it
 // fails with [core.ErrOnLoop]; use DoAsync there.
 func (c *Client) Do(ctx context.Context, request *ClientRequest) (*Response, error) {
-	call := c.newCall(c.group.Next(), request)
-	if _, err := call.future.Wait(endedContext); errors.Is(err, core.ErrOnLoop) {
-		call.reject(err)
-	} else {
-		call.submit(ctx, request)
+	if c.group.InEventLoop() {
+		return nil, reject(request, core.ErrOnLoop)
 	}
-	return call.future.Wait(context.Background())
+	return c.DoAsync(ctx, nil, request).Wait(context.Background())
 }
 
-// endedContext is cancelled already. A Wait with it returns at once, with ErrOnLoop if
-// the caller is not allowed to wait.
-var endedContext = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
-// DoAsync is Do for handlers: it returns at once. The connection, and the callbacks of
-// the future and of the body, are on loop, which is usually the caller's own. A nil
-// loop means the group's next one.
+// DoAsync is Do for handlers: it returns at once. The callbacks of the future and of the
+// body run on loop, which is usually the caller's own. So does the connection, unless the
+// transport has a loop for each channel. A nil loop means the group's next one.
 func (c *Client) DoAsync(ctx context.Context, loop core.EventLoop, request *ClientRequest) *core.Future[*Response] {
 	if loop == nil {
 		loop = c.group.Next()
 	}
-	call := c.newCall(loop, request)
-	call.submit(ctx, request)
-	return call.future
+	future, complete := core.NewPromise[*Response](loop)
+	call := c.newCall(loop)
+	call.promise = complete
+	if err := cmp.Or(contextError(ctx), call.prepare(request)); err != nil {
+		complete(nil, reject(request, err))
+	} else {
+		call.submit(ctx)
+	}
+	return future
+}
+
+// reject gives up a request that cannot be sent.
+func reject(request *ClientRequest, cause error) error {
+	if request != nil {
+		closeStream(request.Stream)
+	}
+	return fmt.Errorf("http1: cannot send the request: %w", cause)
 }
 
 // Close closes the idle connections, and fails requests that have none yet with
 // [net.ErrClosed]. Requests in flight go on. A program that shuts the group down need
 // not call Close.
 func (c *Client) Close() {
-	c.setClosed()
-	for _, value := range c.pools.Range {
-		p := value.(*pool)
-		later(p.loop, p.close)
+	c.closed.Store(true)
+	for loop, pools := range c.pools.Range {
+		core.Post(loop.(core.EventLoop), pools.(loopPools).close)
 	}
 }
 
-var errClientClosed = fmt.Errorf("http1: the client has been closed: %w", net.ErrClosed)
+var errClientClosed = fmt.Errorf("the client has been closed: %w", net.ErrClosed)
 
-// An origin identifies a server. Requests to one origin can share connections.
-type origin struct {
-	address string
-	secure  bool
-}
-
-// prepare encodes a request.
+// prepare copies and checks a request.
 func (c *call) prepare(r *ClientRequest) error {
 	if r == nil {
 		return errors.New("the request is nil")
@@ -168,28 +174,31 @@ func (c *call) prepare(r *ClientRequest) error {
 	case r.Stream != nil && len(r.Body) > 0:
 		return invalid("the request has both a Body and a Stream")
 	}
-	c.origin = origin{address: to.Address, secure: to.Secure}
-	host := cmp.Or(weburl.WithoutZone(r.targetHost()), to.Host)
-	if span(host, &hostBytes) < len(host) {
-		return invalid("the host %q has a character that a Host field cannot carry", host)
-	}
+	c.server, c.interim = to.Server, r.Interim
+	c.upload.source, c.upload.kept = r.Stream, bytes.Clone(r.Body)
 
-	head := RequestHead{Method: cmp.Or(r.Method, "GET"), Target: cmp.Or(r.Target, to.Target), Header: r.Header, ContentLength: r.length()}
-	if to.Authorization != "" && !head.Header.Has("Authorization") {
-		head.Header.Add("Authorization", to.Authorization)
+	head := &c.head
+	head.Method, head.Target, head.ContentLength = cmp.Or(r.Method, "GET"), cmp.Or(r.Target, to.Target), r.length()
+	head.Header.text = append(head.Header.text, r.Header.text...)
+	head.Header.fields = append(head.Header.fields, r.Header.fields...)
+	beyond := r.targetHost()
+	if host := cmp.Or(weburl.WithoutZone(beyond), to.Host); !consistsOf(host, &hostBytes) {
+		return invalid("the host %q has a character that a Host field cannot carry", host)
+	} else if !head.Header.Has("Host") {
+		head.Header.Add("Host", host)
 	}
-	c.method, c.repeatable = head.Method, isIdempotent(&head) && (r.Stream == nil || head.ContentLength == 0)
-	c.streamed = r.Stream != nil && head.ContentLength != 0
-	c.wire, c.framer, c.asked, err = appendRequest(make([]byte, 0, 128+head.Size()+len(r.Body)), &head, host)
-	c.wire = append(c.wire, r.Body...)
-	if err == nil && c.streamed && c.asked.upgrade {
-		return invalid("a request for an upgrade cannot have a Stream, since the switch could come before its end")
+	// If the Target names a host, the URL is a proxy's, and so are its user and password.
+	credentials := "Authorization"
+	if beyond != "" {
+		credentials = "Proxy-Authorization"
 	}
-	return err
+	if to.Authorization != "" && !head.Header.Has(credentials) {
+		head.Header.Add(credentials, to.Authorization)
+	}
+	return c.check(r.Options)
 }
 
-// targetHost returns the host that the request's Target names, if any. It is the default
-// of the Host field, since the URL is then a proxy's (RFC 9112, section 3.2).
+// targetHost returns the host that the request's Target names, if any (RFC 9112, section 3.2).
 func (r *ClientRequest) targetHost() string {
 	if r.Target == "" || r.Target[0] == '/' {
 		return ""
@@ -197,10 +206,11 @@ func (r *ClientRequest) targetHost() string {
 	if r.Method == "CONNECT" {
 		return r.Target
 	}
-	if target, err := url.ParseRequestURI(r.Target); err == nil {
-		return target.Host
+	_, rest, _ := strings.Cut(r.Target, "://")
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+		rest = rest[:end]
 	}
-	return ""
+	return rest[strings.LastIndexByte(rest, '@')+1:]
 }
 
 func (r *ClientRequest) length() int64 {
@@ -213,8 +223,4 @@ func (r *ClientRequest) length() int64 {
 		return r.StreamLength
 	}
 	return unknownLength
-}
-
-func isIdempotent(h *RequestHead) bool {
-	return slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}, h.Method) || h.Header.Has("Idempotency-Key")
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -276,7 +275,7 @@ func TestClientFailures(t *testing.T) {
 		"u:secret@127.0.0.1":          "must start with http",
 		"http://u:secret@[":           "missing ']'",
 		"http://u:secret/1@127.0.0.1": "escape",
-		"http://é/":                   "Punycode",
+		"h2c://127.0.0.1":             "package http2",
 	} {
 		_, err := fetch(t, client, &http1.ClientRequest{URL: url})
 		assert.ErrorContains(t, err, want)
@@ -432,19 +431,4 @@ func TestAShutdownLetsAWaitingRequestBeSent(t *testing.T) {
 	}
 	_, err := second.Wait(testContext(t))
 	assert.NoError(t, err)
-}
-
-func TestOnlyAStrictTLSNoticesThatAnUnframedBodyWasCut(t *testing.T) {
-	authority := testcert.New(t)
-	for want, options := range map[error][]handler.TLSOption{nil: {handler.WithOptionalCloseNotify()}, handler.ErrTLSTruncated: nil} {
-		secure, err := handler.NewTLS(authority.Client(), options...)
-		require.NoError(t, err)
-		url := scripted(t, func(p peer) {
-			conn := tls.Server(p.Conn, authority.Server())
-			peer{conn, bufio.NewReader(conn)}.answer("HTTP/1.1 200 OK\r\n\r\npart")
-		})
-		answer, err := fetch(t, newClient(t, newGroup(t), http1.WithTLS(secure)), &http1.ClientRequest{URL: strings.Replace(url, "http", "https", 1)})
-		assert.ErrorIs(t, err, want)
-		assert.Equal(t, "200 part", answer)
-	}
 }

@@ -1,10 +1,12 @@
-// This file owns the client's codec: requests out, responses in.
+// This file owns the client's machine for HTTP/1.1: requests out, responses in. A program
+// drives it as ClientCodec, and so does Client.
 
 package http1
 
 import (
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
 // maxInterim is how many interim responses may precede a final one.
@@ -31,69 +33,170 @@ func ClientCodec(options ...Option) core.Handler {
 	if err != nil {
 		return err
 	}
-	s := &clientCodec{}
-	s.limits, s.whole = limits, s
-	return s
+	return &clientCodec{limits: limits}
 }
 
 type clientCodec struct {
-	codecBase
+	c      *core.Context
+	limits *settings.Settings
+	in     input
+	parser parser
+	framer framer
+	head   []byte // the memory of the latest request's head
+
+	asked     []terms       // of each request that awaits its final response, oldest first
 	interim   int           // how many interim responses the oldest request has had
-	sentLast  bool          // a request has said "Connection: close"
+	end       *End          // ends the response that is being read
 	switching *ResponseHead // a response that leaves HTTP, until its request has ended
+
+	last     bool // a request or a response has said that the connection closes
+	surplus  bool // bytes had come behind the latest End when it was passed on
+	stopped  bool // the input was bad, so the rest of it is dropped
+	switched bool // the output is no longer HTTP
 }
 
-func (s *clientCodec) consume(p []byte) int { return s.consumeWith(p, s.readHead, s.fail) }
+// reusable reports, while an End is being passed on, whether another request may follow.
+func (s *clientCodec) reusable() bool { return !s.last && !s.surplus && !s.in.ended }
 
-func errUnsolicited() *ProtocolError { return malformed("the server sent bytes that nobody asked for") }
+func (s *clientCodec) OnAdded(c *core.Context) {
+	if s.c == nil {
+		s.c = c
+		return
+	}
+	c.FireError(errReused) // to have it logged
+	c.Channel().Abort(errReused)
+}
+
+func (s *clientCodec) OnRemoved(c *core.Context) {
+	if s.c == c {
+		s.in.leave(c)
+	}
+}
+
+func (s *clientCodec) OnRead(c *core.Context, msg any) {
+	if read, ok := msg.(*core.Buffer); ok {
+		s.in.run(c, read.Bytes(), s)
+	} else {
+		c.FireRead(msg)
+	}
+}
+
+func (s *clientCodec) OnEvent(c *core.Context, event any) { s.in.event(c, event) }
+
+func (s *clientCodec) OnResume(*core.Context) { s.advance() }
+
+func (s *clientCodec) OnEOF(*core.Context) {
+	s.in.ended = true
+	s.advance()
+}
+
+// advance goes on with the held input.
+func (s *clientCodec) advance() {
+	if !s.in.removed {
+		s.in.run(s.c, nil, s)
+	}
+}
+
+// consume passes on one message at a time, until the channel pauses.
+func (s *clientCodec) consume(p []byte) (n int) {
+	for ch := s.c.Channel(); !s.in.removed && !ch.Paused(); {
+		var used int
+		switch {
+		case s.stopped:
+			return len(p)
+		case s.end != nil && !s.parser.inBody():
+			end := s.end
+			s.end, s.surplus = nil, n < len(p)
+			s.c.FireRead(end)
+			continue
+		case s.switching != nil && !s.framer.open:
+			s.switched = true
+			s.c.FireRead(s.switching)
+			s.c.Remove()
+		case s.switching != nil || n == len(p):
+		case s.end != nil:
+			used = s.readBody(p[n:])
+		default:
+			used = s.readHead(p[n:])
+		}
+		if used == 0 && !s.stopped {
+			break
+		}
+		n += used
+	}
+	return n
+}
 
 func errTooManyInterim() *ProtocolError {
 	return overLimit(400, "the number of interim responses", maxInterim, "responses")
 }
 
-func (s *clientCodec) readHead(p []byte) (n int, more bool) {
-	if s.switching != nil && !s.writing {
-		s.switched = true
-		s.c.FireRead(s.switching)
-		s.c.Remove()
-	}
-	if s.switching != nil || len(p) == 0 {
-		return 0, false
-	}
+// response is the memory of a usual response, apart from its text.
+type response struct {
+	ResponseHead
+	end    End
+	fields [8]field
+}
+
+func (s *clientCodec) readHead(p []byte) int {
 	if len(s.asked) == 0 {
-		s.fail(errUnsolicited())
-		return 0, true
+		s.fail(malformed("the server sent bytes that nobody asked for"))
+		return 0
 	}
-	n, h, err := s.parser.readResponse(p, s.asked[0], s.limits)
+	asked, r := s.asked[0], &response{}
+	h := head{header: Header{fields: r.fields[:0]}}
+	n, done, err := s.parser.readResponse(p, &h, asked, s.limits)
 	if err != nil {
 		s.fail(err)
 	}
-	if h == nil {
-		return n, err != nil
+	if !done {
+		return n
 	}
-	switch response := h.responseHead(); {
-	case h.switches(s.asked[0]):
-		s.switching = &response
+	r.ResponseHead = h.responseHead()
+	switch {
+	case h.switches(asked):
+		s.switching = &r.ResponseHead
+		return n
 	case h.status >= 200:
-		if s.asked, s.interim = s.asked[1:], 0; h.close {
-			s.asked = nil // the server answers no more requests (RFC 9112, section 9.6)
-		}
-		s.passHead(&response)
+		s.interim, s.end, s.last = 0, &r.end, s.last || h.close
+		s.dropAsked(h.close)
 	case s.interim == maxInterim:
 		s.fail(errTooManyInterim())
+		return n
 	default:
 		s.interim++
-		s.c.FireRead(&response)
 	}
-	return n, true
+	s.c.FireRead(&r.ResponseHead)
+	return n
+}
+
+// dropAsked forgets the oldest request, or all if the server answers no more (RFC 9112, section 9.6).
+func (s *clientCodec) dropAsked(all bool) {
+	if all || len(s.asked) == 1 {
+		s.asked = s.asked[:0]
+	} else {
+		s.asked = s.asked[1:]
+	}
+}
+
+func (s *clientCodec) readBody(p []byte) int {
+	n, piece, err := s.parser.readBody(p, &s.end.Trailer, s.limits)
+	if err != nil {
+		s.fail(err)
+	} else if len(piece) > 0 {
+		s.c.FireBytes(piece)
+	}
+	return n
 }
 
 func (s *clientCodec) settle() {
-	s.c.SetPaused(s.switching != nil && s.writing && s.in.held.Len() >= maxReadAhead)
-	switch {
+	s.c.SetPaused(s.switching != nil && s.framer.open && s.in.held.Len() >= maxReadAhead)
+	switch untilClose := s.parser.body == inBodyUntilClose; {
 	case !s.in.ended || s.stopped || s.switching != nil || s.c.Channel().Paused():
-	case s.parser.body == inBodyUntilClose:
-		s.parser.body, s.endOwed = noBody, &End{}
+	case untilClose && s.in.cut: // anyone on the path could have sent that FIN (RFC 9112, section 9.8)
+		s.fail(handler.ErrTLSTruncated)
+	case untilClose:
+		s.parser.body = noBody
 		s.advance()
 	case s.parser.inBody() || s.in.held.Len() > 0:
 		s.fail(truncated())
@@ -103,7 +206,7 @@ func (s *clientCodec) settle() {
 	}
 }
 
-func (s *clientCodec) fail(err *ProtocolError) {
+func (s *clientCodec) fail(err error) {
 	s.stopped = true
 	s.c.Fail(err)
 }
@@ -115,23 +218,63 @@ func (s *clientCodec) OnWrite(c *core.Context, msg any) error {
 		c.Write(msg)
 		return nil
 	case !isHead:
-		ended, err := s.writeBody(c, msg)
+		ended, err := s.framer.writeMessage(c, msg)
 		if ended && s.switching != nil {
-			s.advanceLater()
+			core.Post(c.Loop(), s.advance) // so that no handler is given a message in the middle of its write
 		}
 		return err
-	case s.writing:
-		return errHeadTooSoon
-	case s.sentLast:
-		return invalid(`a request was written behind one with "Connection: close"`)
-	case s.undecided():
+	case s.framer.open:
+		return invalid("a head was written before the End of the last message")
+	case s.last:
+		return invalid(`a request was written behind a message with "Connection: close"`)
+	case len(s.asked) > 0 && s.asked[len(s.asked)-1].maySwitch():
 		return invalid("a request was written before the answer to an upgrade or CONNECT")
 	}
-	encoded, framer, asked, err := appendRequest(nil, h, "")
-	if err == nil {
-		s.asked, s.framer, s.writing = append(s.asked, asked), framer, true
-		s.sentLast = asked.close
-		c.WriteBytes(encoded)
+	encoded, framer, asked, err := appendRequest(s.head[:0], h)
+	if err != nil {
+		return err
 	}
-	return err
+	s.asked, s.last = append(s.asked, asked), asked.close
+	s.framer = framer
+	s.framer.open = true
+	if cap(encoded) <= maxKeptHead {
+		s.head = encoded
+	}
+	c.WriteBytes(encoded)
+	return nil
+}
+
+// maxKeptHead is the most memory that a connection keeps for the head of its next request.
+const maxKeptHead = 2 << 10
+
+// appendRequest appends a request's head, or says why it cannot be sent.
+func appendRequest(b []byte, r *RequestHead) (_ []byte, f framer, asked terms, err error) {
+	asked = terms{headOnly: r.Method == "HEAD", connect: r.Method == "CONNECT", http10: r.Version == "HTTP/1.0"}
+	switch {
+	case !isToken(r.Method):
+		return b, f, asked, invalid("%q is not a method", r.Method)
+	case r.Target == "" || targetLength(r.Target) < len(r.Target):
+		return b, f, asked, invalid("the target %q is empty, or has a space or control character", r.Target)
+	case r.Version != "" && r.Version != "HTTP/1.1" && !asked.http10:
+		return b, f, asked, invalid("the version %q is not supported", r.Version)
+	case asked.http10 && r.ContentLength < 0:
+		return b, f, asked, invalid("an HTTP/1.0 request must declare its length")
+	case asked.connect && r.ContentLength != 0:
+		return b, f, asked, invalid("a CONNECT request cannot have a body")
+	}
+	b = append(append(append(b, r.Method...), ' '), r.Target...)
+	if asked.http10 {
+		b = append(b, " HTTP/1.0\r\n"...)
+	} else {
+		b = append(b, " HTTP/1.1\r\n"...)
+	}
+	b, seen, err := appendFields(b, &r.Header)
+	if err == nil && !seen.host && !asked.http10 {
+		err = invalid("an HTTP/1.1 request needs a Host field")
+	}
+	asked.close, asked.upgrade = seen.close, seen.upgrade && seen.upgradeListed
+	if r.ContentLength != 0 || r.Method == "POST" || r.Method == "PUT" || r.Method == "PATCH" {
+		b, f = appendFraming(b, r.ContentLength)
+	}
+	return append(b, crlf...), f, asked, err
 }

@@ -1,4 +1,4 @@
-// This file owns one connection of a client, from call to call. Only its loop touches it.
+// This file owns the carrier, which connects a call to the channel that it is sent on.
 
 package http1
 
@@ -7,298 +7,332 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gyre/gyre/core"
 )
 
-type clientConn struct {
-	pool    *pool
+const (
+	// The rest of a body that the program has closed is read within these limits, to keep its
+	// connection. Often only the last chunk is missing.
+	maxLeftover  = 256 << 10
+	leftoverWait = 250 * time.Millisecond
+	// largeUpload is the most content that is taken to have arrived without asking the kernel.
+	largeUpload = 16 << 10
+)
+
+var (
+	errNoResponse    = fmt.Errorf("the server closed the connection without a response: %w", io.ErrUnexpectedEOF)
+	errResponseEnded = errors.New("http1: the response ended before the request did")
+)
+
+// A carrier is the handler behind a client's codec. On a connection of HTTP/1.1 it carries one
+// call after another, and on a stream of HTTP/2 only one. It belongs to the loop.
+type carrier struct {
+	line    *line
+	codec   *clientCodec // nil on a stream
 	c       *core.Context
 	call    *call
 	timeout *core.Timeout
-	in      input
-	parser  parser
+	timer   *core.Timer // bounds the wait for a first call, for an upgrade, or for a leftover
 
-	switched *core.Timer // set by a response that leaves HTTP; bounds the wait for Response.Upgrade
-	awaiting awaited
-	interim  int
-	reused   bool // the connection has carried a whole exchange before
-	heard    bool // some of this call's response has come
-	last     bool // the server has said that it will close
-	closed   bool
+	interims int
+	leftover int // how much more of a closed body will be read; zero if none is being read
+	over     bool
 }
 
-var errNoResponse = fmt.Errorf("the server closed the connection without a response: %w", io.ErrUnexpectedEOF)
+func (s *carrier) isStream() bool { return s.codec == nil }
 
-func (s *clientConn) OnActive(c *core.Context) {
-	s.c, s.timeout = c, c.NewInputTimeout(s.expired)
-	limitStalls(c.Channel(), s.pool.client.limits.StallTimeout)
-	s.pool.dialing--
-	s.pool.offer(s)
-	s.settle()
-}
-
-func (s *clientConn) OnRead(c *core.Context, msg any) {
-	if read, ok := msg.(*core.Buffer); ok {
-		s.heard = true
-		s.in.run(c, read.Bytes(), s)
+func (s *carrier) OnActive(c *core.Context) {
+	s.c, s.timeout = c, c.NewAnswerTimeout(s.expired)
+	if !s.isStream() {
+		// Some devices answer before they are asked. That answer waits for the first call.
+		c.SetPaused(true)
+		s.schedule(time.Second, func() { c.SetPaused(false) })
 	}
 }
 
-func (s *clientConn) OnEOF(*core.Context) {
-	s.in.ended = true
-	s.advance()
+func (s *carrier) OnRead(_ *core.Context, msg any) {
+	c := s.call
+	switch m := msg.(type) {
+	case *ResponseHead:
+		switch {
+		case c == nil:
+		case m.Status >= 200 || m.Status == 101:
+			c.answered(m)
+			s.awaitServer()
+		case s.interims == maxInterim:
+			s.fail(errTooManyInterim())
+		default:
+			s.interims++
+			c.informed(m)
+		}
+	case *core.Buffer:
+		if c != nil {
+			s.awaitServer()
+			c.receive(m.Bytes())
+			return
+		}
+		s.leftover -= m.Len()
+		if s.leftover <= 0 {
+			s.fail(ErrBodyClosed)
+		}
+	case *End:
+		s.responseEnded(m)
+	}
 }
 
-func (s *clientConn) OnResume(*core.Context) { s.advance() }
-
-func (s *clientConn) OnWritability(_ *core.Context, writable bool) {
+func (s *carrier) OnWritability(_ *core.Context, writable bool) {
 	if writable && s.call != nil {
-		s.call.becameWritable()
+		s.call.wakeSource()
+	}
+}
+
+func (s *carrier) OnEOF(*core.Context) {
+	if s.call != nil {
+		s.lose(errNoResponse)
+	} else {
+		s.close()
 	}
 }
 
 // OnError gives the error to the call, so it needs no logging.
-func (s *clientConn) OnError(_ *core.Context, err error) { s.lose(err) }
+func (s *carrier) OnError(_ *core.Context, err error) { s.lose(err) }
 
-func (s *clientConn) OnRemoved(c *core.Context) {
-	if s.c != nil {
-		s.lose(cmp.Or(c.Channel().Err(), errNoResponse))
-	}
-	s.in.leave(c)
-}
+func (s *carrier) OnInactive(c *core.Context) { s.lose(cmp.Or(c.Channel().Err(), errNoResponse)) }
 
-func (s *clientConn) advance() {
-	if !s.closed {
-		s.in.run(s.c, nil, s)
-	}
-}
-
-func (s *clientConn) send(c *call) {
-	s.call, c.conn = c, s
-	s.heard, s.interim, s.awaiting = false, 0, awaitingNothing
+// carry sends a call.
+func (s *carrier) carry(c *call) {
+	s.call, s.interims = c, 0
+	s.stopTimer()
+	s.c.SetPaused(false)
 	s.c.SetHeld(true)
-	s.c.WriteBytes(c.wire)
-	c.startStream(s)
-	s.await()
+	if stall := c.limits.StallTimeout; stall != c.client.limits.StallTimeout {
+		s.setStallTimeout(stall)
+	}
+	c.send(s)
 }
 
-func (s *clientConn) consume(p []byte) (n int) {
-	for !s.closed && s.switched == nil {
-		c := s.call
-		if c != nil && c.body != nil {
-			state := c.body.state()
-			if s.c.SetPaused(state.full); state.closed {
-				s.fail(ErrBodyClosed)
-				break
-			}
-		}
-		if n == len(p) || s.c.Channel().Paused() {
-			return n
-		}
-		var used int
-		switch {
-		case c == nil:
-			s.fail(errUnsolicited())
-		case c.body == nil:
-			used = s.readHead(p[n:])
-		default:
-			used = s.readBody(p[n:])
-		}
-		if n += used; used == 0 {
-			break
-		}
-	}
-	if s.closed && !s.in.removed {
-		return len(p)
-	}
-	return n
+func (s *carrier) setStallTimeout(timeout time.Duration) {
+	restoreStalls(s.c.Channel())
+	limitStalls(s.c.Channel(), timeout)
 }
 
-func (s *clientConn) readHead(p []byte) int {
-	c, limits := s.call, s.pool.client.limits
-	n, h, err := s.parser.readResponse(p, c.asked, limits)
-	if h != nil && h.status < 200 && !h.switches(c.asked) {
-		if h, s.interim = nil, s.interim+1; s.interim > maxInterim {
-			err = errTooManyInterim()
-		}
+// awaitServer times the wait for more of the response. While the request is still going out, a
+// silent server may be waiting for us.
+func (s *carrier) awaitServer() {
+	c := s.call
+	if c == nil || c.upload.flowing {
+		return
 	}
-	if err != nil {
-		s.fail(err)
-	}
-	if h == nil {
-		return n
-	}
-	ch := s.c.Channel()
-	s.last = h.close || c.asked.close
-	if s.parser.inBody() {
-		c.body = newBody(ch.Loop(), ch, c, h.length)
-	} else {
-		c.body = emptyBody(ch.Loop(), ch, h.length)
-	}
-	response := &Response{ResponseHead: h.responseHead(), Body: c.body, call: c}
-	if h.switches(c.asked) {
-		wait := cmp.Or(limits.BodyTimeout, time.Duration(1<<62))
-		var refused error
-		if s.switched, refused = ch.Schedule(wait, func() { s.fail(timedOut(500, "Response.Upgrade")) }); refused != nil {
-			s.fail(refused)
-		}
-	} else if !s.parser.inBody() {
-		s.endCall(Header{}, n < len(p))
-	}
-	c.deliver(response, nil)
-	return n
-}
-
-func (s *clientConn) readBody(p []byte) int {
-	var trailer Header
-	n, piece, err := s.parser.readBody(p, &trailer, s.pool.client.limits)
-	if err != nil {
-		s.fail(err)
-		return n
-	}
-	if len(piece) > 0 {
-		s.awaiting = awaitingNothing
-		s.call.body.push(piece)
-	}
-	if !s.parser.inBody() && !s.closed {
-		s.endCall(trailer, n < len(p))
-	}
-	return n
-}
-
-// endCall finishes a call whose response is whole, and returns the connection to the pool
-// if it can be reused. surplus says that bytes came behind the response.
-func (s *clientConn) endCall(trailer Header, surplus bool) {
-	c := s.detach()
+	var limit time.Duration
 	switch {
-	case c.sendStage() != messageSent:
-		s.fail(errResponseEnded)
-	case s.last || surplus || s.in.ended:
-		s.close()
-	default:
-		s.reused = true
-		s.pool.offer(s)
+	case c.stage == callAsking:
+		limit = c.limits.HeadTimeout
+	case c.gateway == nil || c.response.ContentLength >= 0:
+		// A gateway's client decides for itself how long a stream may be quiet.
+		limit = c.limits.BodyTimeout
 	}
-	c.finish(io.EOF, trailer)
+	if limit > 0 {
+		s.timeout.Reset(limit)
+	} else {
+		s.timeout.Stop()
+	}
 }
 
-// detach separates the connection from its call, and returns that call or nil.
-func (s *clientConn) detach() *call {
+// expired ignores a timeout that has run on from an earlier call, which is cheaper than to stop
+// it after each.
+func (s *carrier) expired() {
+	switch c := s.call; {
+	case c == nil || c.upload.flowing || c.upload.expecting != nil:
+	case c.stage == callAsking:
+		s.fail(timedOut(504, "the response's head"))
+	case c.stage == callReceiving:
+		s.fail(timedOut(504, "the response's body"))
+	}
+}
+
+func (s *carrier) schedule(delay time.Duration, task func()) {
+	s.timer, _ = s.c.Channel().Schedule(delay, task) // only a channel that is closing refuses
+}
+
+func (s *carrier) stopTimer() {
+	if s.timer != nil {
+		s.timer.Cancel()
+		s.timer = nil
+	}
+}
+
+// detach separates the carrier from its call, and returns that call or nil.
+func (s *carrier) detach() *call {
 	c := s.call
 	if c != nil {
-		s.call, c.conn, s.awaiting = nil, nil, awaitingNothing
-		s.c.SetHeld(false)
-		s.c.SetPaused(false)
+		c.stopExpecting(false)
+		s.call, c.carrier, c.upload.flowing = nil, nil, false
 	}
 	return c
 }
 
-// retire takes the connection out of its pool.
-func (s *clientConn) retire() {
-	s.closed = true
-	s.timeout.Stop()
-	s.pool.forget(s)
+// requestArrived reports whether the server has the whole request. Otherwise it may have stopped
+// reading, and a next request would wait behind this one for ever.
+func (s *carrier) requestArrived() bool {
+	c := s.call
+	if !c.finishUpload() || s.over {
+		return false
+	}
+	if c.upload.written <= largeUpload {
+		return true
+	}
+	written, _ := s.c.Progress()
+	return s.c.Channel().Backlog() == 0 && (s.isStream() || s.c.Delivered() >= written)
 }
 
-func (s *clientConn) close() {
-	s.retire()
-	s.c.Close()
-}
-
-// fail ends the connection and its call.
-func (s *clientConn) fail(cause error) {
-	if s.closed {
+// responseEnded frees the channel before it ends the call, whose program may send the next at once.
+func (s *carrier) responseEnded(end *End) {
+	c := s.call
+	whole := c == nil || s.requestArrived()
+	if s.over {
 		return
 	}
+	s.part()
+	s.line.noteUse()
+	switch {
+	case !whole:
+		s.fail(errResponseEnded)
+	case s.isStream() || !s.codec.reusable() || !s.line.to.keepsConnections():
+		s.close()
+	default:
+		s.leftover = 0
+		s.stopTimer()
+		s.line.keep()
+	}
+	if c != nil {
+		c.finish(io.EOF, end)
+	}
+}
+
+// part is detach for a call whose response has begun, and whose connection may be used again.
+func (s *carrier) part() {
 	c := s.detach()
-	s.retire()
+	if c == nil || s.isStream() {
+		return
+	}
+	s.c.SetPaused(false)
+	s.line.staleAfter = keepAliveLimit(&c.response.Header)
+	if stall := c.client.limits.StallTimeout; stall != c.limits.StallTimeout {
+		s.setStallTimeout(stall)
+	}
+}
+
+// keepAliveLimit returns how long a connection may be idle by a response's "Keep-Alive:
+// timeout=5", or zero. It leaves a margin, so that no request crosses the server's close.
+func keepAliveLimit(h *Header) time.Duration {
+	for list := h.first("Keep-Alive"); len(list) > 0; {
+		var element []byte
+		element, list = nextElement(list)
+		name, value, _ := strings.Cut(string(element), "=")
+		if seconds, err := strconv.ParseInt(trimBlanks(value), 10, 32); err == nil && equalFold(trimBlanks(name), "timeout") {
+			limit := time.Duration(seconds) * time.Second
+			return max(limit/2, limit-time.Second, 1)
+		}
+	}
+	return 0
+}
+
+// abandon parts with a call whose body has been closed, with that much of it to come if known.
+func (s *carrier) abandon(remaining int64) {
+	worthKeeping := !s.isStream() && !s.codec.last && remaining <= maxLeftover && s.requestArrived()
+	s.part()
+	if !worthKeeping {
+		s.fail(ErrBodyClosed)
+		return
+	}
+	s.leftover = maxLeftover + 1
+	s.schedule(leftoverWait, func() { s.fail(ErrBodyClosed) })
+}
+
+func (s *carrier) close() {
+	if !s.over {
+		s.over = true
+		s.c.SetHeld(false)
+		s.c.Close()
+		s.leaveLine()
+	}
+}
+
+// end aborts the channel, and returns the call that it carried, or nil.
+func (s *carrier) end(cause error) *call {
+	if s.over {
+		return nil
+	}
+	c := s.detach()
+	s.over = true
 	if _, panicked := cause.(*core.PanicError); panicked {
 		s.c.Fail(cause) // Unlike Abort, this logs it.
 	}
 	s.c.Channel().Abort(cause)
-	if c != nil {
-		c.finish(cause, Header{})
+	s.leaveLine()
+	return c
+}
+
+func (s *carrier) leaveLine() {
+	if pool := s.line.to.pool; s.isStream() {
+		pool.Release(s.line.ch)
+	} else {
+		pool.Remove(s.line.ch)
 	}
 }
 
-// lose ends a connection that has died. A server may close an idle connection just as a
-// request is sent, so lose sends the request again if that is safe.
-func (s *clientConn) lose(cause error) {
-	c := s.call
-	if c == nil || !s.reused || s.heard || !c.repeatable || errors.Is(cause, core.ErrStalled) {
-		s.fail(cause)
-		return
-	}
-	s.detach()
-	s.fail(cause)
-	c.repeatable, c.wantsFresh = false, true
-	c.client.poolFor(c.loop, c.origin).dispatch(c)
-}
-
-func (s *clientConn) settle() {
-	switch {
-	case s.closed:
-	case s.switched != nil:
-		s.timeout.Stop()
-		s.c.SetPaused(s.in.held.Len() >= maxReadAhead)
-	case !s.in.ended || s.c.Channel().Paused():
-		s.await()
-	case s.call == nil:
-		s.close()
-	case s.parser.body == inBodyUntilClose:
-		s.endCall(Header{}, false)
-	case s.heard:
-		s.fail(truncated())
-	default:
-		s.lose(errNoResponse)
+// fail ends the channel and its call, for a cause of our own.
+func (s *carrier) fail(cause error) {
+	if c := s.end(cause); c != nil {
+		c.finish(cause, nil)
 	}
 }
 
-// await starts the timeout if what the connection waits for has changed.
-func (s *clientConn) await() {
-	limits := s.pool.client.limits
-	var want awaited
-	var timeout time.Duration
-	switch c := s.call; {
-	case s.closed:
-	case c == nil:
-		want, timeout = awaitingRequest, limits.IdleTimeout
-	case c.body != nil:
-		want, timeout = awaitingBody, limits.BodyTimeout
-	case c.sendStage() >= messageSent:
-		want, timeout = awaitingHead, limits.HeadTimeout
+// lose ends a channel that has failed. Its call may be able to go on elsewhere.
+func (s *carrier) lose(cause error) {
+	_, fault := errors.AsType[*ProtocolError](cause)
+	died := !s.isStream() && s.codec.in.held.Len() == 0 || s.isStream() && s.line.dead()
+	var staleAt uint64
+	if died && !fault && s.interims == 0 && !errors.Is(cause, core.ErrStalled) {
+		staleAt = s.line.idleAt
 	}
-	s.awaiting.change(want, s.timeout, timeout)
-}
-
-func (s *clientConn) expired() {
-	was := s.awaiting
-	s.awaiting = awaitingNothing
-	switch written, sent := s.c.Progress(); {
-	case was == awaitingNothing || s.closed:
-	case was == awaitingRequest:
-		s.close()
-	case was == awaitingBody:
-		s.fail(timedOut(504, "the response's body"))
-	case written > sent && s.pool.client.limits.StallTimeout > 0: // the request is still being sent
-		s.await()
-	default:
-		s.fail(timedOut(504, "the response's head"))
+	if c := s.end(cause); c != nil {
+		c.lost(cause, staleAt)
 	}
 }
 
-func (s *clientConn) handOver(initialize core.Initializer) (*core.Channel, error) {
+// awaitUpgrade holds back the bytes of the next protocol until that has its handlers.
+func (s *carrier) awaitUpgrade() {
+	s.c.SetPaused(true)
+	if limit := s.call.limits.BodyTimeout; limit > 0 {
+		s.schedule(limit, func() { s.fail(timedOut(500, "Response.Upgrade")) })
+	}
+}
+
+func (s *carrier) handOver(initialize core.Initializer) (*core.Channel, error) {
 	ch := s.c.Channel()
-	s.switched.Cancel()
+	s.stopTimer()
 	restoreStalls(ch)
 	if err := runInitializer(initialize, ch); err != nil {
 		s.fail(err)
 		return nil, err
 	}
-	s.detach().finish(io.EOF, Header{})
-	s.retire()
+	c := s.detach()
+	if c == nil {
+		return ch, nil // initialize has closed the channel
+	}
+	s.over = true
+	s.timeout.Stop()
 	s.c.Remove()
+	if s.isStream() {
+		ch.Closed().OnComplete(func(struct{}, error) { s.leaveLine() })
+	} else {
+		s.leaveLine()
+	}
+	c.finish(io.EOF, bareEnd)
 	return ch, nil
 }

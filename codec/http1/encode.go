@@ -4,7 +4,6 @@ package http1
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -136,41 +135,6 @@ func appendRefusal(b []byte, status int, reason string, asked terms, date []byte
 		return b
 	}
 	return append(b, body...)
-}
-
-// appendRequest appends a request head, with host as its Host if it has none.
-func appendRequest(b []byte, r *RequestHead, host string) (_ []byte, f framer, asked terms, err error) {
-	asked = terms{headOnly: r.Method == "HEAD", connect: r.Method == "CONNECT", http10: r.Version == "HTTP/1.0"}
-	switch {
-	case !isToken(r.Method):
-		return b, f, asked, invalid("%q is not a method", r.Method)
-	case r.Target == "" || targetLength(r.Target) < len(r.Target):
-		return b, f, asked, invalid("the target %q is empty, or has a space or control character", r.Target)
-	case r.Version != "" && r.Version != "HTTP/1.1" && !asked.http10:
-		return b, f, asked, invalid("the version %q is not supported", r.Version)
-	case asked.http10 && r.ContentLength < 0:
-		return b, f, asked, invalid("an HTTP/1.0 request must declare its length")
-	case asked.connect && r.ContentLength != 0:
-		return b, f, asked, invalid("a CONNECT request cannot have a body")
-	}
-	b = append(append(append(b, r.Method...), ' '), r.Target...)
-	if asked.http10 {
-		b = append(b, " HTTP/1.0\r\n"...)
-	} else {
-		b = append(b, " HTTP/1.1\r\n"...)
-	}
-	if host != "" && !r.Header.Has("Host") {
-		b = append(append(append(b, "Host: "...), host...), "\r\n"...)
-	}
-	b, seen, err := appendFields(b, &r.Header)
-	if err == nil && !seen.host && host == "" && !asked.http10 {
-		err = invalid("an HTTP/1.1 request needs a Host field")
-	}
-	asked.close, asked.upgrade = seen.close, seen.upgrade && seen.upgradeListed
-	if r.ContentLength != 0 || slices.Contains([]string{"POST", "PUT", "PATCH"}, r.Method) {
-		b, f = appendFraming(b, r.ContentLength)
-	}
-	return append(b, "\r\n"...), f, asked, err
 }
 
 // dateField is the line of the Date field for one second.

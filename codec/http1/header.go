@@ -206,6 +206,13 @@ func (h *Header) EndToEnd() Header { return h.forwarded(h) }
 
 // forwarded is EndToEnd for the fields, or trailers, of the message whose head has these fields.
 func (h *Header) forwarded(head *Header) Header {
+	var kept Header
+	kept.addEndToEnd(h, head, nil)
+	return Header{text: kept.text, fields: kept.fields}
+}
+
+// addEndToEnd appends the fields that from.forwarded(head) would keep, less those that drop picks.
+func (h *Header) addEndToEnd(from, head *Header, drop func(name []byte) bool) {
 	var named map[string]bool // a set keeps this linear, however many names a peer lists
 	for i := range head.fields {
 		f := &head.fields[i]
@@ -221,11 +228,17 @@ func (h *Header) forwarded(head *Header) Header {
 			named[string(bytes.ToLower(name))] = true
 		}
 	}
-	forwarded := h.Clone()
-	forwarded.fields = slices.DeleteFunc(forwarded.fields, func(f field) bool {
-		return isHopByHop(h.name(&f)) || named != nil && named[string(bytes.ToLower(h.name(&f)))]
-	})
-	return forwarded
+	h.own()
+	for i := range from.fields {
+		f := &from.fields[i]
+		name := from.name(f)
+		if isHopByHop(name) || named != nil && named[string(bytes.ToLower(name))] || drop != nil && drop(name) {
+			continue
+		}
+		shift := len(h.text) - int(f.name)
+		h.text = append(h.text, from.text[f.name:f.valueEnd]...)
+		h.grow().set(int(f.name)+shift, int(f.nameEnd)+shift, int(f.value)+shift, len(h.text), f.kind)
+	}
 }
 
 func isHopByHop(name []byte) bool {

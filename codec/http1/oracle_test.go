@@ -80,7 +80,10 @@ func readOurs(input []byte, response bool, step int) (r reading, _ *ProtocolErro
 			n, piece, err = ps.readBody(p, &trailer, limits)
 			r.body += string(piece)
 		case response:
-			n, h, err = ps.readResponse(p, terms{upgrade: true}, limits)
+			parsed, done := &head{}, false
+			if n, done, err = ps.readResponse(p, parsed, terms{upgrade: true}, limits); done {
+				h = parsed
+			}
 		default:
 			request, done := &head{}, false
 			if n, done, err = ps.readRequest(p, request, limits); done {

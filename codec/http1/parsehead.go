@@ -310,26 +310,21 @@ func (h *Header) readFold(p []byte, at int) (next int, fault *ProtocolError) {
 	return end + width, nil
 }
 
-// readResponse is readHead for a response to a request with the given terms. The
-// head that it returns owns its memory, and is nil until it is all there.
-func (ps *parser) readResponse(p []byte, asked terms, limits *settings.Settings) (n int, _ *head, err *ProtocolError) {
-	var h head
-	n, done, err := ps.readHead(p, responseSection, &h, limits)
+// readResponse is readHead for a response to a request with the given terms. Once it is all
+// there, h owns its memory.
+func (ps *parser) readResponse(p []byte, h *head, asked terms, limits *settings.Settings) (n int, done bool, err *ProtocolError) {
+	n, done, err = ps.readHead(p, responseSection, h, limits)
 	if !done {
-		return n, nil, err
+		return n, false, err
 	}
-	owned := h
-	owned.header.text = bytes.Clone(h.header.text)
-	owned.header.tidy()
+	h.header.text = bytes.Clone(h.header.text)
+	h.header.tidy()
 	ps.lenient = true
-	err = owned.interpretResponse(asked)
+	err = h.interpretResponse(asked)
 	if err == nil && !asked.headOnly {
-		err = ps.beginBody(&owned, limits)
+		err = ps.beginBody(h, limits)
 	}
-	if err != nil {
-		return n, nil, err
-	}
-	return n, &owned, nil
+	return n, err == nil, err
 }
 
 // readRequest is readHead for a request, which it also checks.

@@ -1,141 +1,262 @@
-// This file owns a pool: one loop's connections to one server, and the calls that
-// wait for them. Only that loop touches it.
+// This file owns a client's connections: the pool of each loop and server, and how a connection
+// is dialled and gets its wire format.
 
 package http1
 
 import (
-	"fmt"
+	"context"
+	"crypto/tls"
 	"slices"
+	"time"
 
+	"github.com/gyre/gyre/codec/internal/multiplex"
+	"github.com/gyre/gyre/codec/internal/settings"
+	"github.com/gyre/gyre/codec/internal/weburl"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/pool"
 )
 
-type poolKey struct {
+// usualStreams is how many calls a connection that may turn out to be HTTP/2 is expected to take.
+const usualStreams = 100
+
+// An origin identifies the calls that can share connections.
+type origin struct {
+	weburl.Server
+	mayMultiplex bool
+}
+
+// loopPools has the destinations of one loop, and belongs to it.
+type loopPools map[origin]*destination
+
+func (pools loopPools) close() {
+	for _, d := range pools {
+		d.pool.Close()
+	}
+}
+
+// A destination is one loop's connections to one origin. Apart from dial, it belongs to that loop.
+type destination struct {
+	origin
+	client *Client
 	loop   core.EventLoop
-	origin origin
+	among  loopPools
+	pool   *pool.Pool
+
+	lines, waiting int    // the destination is dropped when it has no connection and no call waits
+	releases       uint64 // how often a connection has gone idle
 }
 
-type pool struct {
-	poolKey
-	client  *Client
-	idle    []*clientConn // the latest is last, and is used first so that the rest can expire
-	waiting []*call
-	open    int // how many connections there are, including those being dialled
-	dialing int
-}
-
-func (c *Client) poolFor(loop core.EventLoop, to origin) *pool {
-	key := poolKey{loop, to}
-	if p, ok := c.pools.Load(key); ok {
-		return p.(*pool)
+func (c *Client) destinationOf(call *call) (d *destination, err error) {
+	found, ok := c.pools.Load(call.loop)
+	if !ok {
+		found = loopPools{}
+		c.pools.Store(call.loop, found)
 	}
-	p := &pool{poolKey: key, client: c}
-	c.pools.Store(key, p)
-	return p
-}
-
-// dispatch sends a call on an idle connection, or has it wait for one.
-func (p *pool) dispatch(c *call) {
-	limits := p.client.limits
-	c.pool = p
-	full := p.open >= limits.MaxConnections
-	switch last := len(p.idle) - 1; {
-	case p.client.open.Err() != nil:
-		c.finish(errClientClosed, Header{})
-	case last >= 0 && (!c.wantsFresh || full):
-		conn := p.idle[last]
-		p.idle = slices.Delete(p.idle, last, last+1)
-		conn.send(c)
-	case full && len(p.waiting)-p.dialing >= limits.MaxWaiting:
-		c.finish(fmt.Errorf("%d requests wait for a connection already: %w", limits.MaxWaiting, core.ErrQueueFull), Header{})
-	default:
-		p.waiting = append(p.waiting, c)
-		if limits.HeadTimeout > 0 {
-			// A loop that refuses the timer is ending, and fails the dial too.
-			c.waitTimer, _ = p.loop.Schedule(limits.HeadTimeout, func() { c.abort(timedOut(504, "a connection")) })
+	pools := found.(loopPools)
+	// An upgrade needs HTTP/1.1, since few servers take one over HTTP/2.
+	key := origin{call.server, c.limits.Multiplex != nil && (call.server.Secure || call.server.HTTP2) && !call.asked.upgrade}
+	if d = pools[key]; d == nil {
+		d = &destination{origin: key, client: c, loop: call.loop, among: pools}
+		sharing := 1
+		if key.mayMultiplex {
+			sharing = usualStreams
 		}
+		// A failed dial fails its call at once, and the next call finds a server that is back.
+		d.pool, err = pool.New(c.group, d.dial, pool.WithRedial(1, 0, 0), pool.WithSharing(sharing),
+			pool.WithLimit(c.limits.MaxConnections, c.limits.MaxWaiting), pool.WithIdleTimeout(c.limits.IdleTimeout))
+		if err != nil {
+			return nil, err
+		}
+		pools[key] = d
 	}
-	p.adjust()
+	if c.closed.Load() { // This comes last, so that Close sees the pool if this does not see Close.
+		d.dropIfUnused()
+		return nil, errClientClosed
+	}
+	return d, nil
 }
 
-// adjust dials for the calls that wait, and forgets a pool that has nothing left.
-func (p *pool) adjust() {
-	for p.dialing < len(p.waiting) && p.open < p.client.limits.MaxConnections {
-		p.dial()
+func (d *destination) dropIfUnused() {
+	if d.lines+d.waiting > 0 || d.among[d.origin] != d {
+		return
 	}
-	if p.open == 0 {
-		p.client.pools.CompareAndDelete(p.poolKey, p)
+	d.pool.Close()
+	delete(d.among, d.origin)
+	if len(d.among) == 0 {
+		d.client.pools.Delete(d.loop)
 	}
 }
 
-func (p *pool) dial() {
-	limits := p.client.limits
-	conn := &clientConn{pool: p}
-	options := append(slices.Clip(limits.DialOptions), core.OnLoop(p.loop))
-	p.open++
-	p.dialing++
-	p.client.group.DialAsync(p.client.open, "tcp", p.origin.address, func(ch *core.Channel) error {
-		if p.origin.secure {
-			return ch.Pipeline().Add(limits.Secure(p.origin.address), conn)
+// keepsConnections is false on a loop that was made for one channel, which they would outlive.
+func (d *destination) keepsConnections() bool {
+	return d.client.onlyLoop == nil || d.client.onlyLoop == d.loop
+}
+
+// dispatch sends a call on a free connection, or has it wait for one.
+func (d *destination) dispatch(c *call) {
+	if ch := d.pool.TryAcquire(); ch != nil {
+		d.send(c, ch)
+		return
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	if limit := c.limits.HeadTimeout; limit > 0 {
+		stop()
+		ctx, stop = context.WithTimeoutCause(context.Background(), limit, timedOut(504, "a connection"))
+	}
+	c.stopWaiting = stop
+	d.waiting++
+	d.pool.AcquireAsync(ctx, d.loop).OnComplete(func(ch *core.Channel, err error) {
+		stop()
+		switch {
+		case c.stage == callEnded:
+			d.pool.Release(ch)
+		case err != nil:
+			c.unhandled(err)
+		default:
+			d.send(c, ch)
 		}
-		return ch.Pipeline().Add(conn)
-	}, options...).OnComplete(func(_ *core.Channel, err error) {
-		if err != nil && conn.c == nil {
-			p.dialFailed(err)
-		}
+		d.waiting--
+		d.dropIfUnused()
 	})
 }
 
-func (p *pool) dialFailed(err error) {
-	p.open--
-	if p.dialing--; len(p.waiting) > p.dialing {
-		c := p.waiting[0]
-		p.withdraw(c)
-		c.finish(err, Header{})
-	}
-	p.adjust()
-}
-
-// offer gives a free connection to the call that has waited longest, or keeps it idle.
-func (p *pool) offer(conn *clientConn) {
+// send sends a call on a channel that the pool has lent it.
+func (d *destination) send(c *call, ch *core.Channel) {
+	l, _ := lineKey.Get(ch)
 	switch {
-	case p.client.open.Err() != nil:
-		conn.close()
-	case len(p.waiting) > 0:
-		c := p.waiting[0]
-		p.withdraw(c)
-		conn.send(c)
+	case !d.loop.InEventLoop():
+		c.finish(core.ErrShutdown, nil)
+	case l.idleAt != 0 && (l.dead() || l.idleAt <= c.staleUpTo || l.staleAfter > 0 && d.loop.Now().Sub(l.idleSince) >= l.staleAfter):
+		d.pool.Share(ch, 0)
+		d.pool.Release(ch)
+		c.dispatch()
+	case l.dead():
+		d.pool.Release(ch)
+		c.refused(errNoResponse)
+	case l.open == nil:
+		l.carrier.carry(c)
 	default:
-		p.idle = append(p.idle, conn)
+		l.openStream(c)
 	}
 }
 
-// withdraw ends a call's wait.
-func (p *pool) withdraw(c *call) {
-	if i := slices.Index(p.waiting, c); i >= 0 {
-		p.waiting = slices.Delete(p.waiting, i, i+1)
+// dial runs on a goroutine of the pool's.
+func (d *destination) dial(ctx context.Context) (*core.Channel, error) {
+	limits, network := d.client.limits, "tcp"
+	if d.Unix {
+		network = "unix"
 	}
-	if c.waitTimer != nil {
-		c.waitTimer.Cancel()
+	ready, done := core.NewPromise[struct{}](d.loop)
+	ch, err := d.client.group.Dial(ctx, network, d.Address, func(ch *core.Channel) error {
+		if !d.Secure {
+			done(struct{}{}, nil)
+			return d.adopt(ch, d.mayMultiplex)
+		}
+		if err := ch.Pipeline().Add(d.tlsHandler(limits)); err != nil {
+			return err
+		}
+		resume := ch.Pause()
+		handler.TLSHandshake(ch).OnComplete(func(state tls.ConnectionState, err error) {
+			if err == nil {
+				err = d.adopt(ch, state.NegotiatedProtocol == "h2")
+			}
+			resume()
+			done(struct{}{}, err)
+		})
+		return nil
+	}, append(slices.Clip(limits.DialOptions), core.OnLoop(d.loop))...)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := ready.Wait(ctx); err != nil {
+		ch.Abort(err)
+		return nil, err
+	}
+	return ch, nil
+}
+
+// tlsHandler offers the protocols that the client can speak here, whatever its configuration lists.
+func (d *destination) tlsHandler(limits *settings.Settings) core.Handler {
+	protocols := []string{"h2", "http/1.1"}
+	if !d.mayMultiplex {
+		protocols = protocols[1:]
+	}
+	secure := limits.Secure(d.Address)
+	secure.(interface{ OfferProtocols(...string) }).OfferProtocols(protocols...)
+	return secure
+}
+
+// adopt gives a new connection its wire format.
+func (d *destination) adopt(ch *core.Channel, multiplexed bool) (err error) {
+	limits, l := d.client.limits, &line{to: d, ch: ch}
+	lineKey.Set(ch, l)
+	limitStalls(ch, limits.StallTimeout)
+	d.lines++
+	ch.Closed().OnComplete(func(struct{}, error) {
+		d.lines--
+		d.dropIfUnused()
+	})
+	if multiplexed {
+		l.open, err = limits.Multiplex(ch, d.Secure, func(streams int) { d.pool.Share(ch, streams) })
+		return err
+	}
+	d.pool.Share(ch, 1)
+	unlimited := *limits
+	unlimited.MaxBody = settings.NoLimit // each call has its own
+	l.carrier = &carrier{line: l, codec: &clientCodec{limits: &unlimited}}
+	return ch.Pipeline().Add(l.carrier.codec, l.carrier)
+}
+
+// A line is one connection of a destination.
+type line struct {
+	to      *destination
+	ch      *core.Channel
+	carrier *carrier       // for HTTP/1.1
+	open    multiplex.Open // for HTTP/2
+
+	idleAt     uint64        // the destination's count of releases when this last went idle, or zero
+	idleSince  time.Time     // set only if staleAfter is
+	staleAfter time.Duration // when the server will close it, or zero if it has not said
+}
+
+var lineKey = core.NewKey[*line]("HTTP client's connection")
+
+func (l *line) dead() bool {
+	return !l.ch.Active() || l.ch.Err() != nil || l.carrier != nil && l.carrier.over
+}
+
+func (l *line) openStream(c *call) {
+	stream := &carrier{line: l}
+	if err := l.open(stream); err != nil {
+		l.to.pool.Release(l.ch)
+		c.refused(err)
+	} else {
+		stream.carry(c)
 	}
 }
 
-// forget removes a connection that has closed or has been handed over.
-func (p *pool) forget(conn *clientConn) {
-	if i := slices.Index(p.idle, conn); i >= 0 {
-		p.idle = slices.Delete(p.idle, i, i+1)
+// noteUse records that the connection has carried a whole exchange.
+func (l *line) noteUse() {
+	l.to.releases++
+	l.idleAt = l.to.releases
+	if l.staleAfter > 0 {
+		l.idleSince = l.to.loop.Now()
 	}
-	p.open--
-	p.adjust()
 }
 
-func (p *pool) close() {
-	for len(p.waiting) > 0 {
-		c := p.waiting[0]
-		p.withdraw(c)
-		c.finish(errClientClosed, Header{})
+// keep gives a connection of HTTP/1.1 back to the pool. If a call waits for it, the hold lasts
+// until that has been sent, or a shutdown could close the connection first.
+func (l *line) keep() {
+	d, s := l.to, l.carrier
+	d.pool.Release(l.ch)
+	if d.waiting == 0 {
+		s.c.SetHeld(false)
+		return
 	}
-	for len(p.idle) > 0 {
-		p.idle[0].close()
-	}
+	core.Post(d.loop, func() {
+		if !s.over && s.call == nil {
+			s.c.SetHeld(false)
+		}
+	})
 }

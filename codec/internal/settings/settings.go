@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/gyre/gyre/codec/internal/multiplex"
 	"github.com/gyre/gyre/codec/internal/wire"
 	"github.com/gyre/gyre/core"
 )
@@ -22,6 +23,7 @@ const (
 	ServerCodec
 	ClientCodec
 	Request // one request to a server
+	Call    // one request of a client
 )
 
 // NoLimit is the MaxBody that any body fits.
@@ -51,6 +53,8 @@ type Settings struct {
 	MaxWaiting     int
 	Secure         func(server string) core.Handler
 	DialOptions    []core.ChannelOption
+	// Multiplex, unless nil, lets a client speak HTTP/2.
+	Multiplex multiplex.Start
 }
 
 // New returns the defaults of a role, changed by options.
@@ -66,6 +70,13 @@ func New[Option ~func(*Settings) error](role Role, options []Option) (*Settings,
 		s.HeadTimeout, s.IdleTimeout = time.Minute, time.Minute
 		s.MaxConnections, s.MaxWaiting = 512, 4096
 	}
+	return Derive(s, role, options)
+}
+
+// Derive returns a copy of from for a role, changed by options.
+func Derive[Option ~func(*Settings) error](from *Settings, role Role, options []Option) (*Settings, error) {
+	s := new(*from)
+	s.Role = role
 	for _, option := range options {
 		if option == nil {
 			return nil, errors.New("http1: an option is nil")

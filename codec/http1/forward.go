@@ -1,0 +1,56 @@
+// This file owns what the client offers to the reverse proxy.
+
+package http1
+
+import (
+	"context"
+
+	"github.com/gyre/gyre/codec/http1/internal/gateway"
+	"github.com/gyre/gyre/codec/internal/weburl"
+)
+
+type party = gateway.Party[ResponseHead, Response]
+
+func init() {
+	gateway.Hooks = gateway.Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option]{
+		Begin:       beginForward,
+		AddEndToEnd: func(to, from *Header) { to.addEndToEnd(from, from, nil) },
+	}
+}
+
+func beginForward(client *Client, r *Request, drop func([]byte) bool) gateway.Call[RequestHead, ResponseHead, Response, Option] {
+	c := client.newCall(r.Channel().Loop())
+	c.head.Method, c.head.Target = r.Method(), r.Target()
+	c.head.Header.addEndToEnd(r.Header(), r.Header(), drop)
+	if r.hasBody() {
+		body := r.Body()
+		c.upload.source, c.head.ContentLength = body, forwardedLength(body.ContentLength(), r.Header())
+	}
+	return (*forwarded)(c)
+}
+
+// forwardedLength leaves out the length of a body that trailers follow, as HTTP/2 allows, since
+// HTTP/1.1 can carry them only behind chunks.
+func forwardedLength(length int64, header *Header) int64 {
+	if length > 0 && header.Has("Trailer") {
+		return unknownLength
+	}
+	return length
+}
+
+// forwarded is a call as the proxy sees it.
+type forwarded call
+
+func (f *forwarded) Head() *RequestHead { return &f.head }
+
+func (f *forwarded) Abort(cause error) { (*call)(f).abort(cause) }
+
+func (f *forwarded) Send(to weburl.Server, options []Option, gateway party) error {
+	c := (*call)(f)
+	c.server, c.gateway = to, gateway
+	if err := c.check(options); err != nil {
+		return err
+	}
+	c.submit(context.Background())
+	return nil
+}
