@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 
@@ -48,6 +47,7 @@ type Body struct {
 	closed    bool
 	pushed    int64 // how many bytes have arrived
 	limit     int64 // applies once the body is taken, so that the program can change it first
+	gathered  int64 // the limit that was given to Gather
 	refused   error // the body has passed its limit
 	pauses    int
 	piece     func([]byte)
@@ -72,7 +72,8 @@ var errBodyTaken = errors.New("http1: the body is being taken in another way alr
 
 // init prepares a zero Body. Without a source it is empty.
 func (b *Body) init(loop core.EventLoop, ch *core.Channel, source bodySource, length int64) {
-	b.loop, b.ch, b.source, b.length, b.limit = loop, ch, source, length, settings.NoLimit
+	b.loop, b.ch, b.source, b.length = loop, ch, source, length
+	b.limit, b.gathered = settings.NoLimit, settings.NoLimit
 	if source == nil {
 		b.err = io.EOF
 	}
@@ -123,7 +124,7 @@ func (b *Body) stream(limit int64, piece func([]byte), end func(error)) {
 	b.mu.Lock()
 	taken := b.taken
 	if !taken {
-		b.piece, b.end, b.limit = piece, end, min(b.limit, limit)
+		b.piece, b.end, b.gathered = piece, end, limit
 		b.take()
 	}
 	b.mu.Unlock()
@@ -145,13 +146,16 @@ func (b *Body) take() {
 }
 
 func (b *Body) overLimit() bool {
-	return b.source != nil && !b.closed && max(b.length, b.pushed) > b.limit
+	return b.source != nil && !b.closed && max(b.length, b.pushed) > min(b.limit, b.gathered)
 }
 
 // refuse fails a body that is too large. The exchange is told first, so that whoever hears of
 // the failure finds the request answered.
 func (b *Body) refuse() {
-	refusal := bodyTooLarge(b.limit)
+	refusal := bodyTooLarge(b.gathered)
+	if max(b.length, b.pushed) > b.limit {
+		refusal = bodyTooLarge(b.limit)
+	}
 	b.refused = refusal
 	b.unlocked(func() {
 		b.source.abort(refusal)
@@ -195,7 +199,7 @@ func (b *Body) Pause() (resume func()) {
 		b.mu.Lock()
 		b.pauses--
 		b.mu.Unlock()
-		later(b.loop, b.drain)
+		core.Post(b.loop, b.drain)
 	})
 }
 
@@ -248,7 +252,7 @@ func (b *Body) Close() error {
 	streamed := b.end != nil
 	b.mu.Unlock()
 	if streamed {
-		later(b.loop, b.drain)
+		core.Post(b.loop, b.drain)
 	}
 	if !done {
 		b.source.bodyChanged()
@@ -321,7 +325,7 @@ func (b *Body) push(p []byte) {
 		b.count()
 		b.wakeReader()
 		if first && b.piece != nil && b.pauses == 0 {
-			b.unlocked(func() { later(b.loop, b.drain) })
+			b.unlocked(func() { core.Post(b.loop, b.drain) })
 		}
 	}
 }
@@ -373,26 +377,16 @@ func (b *Body) call(callback func()) {
 		if b.source != nil {
 			defer func() {
 				if value := recover(); value != nil {
-					b.panicked(panicError(value))
+					cause := panicError(value)
+					b.source.abort(cause)
+					_ = b.Close()
+					logFault(b.ch, cause)
 				}
 			}()
 		}
 		callback()
 	})
 	b.calling = false
-}
-
-// panicked ends the exchange for a callback's panic. The channel logs a panic that it
-// fails for, but the exchange may have ended already. The panic is then raised again in
-// a task of its own, which the loop logs.
-func (b *Body) panicked(cause *core.PanicError) {
-	b.source.abort(cause)
-	_ = b.Close()
-	later(b.loop, func() {
-		if !errors.Is(b.ch.Err(), cause) {
-			panic(fmt.Sprintf("%v, in a callback of an http1.Body:\n%s", cause.Value, cause.Stack))
-		}
-	})
 }
 
 // bodyState is what a connection needs to know of a body.
@@ -404,6 +398,7 @@ type bodyState struct {
 	arrived  bool // no more of it will come
 	unread   int
 	pushed   int64
+	limit    int64
 }
 
 func (b *Body) state() bodyState {
@@ -413,7 +408,7 @@ func (b *Body) state() bodyState {
 	return bodyState{
 		full:  !b.closed && (b.pauses > 0 && !b.read() || unread >= maxUnread),
 		taken: b.taken, streamed: b.end != nil && !b.closed, closed: b.closed, arrived: b.err != nil,
-		unread: unread, pushed: b.pushed,
+		unread: unread, pushed: b.pushed, limit: b.limit,
 	}
 }
 
@@ -426,6 +421,25 @@ func (b *Body) disown() {
 	defer b.mu.Unlock()
 	b.uncounted = true
 	b.count()
+}
+
+// setLimit changes the limit, from any goroutine.
+func (b *Body) setLimit(limit int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.limit = limit
+}
+
+// takeWhole takes the content of a body that has arrived whole, and that nobody has begun to take.
+func (b *Body) takeWhole() (content []byte, ok bool) {
+	b.mu.Lock()
+	ok = b.err == io.EOF && !b.taken && !b.closed && b.pauses == 0 && !b.overLimit()
+	b.taken = b.taken || ok
+	b.mu.Unlock()
+	if !ok {
+		return nil, false
+	}
+	return b.takeUnread(), true
 }
 
 // takeUnread removes and returns what the program has not taken.

@@ -55,13 +55,13 @@ func newWire(t testing.TB, handler http1.Handler, options ...http1.Option) *wire
 	return w
 }
 
-func TestARequestAllocatesNothing(t *testing.T) {
+func TestARequestCostsOneAllocation(t *testing.T) {
 	if testenv.Race {
 		t.Skip("the race detector empties pools at random")
 	}
 	for _, request := range []string{usualRequest, get} {
 		w, input := newWire(t, greet), []byte(request+request)
-		assert.Zero(t, testing.AllocsPerRun(100, func() { w.c.FireBytes(input) }))
+		assert.Equal(t, 2.0, testing.AllocsPerRun(100, func() { w.c.FireBytes(input) }))
 		assert.Greater(t, w.written, 200*100)
 	}
 }

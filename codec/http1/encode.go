@@ -35,7 +35,7 @@ func appendFields(b []byte, h *Header) (_ []byte, seen fieldSummary, err error) 
 		f := &h.fields[i]
 		switch f.kind {
 		case fieldInvalid:
-			return b, seen, invalid("the field %q has an invalid name, or a control character in its value", h.name(f))
+			return b, seen, h.check()
 		case fieldContentLength, fieldTransferEncoding:
 			continue
 		case fieldHost:
@@ -69,20 +69,22 @@ type responseLine struct {
 	status int
 	reason string
 	length int64
+	date   []byte // the value of Date, unless the fields have one
 }
 
 // appendResponse appends a response head. It sets asked.close if the connection
 // must end after the response.
-func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date []byte) (_ []byte, f framer, err error) {
+func appendResponse(b []byte, line responseLine, h *Header, asked *terms) (_ []byte, f framer, err error) {
 	switch status := line.status; {
 	case status == 200 && line.reason == "":
 		b = append(b, "HTTP/1.1 200 OK\r\n"...)
 	case status < 100 || status > 999 || !isFieldValue(line.reason):
 		return b, f, invalid("%d %q is not a status", status, line.reason)
 	case status == 101 && !asked.upgrade:
-		return b, f, invalid("the request did not ask for an upgrade")
+		return b, f, errUnaskedUpgrade
 	default:
-		if line.reason = cmp.Or(line.reason, statusTexts[status]); line.reason == "" {
+		line.reason = cmp.Or(line.reason, statusTexts[status])
+		if line.reason == "" {
 			line.reason = "status code " + strconv.Itoa(status)
 		}
 		b = append(strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(status), 10), ' ')
@@ -93,7 +95,7 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 	case err != nil:
 		return b, f, err
 	case line.status == 101 && !seen.upgrade:
-		return b, f, invalid("a 101 needs an Upgrade field that names the protocol")
+		return b, f, errUnnamedUpgrade
 	case line.status == 101 && !seen.upgradeListed:
 		b = append(b, "Connection: Upgrade\r\n"...)
 	}
@@ -101,7 +103,7 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 		return append(b, "\r\n"...), f, nil
 	}
 	if !seen.date {
-		b = append(b, date...)
+		b = append(append(append(b, "Date: "...), line.date...), "\r\n"...)
 	}
 	switch {
 	case !statusAllowsBody(line.status):
@@ -115,7 +117,8 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 	}
 	// A refused CONNECT ends the connection, since the bytes behind it may have been meant
 	// for the tunnel and must not be taken for requests (RFC 9931).
-	switch asked.close = asked.close || seen.close || asked.connect; {
+	asked.close = asked.close || seen.close || asked.connect
+	switch {
 	case asked.close && !seen.close:
 		b = append(b, "Connection: close\r\n"...)
 	case asked.http10 && !asked.close && !seen.keepAlive:
@@ -124,33 +127,31 @@ func appendResponse(b []byte, line responseLine, h *Header, asked *terms, date [
 	return append(b, "\r\n"...), f, nil
 }
 
-// appendRefusal appends a whole response that explains a status and ends the connection.
-func appendRefusal(b []byte, status int, reason string, asked terms, date []byte) []byte {
-	var h Header
-	h.Add("Content-Type", "text/plain; charset=utf-8")
-	body := strconv.Itoa(status) + " " + statusTexts[status] + ": " + reason + "\n"
+// appendRefusal appends a whole response that explains a fault and ends the connection.
+func appendRefusal(b []byte, fault *ProtocolError, asked terms, now time.Time) []byte {
+	status, fields, body := explain(fault)
 	asked.close = true
-	b, _, _ = appendResponse(b, responseLine{status: status, length: int64(len(body))}, &h, &asked, date) // every part is valid
+	b, _, _ = appendResponse(b, responseLine{status: status, length: int64(len(body)), date: dateValue(now)}, fields, &asked) // every part is valid
 	if asked.headOnly {
 		return b
 	}
 	return append(b, body...)
 }
 
-// dateField is the line of the Date field for one second.
+// dateField is the value of the Date field for one second.
 type dateField struct {
 	second int64
-	line   []byte
+	value  []byte
 }
 
 var latestDate atomic.Pointer[dateField]
 
-// dateLine formats the date once a second, for all loops.
-func dateLine(now time.Time) []byte {
+// dateValue formats the date once a second, for all loops.
+func dateValue(now time.Time) []byte {
 	date := latestDate.Load()
 	if date == nil || date.second != now.Unix() {
-		date = &dateField{now.Unix(), now.UTC().AppendFormat(nil, "Date: Mon, 02 Jan 2006 15:04:05 GMT\r\n")}
+		date = &dateField{now.Unix(), now.UTC().AppendFormat(nil, "Mon, 02 Jan 2006 15:04:05 GMT")}
 		latestDate.Store(date)
 	}
-	return date.line
+	return date.value
 }

@@ -53,7 +53,7 @@ func TestAnUpgradeGivesTheChannelItsOwnStallTimeoutBack(t *testing.T) {
 	assert.ErrorIs(t, s.Err(), core.ErrStalled)
 }
 
-// This is for the race detector. Scribbling would keep requests from being reused.
+// This is for the race detector.
 func TestAKeptWriterMayBeUsedWhileOtherRequestsAreAnswered(t *testing.T) {
 	outcomes := make(chan error, 2)
 	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
@@ -69,7 +69,7 @@ func TestAKeptWriterMayBeUsedWhileOtherRequestsAreAnswered(t *testing.T) {
 	assert.ErrorIs(t, <-outcomes, http1.ErrAnswered)
 }
 
-// The answer is written under its lock, and the failure comes back to the server.
+// The failure comes back to the server inside its own write.
 func TestALateAnswerThatAnEncoderRefusesEndsItsConnection(t *testing.T) {
 	var p postponed
 	server, err := http1.NewServer(p.serve)

@@ -25,6 +25,9 @@ var (
 var (
 	errReused         = errors.New("http1: a codec was added twice: make a new one for each pipeline")
 	errNilInitializer = errors.New("http1: the initializer of the next protocol is nil")
+	errHeadTooSoon    = invalid("a head was written before the End of the last message")
+	errUnaskedUpgrade = invalid("the request did not ask for an upgrade")
+	errUnnamedUpgrade = invalid("a 101 needs an Upgrade field that names the protocol")
 )
 
 // A ProtocolError says that the peer broke a rule of HTTP or passed a limit,
@@ -70,6 +73,14 @@ func truncated() *ProtocolError {
 
 func timedOut(status int, what string) *ProtocolError {
 	return &ProtocolError{Status: status, Reason: "timed out waiting for " + what, kind: os.ErrDeadlineExceeded}
+}
+
+func errBodyTooLong(by int64) error {
+	return invalid("the body is %d bytes longer than its head allows", by)
+}
+
+func errBodyTooShort(by int64) error {
+	return invalid("the body is %d bytes shorter than declared", by)
 }
 
 func invalid(format string, args ...any) error {

@@ -36,7 +36,7 @@ func (f *framer) frame(b []byte, size int64) (before, after []byte, send bool, e
 	case f.framing == framingChunked:
 		return append(strconv.AppendInt(b, size, 16), crlf...), crlf, true, nil
 	case f.framing == framingSized && size > f.remaining:
-		return b, nil, false, invalid("the body is %d bytes longer than its head allows", size-f.remaining)
+		return b, nil, false, errBodyTooLong(size - f.remaining)
 	}
 	f.remaining -= size
 	return b, nil, true, nil
@@ -46,7 +46,7 @@ func (f *framer) frame(b []byte, size int64) (before, after []byte, send bool, e
 func (f *framer) end(b []byte, trailer *Header) (_ []byte, err error) {
 	switch {
 	case f.framing == framingSized && f.remaining > 0:
-		err = invalid("the body is %d bytes shorter than declared", f.remaining)
+		err = errBodyTooShort(f.remaining)
 	case f.framing == framingChunked:
 		b, _, err = appendFields(append(b, "0\r\n"...), trailer)
 		b = append(b, crlf...)

@@ -7,6 +7,8 @@ import (
 	"bytes"
 	"math"
 	"net/url"
+
+	"github.com/gyre/gyre/codec/internal/wire"
 )
 
 // unknownLength is the length of a body that is chunked or ends with the connection.
@@ -26,6 +28,7 @@ type head struct {
 	declared bool // there is a Content-Length
 	chunked  bool
 	terms
+	http2     bool
 	continues bool // the client waits for a 100 before it sends the body
 }
 
@@ -39,7 +42,10 @@ func (h *head) bytes(p part) []byte { return h.header.text[p.start:p.end] }
 func (h *head) hasBody() bool { return h.length != 0 }
 
 func (h *head) version() string {
-	if h.http10 {
+	switch {
+	case h.http2:
+		return "HTTP/2.0"
+	case h.http10:
 		return "HTTP/1.0"
 	}
 	return "HTTP/1.1"
@@ -65,6 +71,29 @@ func (h *head) methodName() string {
 	default:
 		return string(method)
 	}
+}
+
+// adopt makes h a copy of a request that has come over HTTP/2, in memory if it fits there,
+// and checks it.
+func (h *head) adopt(r *wire.Request, memory []byte) *ProtocolError {
+	fields := &h.header
+	fields.text, fields.owner = append(append(memory, r.Method...), r.Target...), fields
+	h.http2, h.method, h.target = true, partOf(0, len(r.Method)), partOf(len(r.Method), len(fields.text))
+	if r.Fields != nil {
+		fields.addAll(r.Fields)
+	}
+	if len(r.Host) > 0 && !fields.hasKind(fieldHost) {
+		fields.addChecked([]byte("Host"), r.Host)
+	}
+	if len(r.Method) == 0 || span(r.Method, &tokenBytes) < len(r.Method) || len(r.Target) == 0 || targetLength(r.Target) < len(r.Target) {
+		return malformed("the method or the target is invalid")
+	}
+	if string(r.Method) != "CONNECT" { // whose stream has data, though it has no body
+		h.length = r.Length
+	}
+	err := h.interpretRequest()
+	h.length = r.Length
+	return err
 }
 
 // interpretRequest checks a request whose lines are well formed.

@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"iter"
 	"slices"
+
+	"github.com/gyre/gyre/codec/internal/wire"
 )
 
 // A Header is a list of fields, in their order and spelling. Names are matched
@@ -245,13 +247,73 @@ func isHopByHop(name []byte) bool {
 	return slices.ContainsFunc(hopByHop[:], func(hop string) bool { return equalFold(name, hop) })
 }
 
-// reset empties the header, and keeps its memory if that is its own.
-func (h *Header) reset() {
-	if h.owner == h {
-		h.text, h.fields = h.text[:0], h.fields[:0]
-	} else if h.text != nil {
-		*h = Header{}
+// check says why the fields cannot be sent, or returns nil.
+func (h *Header) check() error {
+	for i := range h.fields {
+		if f := &h.fields[i]; f.kind == fieldInvalid {
+			return invalid("the field %q has an invalid name, or a control character in its value", h.name(f))
+		}
 	}
+	return nil
+}
+
+func (h *Header) hasKind(kind fieldKind) bool {
+	for i := range h.fields {
+		if h.fields[i].kind == kind {
+			return true
+		}
+	}
+	return false
+}
+
+// seamFields is a Header as a wire format sees it.
+type seamFields Header
+
+func (s *seamFields) Len() int { return len(s.fields) }
+
+func (s *seamFields) Field(i int) (name, value []byte) {
+	h := (*Header)(s)
+	return h.name(&h.fields[i]), h.value(&h.fields[i])
+}
+
+// noFields is never changed.
+var noFields Header
+
+func fieldsOf(h *Header) wire.Fields {
+	if h == nil {
+		return nil
+	}
+	return (*seamFields)(h)
+}
+
+// asHeader returns fields as a Header, for reading. It copies only another format's.
+func asHeader(fields wire.Fields) *Header {
+	switch fields := fields.(type) {
+	case nil:
+		return &noFields
+	case *seamFields:
+		return (*Header)(fields)
+	}
+	h := &Header{}
+	h.addAll(fields)
+	return h
+}
+
+// addAll appends fields that a wire format has checked.
+func (h *Header) addAll(fields wire.Fields) {
+	for i := range fields.Len() {
+		h.addChecked(fields.Field(i))
+	}
+}
+
+func (h *Header) addChecked(name, value []byte) {
+	start := len(h.text)
+	h.text = append(append(append(h.text, name...), ':', ' '), value...)
+	kind := guessKind(name)
+	if kind != fieldOther {
+		kind = kind.confirm(name)
+	}
+	h.grow().set(start, start+len(name), start+len(name)+2, len(h.text), kind)
 }
 
 // tidy makes the fields of a response fit to be sent on. It drops those with an invalid name,

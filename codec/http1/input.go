@@ -72,6 +72,21 @@ func (in *input) run(c *core.Context, read []byte, to consumer) {
 	in.held.HandOver(c, end)
 }
 
+// read is the handler's OnRead.
+func (in *input) read(c *core.Context, msg any, to consumer) {
+	if read, ok := msg.(*core.Buffer); ok {
+		in.run(c, read.Bytes(), to)
+	} else {
+		c.FireRead(msg)
+	}
+}
+
+// end is the handler's OnEOF.
+func (in *input) end(c *core.Context, to consumer) {
+	in.ended = true
+	in.run(c, nil, to)
+}
+
 // event is the handler's OnEvent. It accepts a FIN that comes without TLS's close_notify,
 // since nearly every message marks its own end.
 func (in *input) event(c *core.Context, event any) {

@@ -1,9 +1,10 @@
 // This file owns what servers and clients both do on their loops: handing work over,
-// containing the program's panics, and keeping one timeout for a connection.
+// containing the program's panics, and limiting stalls.
 
 package http1
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"runtime/debug"
@@ -12,20 +13,12 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// later runs task on the channel's loop, after the code that is running there now.
-// Unlike Execute it cannot be refused. If the loop has ended it runs in the caller.
-func later(loop core.EventLoop, task func()) {
-	future, complete := core.NewPromise[struct{}](loop)
-	future.OnComplete(func(struct{}, error) { task() })
-	complete(struct{}{}, nil)
-}
-
-// onLoop runs task at once if the caller is the loop, and otherwise as later does.
+// onLoop runs task at once if the caller is the loop, and otherwise posts it.
 func onLoop(loop core.EventLoop, task func()) {
 	if loop.InEventLoop() {
 		task()
 	} else {
-		later(loop, task)
+		core.Post(loop, task)
 	}
 }
 
@@ -47,13 +40,46 @@ func panicError(value any) *core.PanicError {
 	return &core.PanicError{Value: value, Stack: debug.Stack()}
 }
 
-func runInitializer(initialize core.Initializer, ch *core.Channel) (err error) {
+// contain returns a panic of the program's code as an error.
+func contain(run func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = panicError(value)
 		}
 	}()
-	return initialize(ch)
+	return run()
+}
+
+func runInitializer(initialize core.Initializer, ch *core.Channel) error {
+	return contain(func() error { return initialize(ch) })
+}
+
+// logFault logs a cause that is the program's own fault. It leaves a panic to the channel if
+// that has failed for it by the time that a task runs.
+func logFault(ch *core.Channel, cause error) {
+	panicked, isPanic := errors.AsType[*core.PanicError](cause)
+	if !isPanic && !errors.Is(cause, ErrInvalidMessage) {
+		return
+	}
+	core.Post(ch.Loop(), func() {
+		log := ch.Loop().Group().Logger().With("local", ch.LocalAddr(), "remote", ch.RemoteAddr(), "error", cause)
+		if !isPanic {
+			log.Error("http1: an answer was invalid")
+		} else if !errors.Is(ch.Err(), panicked) {
+			log.Error("http1: a handler panicked", "stack", string(panicked.Stack))
+		}
+	})
+}
+
+// claim is a codec's OnAdded. It records the codec's place, and refuses a second one.
+func claim(place **core.Context, c *core.Context) {
+	if *place == nil {
+		*place = c
+		return
+	}
+	c.Remove()
+	c.FireError(errReused) // to have it logged
+	c.Channel().Abort(errReused)
 }
 
 var ownStallKey = core.NewKey[time.Duration]("the stall timeout that HTTP has replaced")
@@ -71,29 +97,4 @@ func restoreStalls(ch *core.Channel) {
 	if own, replaced := ownStallKey.Get(ch); replaced {
 		_ = ch.Configure(core.WithStallTimeout(own))
 	}
-}
-
-// awaited is what a connection's timeout is running for.
-type awaited uint8
-
-const (
-	awaitingNothing awaited = iota
-	awaitingRequest
-	awaitingHead
-	awaitingBody
-	// awaitingAnswer times the handler, once the client has sent FIN. Without it, a
-	// handler that never answers would keep a dead connection for ever.
-	awaitingAnswer
-)
-
-// change restarts the timeout if something new is awaited. A limit of zero means that
-// nothing is awaited: the timeout then keeps running and its expiry is ignored, which
-// is cheaper than stopping it for each request.
-func (a *awaited) change(to awaited, timeout *core.Timeout, limit time.Duration) {
-	if limit == 0 {
-		to = awaitingNothing
-	} else if to != *a {
-		timeout.Reset(limit)
-	}
-	*a = to
 }

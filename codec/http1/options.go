@@ -91,7 +91,7 @@ func WithMaxFields(count int) Option {
 // answers 413 past it. Zero or less is no limit. The default is 8 MiB for
 // requests, and no limit for responses.
 func WithMaxBody(bytes int64) Option {
-	return newOption("WithMaxBody", allRoles|settings.Call, func(s *settings.Settings) error {
+	return newOption("WithMaxBody", allRoles|settings.Request|settings.Call, func(s *settings.Settings) error {
 		s.MaxBody = bytes
 		if bytes <= 0 {
 			s.MaxBody = settings.NoLimit
@@ -121,7 +121,7 @@ func WithHeadTimeout(timeout time.Duration) Option {
 // in which the program is not reading does not count. The default is 30 s, and zero or
 // less is no limit.
 func WithBodyTimeout(timeout time.Duration) Option {
-	return newOption("WithBodyTimeout", endpoints|settings.Call, func(s *settings.Settings) error { return setTimeout(&s.BodyTimeout, timeout) })
+	return newOption("WithBodyTimeout", endpoints|settings.Request|settings.Call, func(s *settings.Settings) error { return setTimeout(&s.BodyTimeout, timeout) })
 }
 
 // WithIdleTimeout closes a connection that has had no request for that long. The
@@ -135,7 +135,7 @@ func WithIdleTimeout(timeout time.Duration) Option {
 // own [core.WithStallTimeout] applies instead if that is shorter, if this timeout is
 // zero or less, and after an upgrade.
 func WithStallTimeout(timeout time.Duration) Option {
-	return newOption("WithStallTimeout", endpoints|settings.Call, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
+	return newOption("WithStallTimeout", endpoints|settings.Request|settings.Call, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
 }
 
 // WithPoolLimit limits the connections that a client has from one loop to

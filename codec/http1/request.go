@@ -5,48 +5,34 @@ package http1
 import (
 	"bytes"
 	"context"
+	"io"
 	"net/url"
 
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
 
-// A Request is what a client has asked of a [Server].
-//
-// If the handler has ended its answer by the time that it returns, the Request and
-// its Header are reused for another request, so it must not keep them. In package
-// looptest, and under [core.WithScribbling], such a Request panics when it is used.
-// If the answer comes later, the program may keep both, and use them on any
-// goroutine. The strings that a Request returns may always be kept.
+// A Request is what a client has asked of a [Server]. The program may keep it, with its
+// Header and Body, for as long as it likes, and use it on any goroutine.
 type Request struct {
 	head
-	x       *exchange
-	expired bool
-}
-
-// live returns the head, and panics if the request's life is over. It is kept small so that
-// its callers can be inlined: a short string that the program only compares then needs no
-// allocation.
-func (r *Request) live() *head {
-	if r.expired {
-		panic("http1: a Request was used after its handler had answered it and returned: copy what you need first")
-	}
-	return &r.head
+	x *exchange
 }
 
 // Method returns the method, such as "GET".
-func (r *Request) Method() string { return r.live().methodName() }
+func (r *Request) Method() string { return r.methodName() }
 
 // Target returns the target as the client sent it, such as "/a%20b?c=d".
-func (r *Request) Target() string { return string(r.live().bytes(r.target)) }
+func (r *Request) Target() string { return string(r.bytes(r.target)) }
 
 // Path returns the target's path with its escapes decoded, such as "/a b". It is not
-// cleaned, and so may hold "..". It is empty for CONNECT.
+// cleaned, and so may hold "..". It is empty for a CONNECT to a host and port.
 func (r *Request) Path() string { return string(r.decodedPath()) }
 
 var rootPath = []byte("/")
 
 func (r *Request) decodedPath() []byte {
-	path := r.live().bytes(r.path)
+	path := r.bytes(r.path)
 	if len(path) == 0 && !r.connect {
 		return rootPath
 	}
@@ -58,40 +44,58 @@ func (r *Request) decodedPath() []byte {
 }
 
 // RawQuery returns what follows the target's "?", for [url.ParseQuery].
-func (r *Request) RawQuery() string { return string(r.live().bytes(r.query)) }
+func (r *Request) RawQuery() string { return string(r.bytes(r.query)) }
 
 // Host returns the host that the target names, or else the Host field.
-func (r *Request) Host() string { return string(r.live().bytes(r.host)) }
+func (r *Request) Host() string { return string(r.bytes(r.host)) }
 
-// Version returns "HTTP/1.1" or "HTTP/1.0".
-func (r *Request) Version() string { return r.live().version() }
+// Version returns "HTTP/1.1", "HTTP/1.0" or "HTTP/2.0".
+func (r *Request) Version() string { return r.version() }
 
 // Header returns the request's fields.
-func (r *Request) Header() *Header { return &r.live().header }
+func (r *Request) Header() *Header { return &r.header }
 
 // Upgrading reports whether the request asks to leave HTTP, by CONNECT or by
 // Upgrade, so that [ResponseWriter.Upgrade] can accept it.
-func (r *Request) Upgrading() bool { return r.live().upgrade || r.connect }
+func (r *Request) Upgrading() bool { return r.upgrade || r.connect }
 
 // Channel returns the connection, for its addresses, attributes and loop.
-func (r *Request) Channel() *core.Channel {
-	r.live()
-	return r.x.c.Channel()
-}
+func (r *Request) Channel() *core.Channel { return r.x.c.Channel() }
 
 // Body returns the request's content, which is empty if it has none. Taking it
 // tells a client that waits with "Expect: 100-continue" to send it.
+//
+// The content stays readable after the answer, unless it is long and had not been taken by then.
 func (r *Request) Body() *Body {
-	if r.live(); r.x.body == nil {
-		return emptyBody(r.Channel().Loop(), r.Channel(), 0)
+	x := r.x
+	if x.body != nil {
+		return x.body
 	}
-	return r.x.body
+	empty := newBody(x.c.Loop(), x.c.Channel(), x, 0)
+	empty.err, empty.uncounted = io.EOF, true
+	return empty
 }
 
 // Context returns a context that ends when the client has gone, or the answer has
 // ended. As in net/http, a client that has only closed its sending side counts as
 // gone, although it still gets the answer. [context.Cause] tells the cases apart.
-func (r *Request) Context() context.Context {
-	r.live()
-	return r.x.context()
+func (r *Request) Context() context.Context { return r.x.context() }
+
+// Configure changes the limits of this request alone. It takes [WithMaxBody],
+// [WithBodyTimeout] and [WithStallTimeout]. A body's size is judged only from when the body
+// is taken, so call it before that. After an error nothing has changed.
+func (r *Request) Configure(options ...Option) error {
+	const unchanged = -1
+	changed, err := settings.Derive(&settings.Settings{MaxBody: unchanged, BodyTimeout: unchanged, StallTimeout: unchanged}, settings.Request, options)
+	if err != nil {
+		return err
+	}
+	x, body, stall := r.x, changed.BodyTimeout, changed.StallTimeout
+	if x.body != nil && changed.MaxBody != unchanged {
+		x.body.setLimit(changed.MaxBody)
+	}
+	if body != unchanged || stall != unchanged {
+		onLoop(x.c.Loop(), func() { x.setTimeouts(body, stall) })
+	}
+	return nil
 }

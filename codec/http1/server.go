@@ -3,17 +3,17 @@
 package http1
 
 import (
-	"bytes"
+	"crypto/tls"
 	"errors"
-	"io"
 
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
 // A Handler serves a request. It runs on the connection's loop as soon as the head
 // has arrived, and must not block. It answers through w before it returns, or
-// later from any goroutine. A panic is answered 500, and ends that connection.
+// later from any goroutine. A panic is logged, and answered 500.
 type Handler func(w ResponseWriter, r *Request)
 
 // A Server serves HTTP/1.1 on any number of channels, within limits that make it
@@ -23,6 +23,7 @@ type Handler func(w ResponseWriter, r *Request)
 type Server struct {
 	handler Handler
 	limits  *settings.Settings
+	parsing settings.Settings // the same with no limit on a body, which is for its exchange to judge
 }
 
 // NewServer returns a server that gives each request to handler.
@@ -34,70 +35,61 @@ func NewServer(handler Handler, options ...Option) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Server{handler: handler, limits: limits}, nil
+	s := &Server{handler: handler, limits: limits, parsing: *limits}
+	s.parsing.MaxBody = settings.NoLimit
+	return s, nil
 }
 
 // Serve adds the server at the tail of a channel's pipeline, and returns at once. It
 // is a [core.Initializer]: give it to Listen, or call it from an initializer that
 // has added TLS or other handlers.
-func (s *Server) Serve(ch *core.Channel) error { return ch.Pipeline().Add(&serverConn{server: s}) }
+func (s *Server) Serve(ch *core.Channel) error {
+	return ch.Pipeline().Add(&serverConn{serverMachine: serverMachine{limits: &s.parsing}, server: s})
+}
 
-// serverConn is all that an idle connection holds of HTTP. It belongs to the loop.
+// serverConn drives the machine for a Server. It begins an exchange for each request, one at a
+// time, and is that exchange's stream. It is all that an idle connection holds of HTTP.
 type serverConn struct {
+	serverMachine
 	server  *Server
-	c       *core.Context
-	current *exchange // the request that is being read or answered
+	current *exchange
 	timeout *core.Timeout
-	in      input
-	parser  parser
+	scratch *scratch // nil unless input is being consumed
 
 	// These enforce WithMaxPipelined. queued is how many bytes of the held input arrived
 	// behind an unanswered request, and waited is how many requests those have yielded.
 	queued, waited int32
 
-	awaiting awaited
+	awaiting expectation
+	stalls   stallLimit
 	paused   bool
-	draining bool // the group is shutting down
-	skipping bool // a body was left unread, so the rest of the input is dropped
-	closed   bool
-	watched  bool // the channel has been given the stall timeout
+	wanted   bool // the current exchange has asked for its body
+	chosen   bool // the client is known not to speak HTTP/2
 }
 
 func (s *serverConn) OnActive(c *core.Context) {
-	s.c, s.timeout = c, c.NewInputTimeout(s.expired)
+	s.c, s.timeout = c, c.NewAnswerTimeout(s.expired)
 	s.settle()
 }
 
-func (s *serverConn) OnRead(c *core.Context, msg any) {
-	if read, ok := msg.(*core.Buffer); ok {
-		s.in.run(c, read.Bytes(), s)
-	} else {
-		c.FireRead(msg)
-	}
-}
-
-func (s *serverConn) OnEOF(*core.Context) {
-	s.in.ended = true
-	s.advance()
-}
-
-func (s *serverConn) OnResume(*core.Context) { s.advance() }
+func (s *serverConn) OnRead(c *core.Context, msg any) { s.in.read(c, msg, s) }
+func (s *serverConn) OnEOF(c *core.Context)           { s.in.end(c, s) }
+func (s *serverConn) OnResume(*core.Context)          { s.advance() }
 
 func (s *serverConn) OnWritability(_ *core.Context, writable bool) {
-	if !writable {
+	switch {
+	case !writable && s.usable():
 		s.watchOutput()
-	} else if s.current != nil {
-		s.current.becameWritable()
+	case writable && s.current != nil:
+		s.current.Drained()
 	}
 }
 
 func (s *serverConn) OnShutdown(c *core.Context) {
 	s.draining = true
 	c.SetHeld(true)
-	if x := s.current; x != nil {
-		x.mu.Lock()
-		x.terms.close = true
-		x.mu.Unlock()
+	if s.current != nil {
+		s.current.Shutdown()
 	}
 	s.advance()
 }
@@ -105,217 +97,246 @@ func (s *serverConn) OnShutdown(c *core.Context) {
 // OnError tells the request in flight as soon as the channel has failed.
 func (s *serverConn) OnError(c *core.Context, err error) {
 	refusePlaintext(c, err)
-	if c.FireError(err); c.Closing() {
-		// An encoder's error arrives inside the write, while the answer's lock is held.
-		later(c.Loop(), func() { s.drop(closedError(c.Channel())) })
+	c.FireError(err)
+	if c.Closing() {
+		s.lose(closedError(c.Channel()))
 	}
 }
 
 func (s *serverConn) OnRemoved(c *core.Context) {
-	if !c.Channel().Active() {
-		s.drop(closedError(c.Channel()))
-	}
+	s.lose(closedError(c.Channel()))
 	s.in.leave(c)
+}
+
+// lose ends the server's work on a channel that takes no more of its output.
+func (s *serverConn) lose(cause error) {
+	s.stage = connClosed
+	if s.timeout != nil {
+		s.timeout.Stop()
+	}
+	if s.current != nil {
+		s.current.Abort(cause)
+	}
 }
 
 // advance goes on with the held input.
 func (s *serverConn) advance() {
-	if !s.closed {
+	if s.stage != connClosed {
+		s.pace()
 		s.in.run(s.c, nil, s)
 	}
 }
 
+// wake follows a call by the exchange. A task goes on with any held input, so that the program
+// is never given a request, or a piece of one, inside its own call.
+func (s *serverConn) wake() {
+	switch {
+	case s.in.busy:
+	case s.in.held.Len() > 0 || s.in.ended:
+		core.Post(s.c.Loop(), s.advance)
+	default:
+		s.settle()
+	}
+}
+
 func (s *serverConn) consume(p []byte) (n int) {
-	var spare *exchange // reused for each request of p that is answered inside its handler
-	defer func() {
-		if value := recover(); value != nil {
-			s.fail(panicError(value))
-			n = len(p)
-		} else if spare != nil {
-			spare.release()
-		}
-	}()
-	for ch := s.c.Channel(); ; {
-		if s.current != nil {
-			s.review()
-		}
-		if s.in.removed {
-			return n
-		}
-		if s.closed || s.skipping {
-			return len(p)
-		}
-		if n == len(p) || ch.Paused() || s.current != nil && !s.parser.inBody() {
-			return n
-		}
+	if !s.chosen && !s.chooseVersion(p) {
+		return 0
+	}
+	s.scratch = scratches.Get().(*scratch)
+	for ch := s.c.Channel(); n < len(p) && s.stage != connClosed && !ch.Paused(); {
 		var used int
-		if s.current != nil {
+		if s.current == nil {
+			used = s.readRequest(p[n:])
+		} else if s.takesBody() {
 			used = s.readBody(p[n:])
-		} else {
-			if spare == nil {
-				spare = exchanges.Get().(*exchange)
-			}
-			used, spare = s.readRequest(p[n:], spare)
 		}
-		if used == 0 && !s.closed {
-			return n
+		if used == 0 {
+			break
 		}
 		n += used
 		s.queued = max(s.queued-int32(min(used, largestCount)), 0)
 	}
+	scratches.Put(s.scratch)
+	s.scratch = nil
+	if s.stage == connClosed && !s.in.removed {
+		return len(p)
+	}
+	return n
 }
 
-// readRequest calls the handler if p starts with a whole head. It returns x as spare
-// if x can be reused for another request.
-func (s *serverConn) readRequest(p []byte, x *exchange) (n int, spare *exchange) {
-	limits := s.server.limits
-	n, done, err := s.parser.readRequest(p, &x.request.head, limits)
+// chooseVersion reports whether a connection that starts with p speaks HTTP/1.1. It gives one
+// that speaks HTTP/2 to the handler for that.
+func (s *serverConn) chooseVersion(p []byte) bool {
+	const preface = "PRI * HTTP/2.0"
+	start, serve := string(p[:min(len(p), len(preface))]), s.limits.ServeHTTP2
+	state, secured := handler.TLSState(s.c.Channel())
+	switch {
+	case serve == nil:
+		s.chosen = true
+	case len(p) == 0:
+	case state != nil && state.NegotiatedProtocol == "h2", !secured && start == preface:
+		s.c.FireError(s.c.Replace(serve((*exchanges)(s.server), s.server.limits)))
+	default:
+		s.chosen = secured || start != preface[:len(start)]
+	}
+	return s.chosen
+}
+
+// readRequest begins an exchange if p starts with a whole head.
+func (s *serverConn) readRequest(p []byte) int {
 	if s.queued == 0 {
-		s.waited = 0
-	} else if done {
-		if s.waited++; int(s.waited) > limits.MaxPipelined {
-			err = tooManyPipelined(limits.MaxPipelined)
-		}
+		s.waited = -1
 	}
-	if err != nil {
-		asked := terms{headOnly: bytes.HasPrefix(p, []byte("HEAD "))}
-		s.c.WriteBytes(appendRefusal(nil, err.Status, err.Reason, asked, dateLine(s.c.Loop().Now())))
-		s.closed = true
-		s.c.Fail(err)
-		return n, x
-	}
+	x := newExchange(s.server, s.c, s)
+	n, done := s.readHead(p, &x.request.head, int(s.waited)+1)
 	if !done {
-		return n, x
+		return n
 	}
-	x.begin(s)
-	s.current, s.awaiting, x.inHandler = x, awaitingNothing, true
-	s.server.handler(ResponseWriter{x, x.loop, x.generation.Load()}, &x.request)
-	x.inHandler = false
-	if !x.answered {
-		return n, nil
+	h := &x.request.header
+	h.text, h.owner = append(x.memory.text[:0], h.text...), h
+	s.current, s.awaiting, s.wanted = x, expectNothing, false
+	s.waited++
+	if s.stalls == requestsStallLimit {
+		s.limitStalls(serversStallLimit, s.limits.StallTimeout)
 	}
-	if x.body != nil || x.disturbed {
-		return n, nil
+	s.scratch.rest = p[n:]
+	x.Serve()
+	s.scratch.rest = nil
+	if s.draining {
+		x.Shutdown()
 	}
-	s.current = nil
-	if x.reset(); s.c.Scribbling() {
-		return n, nil // x is not reused, so that a handler that has kept the Request panics
-	}
-	return n, x
+	return n
+}
+
+// takesBody reports whether the next input goes to the current exchange. Chunks stay as they
+// came until the body is wanted, since a handler that hijacks the connection needs them so.
+func (s *serverConn) takesBody() bool {
+	return s.parser.inBody() && (s.wanted || s.parser.body == inSizedBody) && !s.current.full()
 }
 
 func (s *serverConn) readBody(p []byte) int {
 	x := s.current
 	var trailer Header
-	n, piece, err := s.parser.readBody(p, &trailer, s.server.limits)
+	n, piece, err := s.parser.readBody(p, &trailer, s.limits)
 	if err != nil {
-		s.fail(err)
-		return n
+		x.Refuse(err)
+		return 0
 	}
-	if x.progress += len(piece); x.progress >= bodyStride {
-		x.progress, s.awaiting = 0, awaitingNothing
-	}
+	whole := !s.parser.inBody()
 	if len(piece) > 0 {
-		x.body.push(piece)
+		x.Data(piece)
 	}
-	if !s.parser.inBody() {
-		x.body.finish(io.EOF, trailer)
+	if whole {
+		x.End(fieldsOf(new(trailer)))
 	}
 	return n
 }
 
-// review acts on what the program has done with the current exchange. It fails the
-// connection or hands it over if that was asked for, and ends the exchange once both the
-// request and the answer are over.
-func (s *serverConn) review() {
+// pace stops reading while enough input waits for the current exchange, or behind it.
+func (s *serverConn) pace() {
 	x := s.current
-	var next *handOver
-	closing := s.draining
-	if x.disturbed {
-		x.mu.Lock()
-		cause := x.cause
-		next, closing = x.handOver, x.terms.close
-		x.mu.Unlock()
-		if cause != nil {
-			s.fail(cause)
-			return
-		}
-	}
-	if next != nil && next.atOnce {
-		s.leave(next)
-		return
-	}
-	if s.parser.inBody() && !s.reviewBody(closing && next == nil) {
-		return
-	}
-	switch {
-	case !x.answered:
-	case next != nil && !s.skipping:
-		s.leave(next)
-	case closing || s.skipping:
-		s.close()
-	default:
-		s.endExchange()
-	}
-}
-
-// reviewBody pauses reading while the program is behind with a body that is still arriving.
-// It gives up a body that nobody wants if that is too long to discard, or if the connection
-// is closing anyway, and reports whether it has.
-func (s *serverConn) reviewBody(closing bool) (abandoned bool) {
-	x := s.current
-	state := x.body.state()
-	if x.answered && !state.streamed {
-		_ = x.body.Close()
-		state.full = false
-	}
-	s.setPaused(state.full)
-	if state.closed && state.pushed > maxDiscard || x.answered && !state.streamed && closing {
-		s.skipping, s.parser = true, parser{}
-		x.mu.Lock()
-		x.terms.close = true
-		x.mu.Unlock()
-	}
-	return s.skipping
-}
-
-func (s *serverConn) endExchange() {
-	if body := s.current.body; body != nil {
-		body.disown()
-	}
-	s.current, s.awaiting = nil, awaitingNothing
-	s.setPaused(false)
-}
-
-func (s *serverConn) setPaused(paused bool) {
+	paused := x != nil && !s.in.ended && (x.full() || s.in.held.Len() >= maxReadAhead && !s.takesBody())
 	if paused != s.paused {
 		s.paused = paused
 		s.c.SetPaused(paused)
 	}
 }
 
-// settle deals with the end of the input and with shutdown, and sets the timeout.
+// settle deals with the end of the input, and sets the timeout.
 func (s *serverConn) settle() {
-	x, held := s.current, s.in.held.Len()
-	answering := x != nil && !s.parser.inBody()
-	switch {
-	case s.closed:
-		return
-	case answering:
-		if s.setPaused(held >= maxReadAhead); s.queued == 0 {
-			s.queued, s.waited = int32(held), 0
-		}
-		if s.in.ended && held == 0 {
-			x.mu.Lock()
-			x.endContext(errClientGone)
-			x.mu.Unlock()
-		}
-	case x == nil && held == 0 && (s.in.ended || s.draining):
-		s.close()
-		return
-	case s.in.ended && !s.c.Channel().Paused():
-		s.fail(truncated())
+	if s.stage == connClosed {
 		return
 	}
+	s.pace()
+	x, held := s.current, s.in.held.Len()
+	switch {
+	case x != nil && !s.takesBody():
+		if s.queued == 0 && !s.parser.inBody() {
+			s.queued, s.waited = int32(held), 0
+		}
+	case !s.in.ended || s.c.Channel().Paused():
+	case x != nil:
+		x.Refuse(truncated())
+	case held > 0:
+		s.refuseHead(s.in.held.Bytes(), truncated())
+	default:
+		s.close()
+	}
+	if s.in.ended && s.current != nil && s.usable() {
+		s.current.Left()
+	}
 	s.await()
+}
+
+// An expectation is what a connection's timeout is running for. An exchange times its own body.
+type expectation uint8
+
+const (
+	expectNothing expectation = iota
+	expectRequest
+	expectHead
+	// expectLastRequest lets the loop look once more for a request when a shutdown begins.
+	expectLastRequest
+	// expectAnswer times the handler, once the client has sent FIN. Without it, a
+	// handler that never answers would keep a dead connection for ever.
+	expectAnswer
+)
+
+// await starts the timeout if what the connection waits for has changed. While it waits for
+// nothing, the timeout runs on and its expiry is ignored, which is cheaper than stopping it.
+func (s *serverConn) await() {
+	want, limit := expectRequest, s.limits.IdleTimeout
+	switch {
+	case s.stage == connClosed || s.current != nil && !s.in.ended:
+		want = expectNothing
+	case s.current != nil:
+		want = expectAnswer
+	case s.c.Channel().Paused(): // what is held may be whole requests, which wait for us
+	case s.in.held.Len() > 0:
+		want, limit = expectHead, s.limits.HeadTimeout
+	case s.draining:
+		want, limit = expectLastRequest, 0
+	}
+	if want != s.awaiting && want != expectNothing && (limit > 0 || want == expectLastRequest) {
+		s.timeout.Reset(limit)
+	} else if want != s.awaiting {
+		want = expectNothing
+	}
+	s.awaiting = want
+}
+
+// expired acts on the timeout, according to what the connection was waiting for.
+func (s *serverConn) expired() {
+	was := s.awaiting
+	s.awaiting = expectNothing
+	switch written, sent := s.c.Progress(); {
+	case was == expectNothing || s.stage == connClosed:
+	case was == expectHead:
+		s.refuseHead(s.in.held.Bytes(), timedOut(408, "the request's head"))
+	case was != expectLastRequest && written > sent && s.limits.StallTimeout > 0: // the client is still being answered
+		s.watchOutput()
+		s.await()
+	case was == expectAnswer:
+		s.current.Refuse(timedOut(503, "the answer, after the client's FIN"))
+	default:
+		// No status is sent, since a client could take it for the answer to a request
+		// that is on its way.
+		s.close()
+	}
+}
+
+// refusePlaintext answers 400 if err is a TLS handshake that failed because the client
+// sent a plain request. The error holds the connection under TLS for that purpose.
+func refusePlaintext(c *core.Context, err error) {
+	record, ok := errors.AsType[tls.RecordHeaderError](err)
+	if !ok || record.Conn == nil {
+		return
+	}
+	start := record.RecordHeader[:]
+	if method := span(start, &tokenBytes); method == len(start) || method > 0 && start[method] == ' ' {
+		fault, asked := malformed("this port speaks HTTPS, not plain HTTP"), terms{headOnly: string(start) == "HEAD "}
+		_, _ = record.Conn.Write(appendRefusal(nil, fault, asked, c.Loop().Now())) // it only buffers, and cannot fail
+		c.Flush()
+	}
 }

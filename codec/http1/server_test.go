@@ -131,7 +131,7 @@ func TestOnlyTheFirstAnswerCounts(t *testing.T) {
 	server, err := http1.NewServer(func() http1.Handler {
 		var earlier *http1.ResponseWriter
 		return func(w http1.ResponseWriter, r *http1.Request) {
-			if earlier != nil { // its exchange is this request's now
+			if earlier != nil {
 				earlier.Header().Set("Stale", "yes")
 				assert.ErrorIs(t, earlier.RespondText(500, "stale"), http1.ErrAnswered)
 				earlier.Abort(nil)
@@ -147,17 +147,27 @@ func TestOnlyTheFirstAnswerCounts(t *testing.T) {
 	assert.Equal(t, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n/aHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n/b", s.sent())
 }
 
-func TestARequestKeptPastItsLifePanics(t *testing.T) {
-	var kept []*http1.Request
-	s := newSession(t, func(w http1.ResponseWriter, r *http1.Request) {
-		kept = append(kept, r)
+func TestAKeptRequestStaysWhatItWas(t *testing.T) {
+	var kept postponed
+	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		kept.serve(w, r)
+		w.Header().Set("For", r.Header().Get("Authorization"))
 		tellPath(w, r)
 	})
-	s.FeedString(get+get, get)
-	for _, r := range kept {
-		assert.Panics(t, func() { r.Path() })
+	require.NoError(t, err)
+	loop := looptest.NewLoop(t, core.WithScribbling(false))
+	names := []string{"ann", "bob", "cat"}
+	for _, name := range names {
+		loop.NewChannel(server.Serve).FeedString(post("Authorization: "+name, sized(3)) + name + post("Authorization: "+name))
 	}
-	assert.Len(t, kept, 3)
+	for i, r := range kept.r {
+		assert.Equal(t, names[i/2], r.Header().Get("Authorization"))
+		assert.Equal(t, names[i/2], kept.w[i].Header().Get("For"))
+		body, err := io.ReadAll(r.Body())
+		require.NoError(t, err)
+		assert.Equal(t, []string{names[i/2], ""}[i%2], string(body))
+	}
+	assert.Len(t, kept.r, 6)
 }
 
 func TestTheHandlerHearsThatTheClientHasGone(t *testing.T) {
@@ -199,6 +209,7 @@ func TestTheHandlerHearsThatTheClientHasGone(t *testing.T) {
 }
 
 func TestLimitsByDefault(t *testing.T) {
+	largest := strings.Repeat("a", 8<<20)
 	padded := func(size int) string { return post("X: " + strings.Repeat("x", size-len(post("X: ")))) }
 	fields := func(count int) string { return post(strings.Split(strings.Repeat(",A: b", count-1)[1:], ",")...) }
 	for name, c := range map[string]struct {
@@ -209,19 +220,23 @@ func TestLimitsByDefault(t *testing.T) {
 		"head":         {padded(32 << 10), padded(32<<10 + 1), 431},
 		"fields":       {fields(128), fields(129), 431},
 		"sized body":   {post(sized(8 << 20)), post(sized(8<<20 + 1)), 413},
-		"chunked body": {post(chunked) + "1\r\na\r\n7fffff\r\n", post(chunked) + "1\r\na\r\n800000\r\n", 413},
+		"chunked body": {post(chunked) + "800000\r\n" + largest, post(chunked) + "1\r\na\r\n800000\r\n" + largest, 413},
 		"trailers":     {post(chunked) + "0\r\n" + strings.Repeat("A: b\r\n", 128), post(chunked) + "0\r\n" + strings.Repeat("A: b\r\n", 129), 431},
 		"chunk line":   {post(chunked) + "1;" + strings.Repeat("a", 4092) + "\r\n", post(chunked) + "1;" + strings.Repeat("a", 4093) + "\r\n", 400},
 		"extensions":   {post(chunked) + strings.Repeat("1;abcdefgh\r\na\r\n", 9000), post(chunked) + strings.Repeat("1;"+strings.Repeat("a", 999)+"\r\na\r\n", 20), 400},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var p postponed
-			s := newSession(t, p.serve)
+			served := 0
+			take := func(_ http1.ResponseWriter, r *http1.Request) {
+				served++
+				r.Body().Stream(func([]byte) {}, func(error) {})
+			}
+			s := newSession(t, take)
 			s.FeedString(c.within)
-			assert.Len(t, p.r, 1)
+			assert.Equal(t, 1, served)
 			assert.Empty(t, s.sent())
 
-			s = newSession(t, p.serve)
+			s = newSession(t, take)
 			s.FeedString(c.past)
 			s.refused(c.status)
 			assert.ErrorIs(t, s.Err(), codec.ErrFrameTooLong)
@@ -439,7 +454,6 @@ func TestOptionsAreChecked(t *testing.T) {
 	assert.ErrorContains(t, looptest.NewChannel(t).Pipeline().Add(http1.ClientCodec(http1.WithHeadTimeout(1))), "does not apply")
 }
 
-// Exchanges are reused only without scribbling.
 func TestNothingOfARequestReachesTheNext(t *testing.T) {
 	var shared http1.Header
 	shared.Add("Shared", "1")

@@ -26,137 +26,120 @@ func ServerCodec(options ...Option) core.Handler {
 	if err != nil {
 		return err
 	}
-	s := &serverCodec{}
-	s.limits, s.whole = limits, s
-	return s
+	return &serverCodec{serverMachine: serverMachine{limits: limits}}
 }
 
 type serverCodec struct {
-	codecBase
-	last bool // the latest request ends the connection, so later input is dropped
-	// failure is what was wrong with the input. Its status is sent once every good
-	// request has been answered.
-	failure *ProtocolError
-	// unanswerable is 1 if the fault was in a body, whose head is then the last entry
-	// of asked, and otherwise 0.
-	unanswerable int
+	serverMachine
+	endOwed *End // the End to pass on next, which waits while the channel is paused
 }
 
-func (s *serverCodec) consume(p []byte) int { return s.consumeWith(p, s.readHead, s.fail) }
+func (s *serverCodec) OnAdded(c *core.Context) { claim(&s.c, c) }
 
-func (s *serverCodec) readHead(p []byte) (n int, more bool) {
-	switch {
-	case s.switched:
-		s.c.Remove()
-		return 0, false
-	case s.undecided() || len(p) == 0:
-		return 0, false
-	case s.last:
-		return len(p), false
+func (s *serverCodec) OnRemoved(c *core.Context) {
+	if s.c == c {
+		s.in.leave(c)
 	}
+}
+
+func (s *serverCodec) OnRead(c *core.Context, msg any) { s.in.read(c, msg, s) }
+func (s *serverCodec) OnEOF(c *core.Context)           { s.in.end(c, s) }
+func (s *serverCodec) OnResume(c *core.Context)        { s.in.run(c, nil, s) }
+func (s *serverCodec) OnShutdown(*core.Context)        { s.draining = true }
+
+// consume passes on one message at a time, until the channel pauses.
+func (s *serverCodec) consume(p []byte) (n int) {
+	for more := true; more && !s.in.removed && !s.c.Channel().Paused(); {
+		var used int
+		switch end := s.endOwed; {
+		case end != nil:
+			s.endOwed = nil
+			s.c.FireRead(end)
+		case s.parser.inBody():
+			used = s.passBody(p[n:])
+			more = used > 0 || s.fault != nil
+		case s.stage == connSwitched:
+			s.c.Remove()
+		default:
+			used, more = s.passHead(p[n:])
+		}
+		n += used
+	}
+	return n
+}
+
+func (s *serverCodec) passHead(p []byte) (n int, done bool) {
 	var h head
-	n, done, err := s.parser.readRequest(p, &h, s.limits)
-	if done && len(s.asked) > s.limits.MaxPipelined {
-		err, s.parser = tooManyPipelined(s.limits.MaxPipelined), parser{}
+	n, done = s.readHead(p, &h, len(s.asked))
+	if !done {
+		return n, false
 	}
+	if !s.parser.inBody() {
+		s.endOwed = &End{}
+	}
+	s.c.SetHeld(true)
+	s.c.FireRead(&RequestHead{
+		Method: h.methodName(), Target: string(h.bytes(h.target)), Version: h.version(),
+		Header: h.header.Clone(), ContentLength: h.length,
+	})
+	return n, true
+}
+
+func (s *serverCodec) passBody(p []byte) int {
+	var trailer Header
+	n, piece, err := s.parser.readBody(p, &trailer, s.limits)
 	if err != nil {
-		s.fail(err)
-		return n, true
+		s.refuse(err)
+		return n
 	}
-	if done {
-		s.asked, s.last = append(s.asked, h.terms), h.close
-		s.c.SetHeld(true)
-		s.passHead(&RequestHead{
-			Method: h.methodName(), Target: string(h.bytes(h.target)), Version: h.version(),
-			Header: h.header.Clone(), ContentLength: h.length,
-		})
+	if !s.parser.inBody() {
+		s.endOwed = &End{Trailer: trailer}
 	}
-	return n, done
+	if len(piece) > 0 {
+		s.c.FireBytes(piece)
+	}
+	return n
 }
 
 func (s *serverCodec) settle() {
 	waiting := s.undecided() && !s.parser.inBody()
 	s.c.SetPaused(waiting && s.in.held.Len() >= maxReadAhead)
 	switch {
-	case !s.in.ended || s.failure != nil || s.c.Channel().Paused() || waiting:
-	case s.parser.inBody() || s.in.held.Len() > 0:
-		s.fail(truncated())
+	case !s.in.ended || s.fault != nil || s.c.Channel().Paused() || waiting:
+	case s.parser.inBody():
+		s.refuse(truncated())
+	case s.in.held.Len() > 0:
+		s.refuseHead(s.in.held.Bytes(), truncated())
 	default:
 		s.in.ended = false
 		s.c.FireEOF()
 	}
 }
 
-func (s *serverCodec) fail(err *ProtocolError) {
-	if s.failure, s.stopped = err, true; s.parser.inBody() {
-		s.unanswerable = 1
-	}
-	s.refuseInTurn()
-}
-
-// refuseInTurn fails the channel for bad input, unless a good request still awaits its
-// response. It sends no status if the program has begun to answer the bad request.
-func (s *serverCodec) refuseInTurn() {
-	if s.failure == nil || len(s.asked) > s.unanswerable {
-		return
-	}
-	if len(s.asked) == s.unanswerable && !s.writing {
-		asked := append(s.asked, terms{})[0]
-		s.c.WriteBytes(appendRefusal(nil, s.failure.Status, s.failure.Reason, asked, dateLine(s.c.Loop().Now())))
-	}
-	s.c.Fail(s.failure)
-}
-
-func (s *serverCodec) OnWrite(c *core.Context, msg any) error {
-	if s.switched {
+func (s *serverCodec) OnWrite(c *core.Context, msg any) (err error) {
+	undecided := s.undecided()
+	switch h, isHead := msg.(*ResponseHead); {
+	case s.stage == connSwitched:
 		c.Write(msg)
-		return nil
+	case isHead:
+		var encoded []byte
+		encoded, err = s.appendHead(nil, responseLine{h.Status, h.Reason, h.ContentLength, dateValue(c.Loop().Now())}, &h.Header, false)
+		if len(encoded) > 0 {
+			c.WriteBytes(encoded)
+		}
+	default:
+		var ended bool
+		ended, err = s.framer.writeMessage(c, msg)
+		if ended {
+			s.answered()
+			c.SetHeld(len(s.asked) > 0)
+		}
 	}
-	if h, ok := msg.(*ResponseHead); ok {
-		return s.writeHead(c, h)
-	}
-	ended, err := s.writeBody(c, msg)
-	if ended {
-		s.answered(c)
+	if s.stage == connSpent {
+		s.close()
+	} else if undecided && !s.undecided() {
+		// A task goes on with the input, so that no handler is given a message in its own write.
+		core.Post(c.Loop(), func() { s.in.run(c, nil, s) })
 	}
 	return err
-}
-
-func (s *serverCodec) writeHead(c *core.Context, h *ResponseHead) error {
-	switch {
-	case s.writing:
-		return errHeadTooSoon
-	case len(s.asked) == 0:
-		return invalid("a response was written, but no request awaits one")
-	}
-	asked, line := &s.asked[0], responseLine{h.Status, h.Reason, h.ContentLength}
-	encoded, framer, err := appendResponse(nil, line, &h.Header, asked, dateLine(c.Loop().Now()))
-	switch {
-	case err != nil:
-		return err
-	case asked.switchedBy(h.Status):
-		s.switched, s.asked = true, nil
-		s.advanceLater()
-	case h.Status >= 200:
-		s.framer, s.writing = framer, true
-	case asked.http10:
-		return nil
-	}
-	c.WriteBytes(encoded)
-	return nil
-}
-
-func (s *serverCodec) answered(c *core.Context) {
-	asked := s.asked[0]
-	if s.asked = s.asked[1:]; len(s.asked) == 0 {
-		s.asked = nil
-		c.SetHeld(false)
-	}
-	if asked.close {
-		c.Close()
-		return
-	}
-	if s.refuseInTurn(); asked.maySwitch() {
-		s.advanceLater()
-	}
 }

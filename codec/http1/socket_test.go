@@ -97,10 +97,9 @@ func TestFiles(t *testing.T) {
 			assert.Equal(t, digest(t, io.MultiReader(bytes.NewReader(content[7:]), strings.NewReader("!"))), digest(t, response.Body))
 		}
 		response, err := client.Get(url + "/beyond")
-		if err == nil {
-			_, err = io.ReadAll(response.Body)
-		}
-		assert.Error(t, err)
+		require.NoError(t, err)
+		assert.Equal(t, 500, response.StatusCode)
+		assert.NoError(t, response.Body.Close())
 	})
 }
 

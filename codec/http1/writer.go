@@ -1,249 +1,373 @@
-// This file owns ResponseWriter, the ways in which a handler answers.
+// This file owns ResponseWriter: the ways in which a handler answers, and the checks that
+// turn each into a step.
 
 package http1
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"io"
+	"unsafe"
 
 	"github.com/gyre/gyre/core"
 )
 
 // A ResponseWriter answers one request, at once or later. Give a whole answer with
 // Respond or RespondText, pass a body on with Relay, or stream one with Start,
-// Write and End. The connection's next request waits until the answer has ended.
+// Write and End. Over HTTP/1.1 the connection's next request waits until the answer has ended.
 //
 // It is a small value that may be copied, and any goroutine may call its methods.
 // The first answer wins, and later ones fail with [ErrAnswered]. Any other error
-// means that the connection is ending, so it need not be handled: the client has
+// means that the exchange has failed, so it need not be handled: the client has
 // gone, or the answer was invalid and has been logged and replaced by a 500.
-type ResponseWriter struct {
-	x          *exchange
-	loop       core.EventLoop
-	generation uint32
-}
+type ResponseWriter struct{ x *exchange }
+
+// An answerStage is how far the program has come with its answer. The stream may be behind.
+type answerStage uint8
+
+const (
+	answerOpen     answerStage = iota
+	answerPromised             // Relay has claimed the answer, and keeps its head back
+	answerBegun
+	answerEnded
+	answerFailed
+)
+
+const plainText = "text/plain; charset=utf-8"
 
 // lock takes the exchange's lock if the answer has come no further than stage.
 // Otherwise it returns why nothing can be sent, and holds no lock.
-func (w ResponseWriter) lock(stage sendStage) error {
-	x := w.x
+func (x *exchange) lock(stage answerStage) error {
 	x.mu.Lock()
-	err := ErrAnswered
-	if x.generation.Load() == w.generation {
-		promised := x.relayed != nil && stage == headUnsent // Relay has claimed the answer, though its head may be unsent
-		if x.stage <= stage && !promised {
-			x.onLoop = w.loop.InEventLoop()
-			return nil
-		}
-		err = cmp.Or(x.err, err)
+	if x.stage <= stage {
+		return nil
 	}
-	x.mu.Unlock()
+	defer x.mu.Unlock()
+	if x.stage == answerFailed {
+		return x.more().err
+	}
+	return ErrAnswered
+}
+
+// failAnswer makes every later call fail, unless the answer has ended. The caller must hold mu.
+func (x *exchange) failAnswer(cause error) {
+	if x.stage < answerEnded {
+		e := x.more()
+		x.stage, e.err = answerFailed, cause
+		e.endContext(cause)
+		e.wake(cause)
+	}
+}
+
+// abort ends the exchange from any goroutine, behind what has been written.
+func (x *exchange) abort(cause error) {
+	x.mu.Lock()
+	_ = x.submit(&step{}, cause)
+}
+
+// commit checks a step, and submits it. It releases the lock that its caller took.
+func (x *exchange) commit(s *step) error {
+	err := x.admit(s)
+	if err != nil {
+		defer logFault(x.c.Channel(), err)
+	}
+	return x.submit(s, err)
+}
+
+// admit checks a step against the answer so far, and moves the answer on. It adds the head
+// that a piece of body, or an end, needs.
+func (x *exchange) admit(s *step) error {
+	var err error
+	switch {
+	case s.handOver:
+		err = x.checkSwitch(s)
+	case s.header != nil && s.header != &x.header: // an interim head has fields of its own
+		if s.status < 100 || s.status >= 200 || s.status == 101 {
+			return invalid("the status %d is not an interim one", s.status)
+		}
+		return s.header.check()
+	default:
+		err = cmp.Or(x.admitHead(s), x.admitBody(s))
+	}
+	if err == nil && (s.end || s.handOver) {
+		x.stage = answerEnded
+		if e := x.extras.Load(); e != nil {
+			e.endContext(ErrAnswered)
+			e.wake(ErrAnswered)
+		}
+	}
 	return err
 }
 
-// Header returns the fields of the answer, to be set before it starts. The server
-// adds Date and the framing. "Connection: close" ends the connection afterwards.
-func (w ResponseWriter) Header() *Header {
-	if w.x.generation.Load() != w.generation {
-		return &Header{}
+func (x *exchange) admitHead(s *step) error {
+	switch {
+	case x.stage == answerBegun:
+		return nil
+	case x.stage == answerPromised:
+		s.status, s.length = x.more().relayStatus, x.body.length
+	case s.header == nil:
+		s.status, s.length = 200, unknownLength
 	}
-	return &w.x.header
+	if s.status < 200 || s.status > 999 || x.request.switchedBy(s.status) {
+		return invalid("the status %d does not end a request", s.status)
+	}
+	s.header, s.length = &x.header, max(s.length, unknownLength)
+	x.stage, x.remaining = answerBegun, s.length
+	if !statusAllowsBody(s.status) {
+		x.remaining, s.length = 0, unknownLength
+	}
+	return x.header.check()
 }
 
-// Trailer returns the fields that End sends behind a chunked body.
-func (w ResponseWriter) Trailer() *Header {
-	if w.x.generation.Load() != w.generation {
-		return &Header{}
+func (x *exchange) admitBody(s *step) error {
+	size := int64(len(s.data))
+	if s.file != nil {
+		if err := s.file.Validate(); err != nil {
+			return err
+		}
+		size = s.file.Length
 	}
-	return &w.x.trailer
+	switch {
+	case x.request.headOnly && s.file != nil:
+		s.file.Length = 0
+	case x.request.headOnly:
+		s.data = nil
+	case x.remaining == unknownLength:
+	case size > x.remaining:
+		return errBodyTooLong(size - x.remaining)
+	case size < x.remaining && s.end:
+		return errBodyTooShort(x.remaining - size)
+	default:
+		x.remaining -= size
+	}
+	if s.trailer != nil {
+		return s.trailer.check()
+	}
+	return nil
 }
+
+func (x *exchange) checkSwitch(s *step) error {
+	switch r := &x.request; {
+	case x.more().handOver.initialize == nil:
+		return errNilInitializer
+	case s.status == 101 && (r.http10 || !r.header.hasKind(fieldUpgrade)):
+		return errUnaskedUpgrade
+	case s.status == 101 && !s.header.hasKind(fieldUpgrade):
+		return errUnnamedUpgrade
+	}
+	return x.header.check()
+}
+
+// Header returns the fields of the answer, to be set before it starts. The server
+// adds Date and the framing. "Connection: close" ends an HTTP/1.1 connection afterwards.
+func (w ResponseWriter) Header() *Header { return &w.x.header }
+
+// Trailer returns the fields that End and Relay send behind the body. HTTP/1.1 can carry them
+// only if the body's length was not declared.
+func (w ResponseWriter) Trailer() *Header { return &w.x.more().trailer }
 
 // Respond gives the whole answer. It copies body, and never waits. An answer to
 // HEAD declares the body's length and leaves it out.
 func (w ResponseWriter) Respond(status int, body []byte) error {
-	if err := w.lock(headUnsent); err != nil {
+	if err := w.x.lock(answerOpen); err != nil {
 		return err
 	}
-	return w.x.unlock(w.x.respond(status, body))
+	return w.x.commit(&step{status: status, length: int64(len(body)), header: &w.x.header, data: body, end: true})
 }
 
 // RespondText is Respond for text, with a Content-Type of plain UTF-8 unless
 // another has been set.
 func (w ResponseWriter) RespondText(status int, text string) error {
-	if err := w.lock(headUnsent); err != nil {
+	if err := w.x.lock(answerOpen); err != nil {
 		return err
 	}
-	if h := &w.x.header; !h.Has("Content-Type") {
-		h.Add("Content-Type", "text/plain; charset=utf-8")
+	h := &w.x.header
+	if !h.Has("Content-Type") {
+		h.Add("Content-Type", plainText)
 	}
-	w.x.plain = append(w.x.plain[:0], text...)
-	return w.x.unlock(w.x.respond(status, w.x.plain))
-}
-
-func (x *exchange) respond(status int, body []byte) error {
-	head, err := x.start(status, int64(len(body)), false)
-	if err == nil {
-		err = x.put(head, body)
-	}
-	if err != nil {
-		return err
-	}
-	return x.finishAnswer(nil)
+	body := unsafe.Slice(unsafe.StringData(text), len(text)) // outbound bytes are never altered
+	return w.x.commit(&step{status: status, length: int64(len(body)), header: h, data: body, end: true})
 }
 
 // Inform sends an interim response, such as 103, with fields of its own or nil. A
 // client of HTTP/1.0 is not sent any.
 func (w ResponseWriter) Inform(status int, fields *Header) error {
-	if err := w.lock(headUnsent); err != nil {
+	var own Header
+	if fields != nil {
+		own = *fields
+	}
+	if err := w.x.lock(answerOpen); err != nil {
 		return err
 	}
-	x := w.x
-	if status >= 200 || status == 101 {
-		return x.unlock(invalid("the status %d is not an interim one", status))
-	}
-	head, _, err := appendResponse(x.scratch, responseLine{status: status}, cmp.Or(fields, &Header{}), &x.terms, nil)
-	if err == nil && !x.terms.http10 {
-		x.continueOwed = x.continueOwed && status != 100
-		err = x.emit(head, nil, nil)
-	}
-	return x.unlock(err)
+	return w.x.commit(&step{status: status, header: &own})
 }
 
 // Start sends the head of an answer whose body follows by Write or WriteFile, until
 // End. length is the body's size, or -1 if that is not known.
 func (w ResponseWriter) Start(status int, length int64) error {
-	if err := w.lock(headUnsent); err != nil {
+	if err := w.x.lock(answerOpen); err != nil {
 		return err
 	}
-	return w.x.unlock(w.x.startStream(status, length))
+	return w.x.commit(&step{status: status, length: length, header: &w.x.header})
 }
 
-func (x *exchange) startStream(status int, length int64) error {
-	head, err := x.start(status, length, true)
-	if err != nil {
+// add sends a step of the body.
+func (x *exchange) add(s *step) error {
+	if err := x.lock(answerBegun); err != nil {
 		return err
 	}
-	x.stage = headSent
-	return x.emit(head, nil, nil)
-}
-
-// lockBody takes the lock for writing a piece of body. If no head has been sent, it sends
-// the one that Relay was given, or else a 200.
-func (w ResponseWriter) lockBody() error {
-	err := w.lock(headSent)
-	if err == nil && w.x.stage == headUnsent {
-		status, length := 200, int64(unknownLength)
-		if w.x.relayed != nil {
-			status, length = w.x.relayStatus, w.x.relayed.ContentLength()
-		}
-		if err = w.x.startStream(status, length); err != nil {
-			return w.x.unlock(err)
-		}
-	}
-	return err
+	return x.commit(s)
 }
 
 // Write sends a piece of the body, after Start(200, -1) if need be. It copies p. On
 // a goroutine it waits while the client is behind. On a loop it never waits, so a
 // producer there should stop when Writable is false, until WhenWritable.
-func (w ResponseWriter) Write(p []byte) (n int, err error) { return writeWaiting(w, p) }
-
-func (w ResponseWriter) offer(p []byte) (room *core.Future[struct{}], err error) {
-	if err := w.lockBody(); err != nil {
-		return nil, err
+func (w ResponseWriter) Write(p []byte) (n int, err error) {
+	for {
+		piece := p[n:min(len(p), n+maxSlice)]
+		if err := w.x.add(&step{data: piece}); err != nil {
+			return n, err
+		}
+		n += len(piece)
+		room, err := w.x.whenWritable()
+		if room != nil {
+			_, err = room.Wait(context.Background())
+		}
+		if err != nil && !errors.Is(err, core.ErrOnLoop) {
+			return n, err
+		}
+		if n == len(p) {
+			return n, nil
+		}
 	}
-	if err = w.x.put(w.x.scratch, p); err == nil {
-		room = w.x.whenWritable()
-	}
-	return room, w.x.unlock(err)
 }
 
 // WriteFile is Write for a region of a file, which goes by sendfile where that can
 // serve. It never waits. Close the file when the future has completed.
 func (w ResponseWriter) WriteFile(region core.FileRegion) *core.Future[struct{}] {
-	if err := w.lockBody(); err != nil {
-		return failed[struct{}](w, err)
+	sent, complete := core.NewPromise[struct{}](w.x.c.Loop())
+	if err := w.x.add(&step{file: &fileStep{region, complete}}); err != nil {
+		complete(struct{}{}, err)
 	}
-	x, conn := w.x, w.x.conn
-	sent, err := x.putFile(region)
-	later(x.loop, conn.watchOutput) // a queued file does not make the channel unwritable, which is the usual trigger
-	if x.unlock(err) != nil {
-		return failed[struct{}](w, err)
-	}
-	// If the region fails, the client would take later bytes for the file's content.
-	sent.OnComplete(func(_ struct{}, err error) {
-		if err != nil {
-			conn.c.Channel().Abort(err)
-		}
-	})
 	return sent
+}
+
+// whenWritable returns the future to wait for before writing more, or nil if there is room.
+func (x *exchange) whenWritable() (*core.Future[struct{}], error) {
+	loop := x.c.Loop()
+	if loop.InEventLoop() {
+		x.noteRoom()
+	}
+	if err := x.lock(answerBegun); err != nil {
+		return nil, err
+	}
+	defer x.mu.Unlock()
+	e := x.extras.Load()
+	if e == nil || e.hasRoom() {
+		return nil, nil
+	}
+	if e.room == nil {
+		e.room, e.makeRoom = core.NewPromise[struct{}](loop)
+	}
+	return e.room, nil
 }
 
 // Writable reports whether the answer is open and the client keeps up with it.
 func (w ResponseWriter) Writable() bool {
-	if w.lock(headSent) != nil {
-		return false
-	}
-	defer w.x.mu.Unlock()
-	return w.x.c.Channel().Writable()
+	room, err := w.x.whenWritable()
+	return room == nil && err == nil
 }
 
 // WhenWritable returns a future that completes once the client has caught up, or
 // fails when the answer can go no further.
 func (w ResponseWriter) WhenWritable() *core.Future[struct{}] {
-	if err := w.lock(headSent); err != nil {
-		return failed[struct{}](w, err)
+	room, err := w.x.whenWritable()
+	if room == nil {
+		return completed(w.x.c.Loop(), struct{}{}, err)
 	}
-	defer w.x.mu.Unlock()
-	if room := w.x.whenWritable(); room != nil {
-		return room
-	}
-	return completed(w.x.loop, struct{}{}, nil)
+	return room
 }
 
 // End ends a streamed answer, with the fields of Trailer.
-func (w ResponseWriter) End() error { return w.complete(w.Trailer()) }
+func (w ResponseWriter) End() error {
+	return w.x.add(&step{end: true, trailer: w.x.trailers(Header{})})
+}
 
-func (w ResponseWriter) complete(trailer *Header) error {
-	if err := w.lockBody(); err != nil {
-		return err
+// trailers returns those of a relayed body followed by the program's own, or nil for none.
+func (x *exchange) trailers(relayed Header) *Header {
+	if e := x.extras.Load(); e != nil && e.trailer.Len() > 0 {
+		for name, value := range e.trailer.All() {
+			relayed.Add(name, value)
+		}
 	}
-	return w.x.unlock(w.x.finishAnswer(trailer))
+	if relayed.Len() == 0 {
+		return nil
+	}
+	return new(relayed)
 }
 
 // Relay answers with an inbound body: that of this request, or that of a [Client]'s
-// response. It streams the body and its trailers as fast as the client reads, and ends
-// the answer. If either connection fails, so does the other.
+// response. It streams the body as fast as the client reads, and ends the answer with the
+// trailers that a proxy may pass on. If either exchange fails, so does the other.
 func (w ResponseWriter) Relay(status int, body *Body) error {
-	length := body.ContentLength() // before the lock, which a panic for nil would leave locked
-	err := w.lock(headUnsent)
-	if err == nil {
+	x := w.x
+	head := step{status: status, length: body.ContentLength(), header: &x.header}
+	head.data, head.end = body.takeWhole()
+	if head.end {
+		head.trailer = x.trailers(body.forwardedTrailer())
+	}
+	err := x.lock(answerOpen)
+	switch {
+	case err != nil:
+	case head.end:
+		return x.commit(&head)
+	case body == x.body:
 		// When the request's own body is echoed, the head waits for its first piece. A body
 		// that is bad from its start, or never comes, can then still get an error status.
-		if w.x.relayed, w.x.relayStatus = body, status; body != w.x.body {
-			err = w.x.startStream(status, length)
-		}
-		err = w.x.unlock(err)
+		x.stage, x.more().relayed, x.more().relayStatus = answerPromised, body, status
+		x.mu.Unlock()
+	default:
+		x.more().relayed = body
+		err = x.commit(&head)
 	}
 	if err != nil {
 		_ = body.Close()
 		return err
 	}
-	relay(body, w)
+	body.Stream(func(p []byte) {
+		_ = x.add(&step{data: p}) // a failure closes the body
+		if room, _ := x.whenWritable(); room != nil {
+			resume := body.Pause()
+			room.OnComplete(func(struct{}, error) { resume() })
+		}
+	}, func(err error) {
+		if err != nil {
+			w.giveUp(err)
+		} else {
+			_ = x.add(&step{end: true, trailer: x.trailers(body.forwardedTrailer())})
+		}
+	})
 	return nil
 }
 
-// Abort gives up an answer that has not ended, and closes the connection so that
-// the client cannot take a part for the whole. If nothing was sent yet, the client
-// gets a 500. cause is the channel's error; nil is [core.ErrAborted].
-func (w ResponseWriter) Abort(cause error) { w.abort(cmp.Or(cause, core.ErrAborted)) }
+// Abort gives up an answer that has not ended, so that the client cannot take a part for
+// the whole. What has been written is still sent, and if that is nothing the client gets a
+// 500. Over HTTP/1.1 the connection closes, with cause as its error; nil is [core.ErrAborted].
+// A [*core.PanicError] is logged, even if the answer has ended.
+func (w ResponseWriter) Abort(cause error) {
+	cause = cmp.Or(cause, core.ErrAborted)
+	w.giveUp(cause)
+	logFault(w.x.c.Channel(), cause)
+}
 
-func (w ResponseWriter) abort(cause error) {
-	if w.lock(headSent) == nil {
-		_ = w.x.unlock(abandoned{cause})
+func (w ResponseWriter) giveUp(cause error) {
+	if w.x.lock(answerBegun) == nil {
+		_ = w.x.submit(&step{}, abandoned{cause})
 	}
 }
 
-// abandoned marks a cause that is not the fault of this connection's client, even
+// abandoned marks a cause that is not the fault of this exchange's client, even
 // if it is the ProtocolError of another connection.
 type abandoned struct{ error }
 
@@ -253,52 +377,79 @@ func (a abandoned) Unwrap() error { return a.error }
 // CONNECT, and otherwise 101, for which Header must name the protocol in an Upgrade field.
 // Once any body of the request has been read, it hands the connection over as Hijack does.
 func (w ResponseWriter) Upgrade(initialize core.Initializer) *core.Future[*core.Channel] {
-	if err := w.lock(headUnsent); err != nil {
-		return failed[*core.Channel](w, err)
+	if w.x.request.connect {
+		return w.handOver(answerOpen, 200, initialize)
 	}
-	x, status := w.x, 101
-	if x.terms.connect {
-		status = 200
-	}
-	x.sendContinue()
-	head, _, err := appendResponse(x.scratch, responseLine{status: status}, &x.header, &x.terms, nil)
-	if err == nil {
-		err = x.emit(head, nil, nil)
-	}
-	return w.handOver(initialize, false, err)
+	return w.handOver(answerOpen, 101, initialize)
 }
 
 // Hijack takes the connection from the server, and sends nothing. On the loop it
 // calls initialize, which adds the handlers of the next protocol. The server's
-// handler then leaves, and passes them the bytes that followed the request. If the
-// client has gone by then, initialize is not called and the future fails.
+// handler then leaves, and passes them the bytes that the program has not taken. If the
+// client has gone by then, initialize is not called and the future fails. Over HTTP/2 the
+// channel is the request's stream.
 func (w ResponseWriter) Hijack(initialize core.Initializer) *core.Future[*core.Channel] {
-	if err := w.lock(headSent); err != nil {
-		return failed[*core.Channel](w, err)
-	}
-	return w.handOver(initialize, true, nil)
+	return w.handOver(answerBegun, 0, initialize)
 }
 
-// handOver asks the connection to give itself to initialize, unless err says that the
-// answer has failed. It releases the lock that its caller took.
-func (w ResponseWriter) handOver(initialize core.Initializer, atOnce bool, err error) *core.Future[*core.Channel] {
+func (w ResponseWriter) handOver(latest answerStage, status int, initialize core.Initializer) *core.Future[*core.Channel] {
 	x := w.x
-	if err == nil && initialize == nil {
-		err = errNilInitializer
-	}
-	future, complete := core.NewPromise[*core.Channel](x.loop)
+	future, complete := core.NewPromise[*core.Channel](x.c.Loop())
+	err := x.lock(latest)
 	if err == nil {
-		x.handOver, x.framer = &handOver{initialize, complete, atOnce}, framer{}
-		err = x.finishAnswer(nil)
+		x.more().handOver = &handOver{initialize: initialize, complete: complete, raw: status != 101}
+		err = x.commit(&step{status: status, header: &x.header, handOver: true})
 	}
-	if x.unlock(err) != nil {
+	if err != nil {
 		complete(nil, err)
 	}
 	return future
 }
 
-// failed returns a future that has failed with err.
-func failed[T any](w ResponseWriter, err error) *core.Future[T] {
-	var zero T
-	return completed(w.loop, zero, err)
+// An Outcome says how an answer ended.
+type Outcome struct {
+	// Status is the final status that was sent, which may be the server's own, or zero.
+	Status int
+	// Received is how many bytes of the request's body have come. Sent is how many of the
+	// answer's, after any transforms, have been given to the connection.
+	Received, Sent int64
+	// Err is nil for a whole answer, and for an upgrade or a hijack.
+	Err error
+
+	_ struct{} // literals must name their fields, so that more can be added
+}
+
+// OnEnd has hook called once, in a task on the loop, when the answer has ended in any way.
+// If it has ended already, that is at once. Of several hooks the latest runs first.
+func (w ResponseWriter) OnEnd(hook func(Outcome)) {
+	if x := w.x; x.c.Loop().InEventLoop() {
+		x.addEndHook(hook)
+	} else {
+		core.Post(x.c.Loop(), func() { x.addEndHook(hook) })
+	}
+}
+
+// OnShutdown has hook called, in a task on the loop, if the group shuts down before the
+// answer has ended. An endless answer should then end, since the shutdown waits for it. After
+// an upgrade or a hijack, the channel's handlers hear OnShutdown instead.
+func (w ResponseWriter) OnShutdown(hook func()) {
+	onLoop(w.x.c.Loop(), func() { w.x.addShutdownHook(hook) })
+}
+
+// Transform lets middleware change the answer. It must be called before the answer starts.
+//
+// choose runs on the loop just before the final head is sent, and may change its fields. It
+// returns nil to leave the body alone. Otherwise it returns a writer, which is given the body
+// on the loop, at most 64 KiB at a time, and writes to out what is to be sent in its place.
+// If the writer has a method Flush() error, that is called whenever the handler pauses. Close is
+// called once, also if the answer fails. The body's length is no longer declared, unless the
+// answer was given whole and is small.
+//
+// Of several transforms the latest sees the head and the body first. None sees an interim
+// response, an upgrade, or an answer that the server gives in the handler's place.
+func (w ResponseWriter) Transform(choose func(head *ResponseHead, out io.Writer) io.WriteCloser) {
+	if x := w.x; x.lock(answerOpen) == nil {
+		x.more().choosers = append(x.more().choosers, choose)
+		x.mu.Unlock()
+	}
 }
