@@ -1,4 +1,4 @@
-// This file owns the way to run work off the loop, and to come back to it.
+// This file owns the way to run a user's code off the loop.
 
 package handler
 
@@ -21,13 +21,4 @@ func guard(work func() error, done func(error)) {
 		done(err)
 	}()
 	err = work()
-}
-
-// onLoop returns a function that any goroutine may call, once, to have callback
-// run on the channel's loop. Unlike Execute it cannot be refused. If the
-// channel has closed and its loop has ended, callback runs in the caller.
-func onLoop[T any](ch *core.Channel, callback func(T, error)) func(T, error) {
-	future, complete := core.NewPromise[T](ch.Loop())
-	future.OnComplete(callback)
-	return complete
 }

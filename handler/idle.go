@@ -112,7 +112,8 @@ func (h *idle) OnRemoved(c *core.Context) {
 }
 
 func (h *idle) restart() {
-	if h.count = 0; h.timer != nil {
+	h.count = 0
+	if h.timer != nil {
 		h.timer.Reset(h.period)
 	}
 }
@@ -123,26 +124,29 @@ func (h *idle) expired() {
 	h.owner.Context().FireEvent(IdleEvent{Kind: h.kind, Count: int(h.count)})
 }
 
-// outputIdle watches flushes, since one follows each write by any handler. No event
-// says that the peer has taken output, so it checks on a timer while some waits.
+// outputIdle watches flushes, since one follows each write by any handler.
 type outputIdle struct {
 	idle
-	poll      outputPoll
-	delivered int64 // what the peer had acknowledged at the last look
-	waited    bool  // some output was undelivered then
+	poll outputPoll
 }
 
 func (h *outputIdle) OnActive(c *core.Context) {
-	h.start(c, func() {
-		if !h.look() {
-			h.expired()
-		}
-	})
-	if h.timer != nil {
-		h.poll.setUp(c, h.period, func() { h.look() })
-		if written, _ := c.Progress(); written > 0 {
-			h.look()
-		}
+	h.start(c, h.expiredUnlessMoving)
+	if h.timer == nil {
+		return
+	}
+	h.poll.setUp(c, h.period, nil)
+	if hasOutput(c) {
+		h.poll.soon()
+	}
+}
+
+func (h *outputIdle) expiredUnlessMoving() {
+	if _, still := h.owner.Context().WaitingFor(); still < h.period {
+		h.count = 0
+		h.timer.Reset(h.period - still)
+	} else {
+		h.expired()
 	}
 }
 
@@ -152,27 +156,8 @@ func (h *outputIdle) OnFlush(*core.Context) {
 }
 
 func (h *outputIdle) OnRemoved(c *core.Context) {
-	if h.idle.OnRemoved(c); h.owner.Owns(c) {
+	h.idle.OnRemoved(c)
+	if h.owner.Owns(c) {
 		h.poll.end()
 	}
-}
-
-// look restarts the period if the peer has taken output that had to wait, and
-// reports whether it did. A write that was taken at once counts from its flush.
-func (h *outputIdle) look() (moved bool) {
-	c := h.owner.Context()
-	written, _ := c.Progress()
-	if h.delivered == written {
-		return false
-	}
-	delivered := c.Delivered()
-	waits := delivered < written
-	if moved = delivered > h.delivered && (waits || h.waited); moved {
-		h.restart()
-	}
-	// Once a whole period has been idle, the event's own timer does the looking.
-	if h.delivered, h.waited = delivered, waits; waits && h.count == 0 {
-		h.poll.soon()
-	}
-	return moved
 }

@@ -137,7 +137,8 @@ func addrAttr(key string, addr net.Addr) slog.Attr {
 // excerpt escapes by itself, because a slog handler need not.
 func excerpt[S string | []byte](text S, limit int) string {
 	quoted := strconv.QuoteToASCII(string(text[:min(len(text), limit)]))
-	if quoted = quoted[1 : len(quoted)-1]; len(text) > limit {
+	quoted = quoted[1 : len(quoted)-1]
+	if len(text) > limit {
 		return quoted + "..."
 	}
 	return quoted

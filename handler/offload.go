@@ -186,7 +186,8 @@ func (h *offload[T]) advance(c *core.Context) {
 		}
 		h.job.submit(&h.offloader.pool, h.queue[0].msg)
 	default:
-		if h.queue = nil; h.eof {
+		h.queue = nil
+		if h.eof {
 			h.eof = false
 			c.FireEOF()
 		}

@@ -13,25 +13,24 @@ type offloadJob[T any] struct {
 	place job
 	ch    *core.Channel
 	work  func(*core.Channel, T) error
-	hook  corehook.Channel
 	back  func()
 
 	msg        T
-	wasClosing bool // a handler was deferring a close when the loop submitted the job
+	wasClosing bool // the output had ended already when the loop submitted the job
 	started    bool
 	err        error
 }
 
 // newOffloadJob returns a job that calls done on the loop each time it is back.
 func newOffloadJob[T any](ch *core.Channel, work func(*core.Channel, T) error, done func(started bool, err error)) *offloadJob[T] {
-	j := &offloadJob[T]{ch: ch, work: work, hook: corehook.Of(ch)}
+	j := &offloadJob[T]{ch: ch, work: work}
 	j.place.task = j
 	j.back = func() { done(j.started, j.err) }
 	return j
 }
 
 func (j *offloadJob[T]) submit(p *pool, msg T) {
-	j.msg, j.wasClosing, j.started = msg, j.hook.CloseAsked(), false
+	j.msg, j.wasClosing, j.started = msg, j.closing(), false
 	p.submit(&j.place)
 }
 
@@ -46,14 +45,16 @@ func (j *offloadJob[T]) forgetMessage() {
 	j.msg = none
 }
 
-// run sends the job back unstarted if a close was asked for while it waited.
-// Only the loop can tell whether that close stands, or a handler defers it.
+func (j *offloadJob[T]) closing() bool { return j.ch.WriteErr() != nil }
+
+// run sends the job back unstarted if the output has ended while it waited. Only the loop
+// can tell whether that is a close which stands, a deferred one or a half-close.
 func (j *offloadJob[T]) run() error {
-	if j.hook.CloseAsked() && !j.wasClosing {
+	if j.closing() && !j.wasClosing {
 		return nil
 	}
 	j.started = true
-	workers := j.hook.Workers()
+	workers := corehook.Of(j.ch).Workers()
 	workers.Join()
 	defer workers.Leave()
 	return j.work(j.ch, j.msg)
@@ -62,5 +63,5 @@ func (j *offloadJob[T]) run() error {
 func (j *offloadJob[T]) finish(err error) {
 	j.forgetMessage()
 	j.err = err
-	j.hook.Post(j.back)
+	core.Post(j.ch.Loop(), j.back)
 }

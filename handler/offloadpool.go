@@ -127,7 +127,8 @@ func (p *pool) take(e *executor) (j *job, needed *executor) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.summoned--
-	if j = p.popLocked(); j == nil {
+	j = p.popLocked()
+	if j == nil {
 		p.free = append(p.free, e)
 		return nil, nil
 	}
@@ -155,7 +156,8 @@ func (e *executor) summon() {
 			return
 		}
 		var refused *job
-		if refused, e = e.pool.refuse(e); refused != nil {
+		refused, e = e.pool.refuse(e)
+		if refused != nil {
 			refused.task.finish(fmt.Errorf("gyre: an executor refused offloaded work: %w", err))
 		}
 	}

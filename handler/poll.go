@@ -1,6 +1,6 @@
 // This file owns what the timing handlers share: how a period is cut into slices, and
-// a timer for checking on waiting output. No kernel reports acknowledgements as
-// events, so the handlers have to ask.
+// when to ask core about waiting output. Core dates the peer's progress to when it was
+// asked, so asking once in each slice keeps the handlers that close to the truth.
 
 package handler
 
@@ -21,23 +21,41 @@ func sliceOf(period time.Duration) time.Duration {
 	return (max(period, minPeriod)-1)/slicesInPeriod + 1
 }
 
-// outputPoll calls a function one slice after it is asked to. Until it is set up,
-// and once it has ended, it does nothing.
+// outputPoll asks whom the channel waits for, one slice after a flush and then after each
+// slice until the peer has all the output. Until it is set up, and once it has ended, it
+// does nothing.
 type outputPoll struct {
 	timer   *core.Timeout
 	slice   time.Duration
+	written int64 // at the last look
 	pending bool
 }
 
-func (p *outputPoll) setUp(c *core.Context, period time.Duration, look func()) {
+// setUp has each answer given to look, unless that is nil.
+func (p *outputPoll) setUp(c *core.Context, period time.Duration, look func(who core.Party, still time.Duration)) {
 	p.slice = sliceOf(period)
 	p.timer = c.NewOutputTimeout(func() {
-		p.pending = false
-		look()
+		who, still := c.WaitingFor()
+		written, _ := c.Progress()
+		// Fresh output takes a second look to be told from output that is on its way.
+		unsettled := who == core.Peer || written != p.written || c.Channel().Backlog() > 0
+		p.written, p.pending = written, false
+		if unsettled {
+			p.soon()
+		}
+		if look != nil {
+			look(who, still)
+		}
 	})
 }
 
-// soon schedules the call unless one is pending, and reports whether it did.
+// hasOutput reports whether anything was written before a handler was added.
+func hasOutput(c *core.Context) bool {
+	written, _ := c.Progress()
+	return written > 0 || c.Channel().Backlog() > 0
+}
+
+// soon schedules a look unless one is pending, and reports whether it did.
 func (p *outputPoll) soon() bool {
 	if p.pending || p.timer == nil {
 		return false

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/handler/shape"
 	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/looptest"
@@ -146,4 +147,24 @@ func TestABlockedLoopFailsNoHandshake(t *testing.T) {
 	require.NoError(t, far.Pipeline().Add(client.Client("")))
 	_, err = handler.TLSHandshake(near).Wait(bounded(t))
 	assert.NoError(t, err)
+}
+
+func TestWriteTimeoutDoesNotBlameThePeerForAShaper(t *testing.T) {
+	p := newPair(t).shake()
+	require.NoError(t, p.server.Pipeline().AddFirst(shape.Writes(shape.PerSecond(50_000)), handler.WriteTimeout(2*second)))
+	sent := p.server.Send(core.FileRegion{File: tempFile(t, noise(1<<20)), Length: 1 << 20})
+	p.loop.Advance(30 * second)
+	assert.NoError(t, outcome(t, sent))
+}
+
+func TestAShaperUsesUpNoneOfAHandshakesTime(t *testing.T) {
+	limit := shape.PerSecond(0)
+	secure := newTLS(t, testcert.New(t).Client())
+	ch := open(looptest.NewLoop(t, quiet), shape.Writes(limit), secure.Client("localhost"))
+	ch.Loop().Await(func() bool { return ch.Backlog() > 0 })
+	ch.Loop().Advance(time.Minute)
+	require.NoError(t, ch.Err())
+	limit.SetLimitAt(ch.Loop().Now(), 1e6)
+	ch.Loop().Advance(12 * second)
+	assert.ErrorIs(t, ch.Err(), handler.ErrHandshakeTimeout)
 }

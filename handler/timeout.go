@@ -53,7 +53,7 @@ func (h *readTimeout) OnAdded(c *core.Context) { h.owner.Claim(c, "a ReadTimeout
 func (h *readTimeout) OnActive(c *core.Context) {
 	if h.timeout > 0 && !c.Channel().InputEnded() {
 		h.timer, h.timeout = c.NewInputTimeout(h.expired), max(h.timeout, minPeriod)
-		h.OnResume(c)
+		h.timer.Reset(h.timeout)
 	}
 }
 
@@ -62,16 +62,11 @@ func (h *readTimeout) OnRead(c *core.Context, msg any) {
 	c.FireRead(msg)
 }
 
-func (h *readTimeout) OnReadComplete(c *core.Context) {
-	if h.heard {
-		h.OnResume(c)
-	}
-}
-
-func (h *readTimeout) OnResume(*core.Context) {
-	if h.heard = false; h.timer != nil {
+func (h *readTimeout) OnReadComplete(*core.Context) {
+	if h.heard && h.timer != nil {
 		h.timer.Reset(h.timeout)
 	}
+	h.heard = false
 }
 
 func (h *readTimeout) OnEOF(c *core.Context) {
@@ -87,33 +82,18 @@ func (h *readTimeout) OnRemoved(c *core.Context) {
 
 func (h *readTimeout) expired() {
 	c := h.owner.Context()
-	cause := fmt.Errorf("%w: nothing arrived for %v", ErrReadTimeout, h.timeout)
-	if c.Channel().OverReadLimit() {
-		abortIfStalled(c, h.timeout, cause)
+	if ch := c.Channel(); ch.OverReadLimit() {
+		_ = ch.Configure(core.WithStallTimeout(h.timeout)) // It fails only once the channel has closed.
 	}
-	c.Fail(cause)
-}
-
-// abortIfStalled aborts the channel after the first period in which the peer takes nothing.
-func abortIfStalled(c *core.Context, period time.Duration, cause error) {
-	var timer *core.Timeout
-	delivered := c.Delivered()
-	timer = c.NewOutputTimeout(func() {
-		if now := c.Delivered(); now > delivered {
-			delivered = now
-			timer.Reset(period)
-		} else {
-			c.Channel().Abort(cause)
-		}
-	})
-	timer.Reset(period)
+	c.Fail(fmt.Errorf("%w: nothing arrived for %v", ErrReadTimeout, h.timeout))
 }
 
 // WriteTimeout returns a handler, for one channel, that aborts it with
 // [ErrWriteTimeout] when something written is still not in the kernel after
 // that long, or has waited there that long while the peer acknowledged nothing.
-// The abort can come an eighth of the timeout late. Zero or less is no limit. The
-// handler may stand anywhere in the pipeline.
+// Time in which a handler holds the output back does not count, and the abort can
+// come a quarter of the timeout late. Zero or less is no limit. The handler may stand
+// anywhere in the pipeline.
 //
 // A peer that reads too slowly is cut off. To cut off only one that has stopped,
 // use [core.WithStallTimeout].
@@ -121,16 +101,13 @@ func WriteTimeout(timeout time.Duration) core.Handler { return &writeTimeout{tim
 
 // writeTimeout looks at the output eight times in each timeout. At each look it notes
 // how much has been written, and that much must have been sent eight looks later. It
-// counts looks and not time, so that a blocked loop costs the peer only one look. It
-// stops looking while the peer has all the output.
+// counts looks and not time, so that a blocked loop costs the peer only one look.
 type writeTimeout struct {
-	owner     handlerkit.Owner
-	timeout   time.Duration
-	poll      outputPoll
-	due       [slicesInPeriod]int64 // a ring of what had been written at the last eight looks
-	delivered int64                 // what the peer had acknowledged at the last look
-	oldest    uint8                 // the index of the oldest entry in due
-	stalls    uint8                 // looks in a row that found nothing more delivered
+	owner   handlerkit.Owner
+	timeout time.Duration
+	poll    outputPoll
+	due     [slicesInPeriod]int64 // a ring of what had been written at the last eight looks
+	oldest  uint8                 // the index of the oldest entry in due
 }
 
 func (h *writeTimeout) OnAdded(c *core.Context) { h.owner.Claim(c, "a WriteTimeout handler") }
@@ -140,8 +117,8 @@ func (h *writeTimeout) OnActive(c *core.Context) {
 		return
 	}
 	h.poll.setUp(c, h.timeout, h.look)
-	if written, _ := c.Progress(); written > 0 || c.Channel().Backlog() > 0 {
-		h.OnFlush(c) // for what was written before the handler was added
+	if hasOutput(c) {
+		h.OnFlush(c)
 	}
 }
 
@@ -162,25 +139,21 @@ func (h *writeTimeout) noteDue(c *core.Context) {
 	h.due[h.oldest], h.oldest = written+unsealed(c.Channel()), (h.oldest+1)%slicesInPeriod
 }
 
-func (h *writeTimeout) look() {
+func (h *writeTimeout) look(who core.Party, still time.Duration) {
 	c := h.owner.Context()
-	written, sent := c.Progress()
-	delivered := c.Delivered()
-	if h.stalls++; delivered > h.delivered || delivered == written {
-		h.delivered, h.stalls = delivered, 0
-	}
+	_, sent := c.Progress()
 	switch due := h.due[h.oldest]; {
+	case who != core.Peer:
+		clear(h.due[:]) // The peer has kept up so far.
 	case sent < due:
-		h.abort(c, due-sent, "unsent")
-	case h.stalls >= slicesInPeriod && delivered < due:
-		h.abort(c, due-delivered, "unacknowledged")
-	case delivered < written || c.Channel().Backlog() > 0:
-		h.OnFlush(c)
+		h.abort(c, fmt.Errorf("%w: %d bytes are unsent after %v", ErrWriteTimeout, due-sent, h.timeout))
+	case still >= h.timeout:
+		h.abort(c, fmt.Errorf("%w: the peer has acknowledged nothing for %v", ErrWriteTimeout, h.timeout))
 	}
+	h.noteDue(c)
 }
 
-func (h *writeTimeout) abort(c *core.Context, bytes int64, state string) {
-	err := fmt.Errorf("%w: %d bytes are %s after %v", ErrWriteTimeout, bytes, state, h.timeout)
-	c.Channel().Abort(err)
-	c.FireError(err)
+func (h *writeTimeout) abort(c *core.Context, cause error) {
+	c.Channel().Abort(cause)
+	c.FireError(cause)
 }

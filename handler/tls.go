@@ -171,16 +171,25 @@ var sessionKey = core.NewKey[*session]("TLS session")
 // complete, so that Wait returns at once, on the loop too.
 func TLSHandshake(ch *core.Channel) *core.Future[tls.ConnectionState] {
 	if s, ok := sessionKey.Get(ch); ok {
-		return s.outcome
+		return s.future()
 	}
 	// A handler that another goroutine has added may still be on its way.
 	future, complete := core.NewPromise[tls.ConnectionState](ch.Loop())
-	onLoop(ch, func(struct{}, error) {
+	core.Post(ch.Loop(), func() {
 		if s, ok := sessionKey.Get(ch); ok {
-			s.outcome.OnComplete(complete)
+			s.future().OnComplete(complete)
 		} else {
 			complete(tls.ConnectionState{}, errNoTLS)
 		}
-	})(struct{}{}, nil)
+	})
+	return future
+}
+
+func (s *session) future() *core.Future[tls.ConnectionState] {
+	if outcome := s.outcome.Load(); outcome != nil {
+		return outcome
+	}
+	future, complete := core.NewPromise[tls.ConnectionState](s.wire.ch.Loop())
+	complete(s.conn.ConnectionState(), nil)
 	return future
 }

@@ -40,8 +40,7 @@ type handshake struct {
 	wake     chan struct{} // starts the parked goroutine's next turn, or is closed to end it
 	turn     turn
 
-	// Only the goroutine uses these.
-	endTurn func(finished bool, err error)
+	// Only the goroutine uses this.
 	hasSlot bool
 
 	// Only the loop uses these.
@@ -49,7 +48,8 @@ type handshake struct {
 	finished        bool            // the goroutine has left the tls.Conn
 	fed             bytequeue.Queue // the input of the current turn
 	timer           *core.Timeout
-	given           int // how much the tls.Conn has been fed, which it may keep
+	given           int   // how much the tls.Conn has been fed, which it may keep
+	emitted         int64 // where its output ends, in the positions of Context.Progress
 	watcher         *core.Context
 	resumeWrites    func()
 	stopReading     func() // ends KeepReading
@@ -58,7 +58,9 @@ type handshake struct {
 // prepare makes the session's tls.Conn, and holds writes back.
 func (h *handshake) prepare(s *session, c *core.Context) {
 	h.s, h.c, h.resumeWrites = s, c, c.PauseWrites()
-	s.outcome, h.complete = core.NewPromise[tls.ConnectionState](c.Loop())
+	outcome, complete := core.NewPromise[tls.ConnectionState](c.Loop())
+	s.outcome.Store(outcome)
+	h.complete = complete
 	if h.client {
 		s.conn = tls.Client(&s.wire, h.config)
 	} else {
@@ -67,6 +69,7 @@ func (h *handshake) prepare(s *session, c *core.Context) {
 }
 
 func (h *handshake) begin() {
+	h.emitted, _ = h.c.Progress()
 	h.startTimer()
 	_ = h.c.AddAfter(closeWatcher{h}) // It fails only if the channel has closed, which ends the handshake.
 	if h.s.handshake == h {
@@ -76,6 +79,7 @@ func (h *handshake) begin() {
 
 // startTimer counts the timeout in slices, each of which starts when the timer of the
 // last one has run. However long the loop is blocked, the peer loses only one slice.
+// It loses none while a handler such as a shaper holds this end's messages back.
 func (h *handshake) startTimer() {
 	timeout := h.s.settings.handshakeTimeout
 	left := timeout
@@ -85,9 +89,12 @@ func (h *handshake) startTimer() {
 		h.timer.Reset(slice)
 	}
 	h.timer = h.c.NewOutputTimeout(func() {
-		if left > 0 {
+		switch written, sent := h.c.Progress(); {
+		case written < h.emitted && sent == written:
+			h.timer.Reset(sliceOf(timeout))
+		case left > 0:
 			nextSlice()
-		} else {
+		default:
 			h.s.fail(h.c, fmt.Errorf("%w after %v", ErrHandshakeTimeout, timeout))
 		}
 	})
@@ -127,7 +134,6 @@ func (h *handshake) requestTurn() {
 	s, underWay := h.s, h.started
 	h.fed = s.held.Take()
 	s.wire.in, h.given = h.fed.Bytes(), h.given+h.fed.Len()
-	h.endTurn = onLoop(h.c.Channel(), h.turnEnded)
 	h.started, h.inTurn = true, true
 	if underWay {
 		h.turn.start = func() { h.wake <- struct{}{} }
@@ -154,7 +160,8 @@ func (h *handshake) run() {
 // await is called by the wire when the input runs out. It parks until the next turn.
 func (h *handshake) await() error {
 	h.yield(false, nil)
-	if _, h.hasSlot = <-h.wake; !h.hasSlot {
+	_, h.hasSlot = <-h.wake
+	if !h.hasSlot {
 		return net.ErrClosed
 	}
 	return h.ctx.Err()
@@ -165,7 +172,7 @@ func (h *handshake) yield(finished bool, err error) {
 	if h.hasSlot {
 		h.hasSlot = false
 		h.s.settings.slots.release()
-		h.endTurn(finished, err)
+		core.Post(h.c.Loop(), func() { h.turnEnded(finished, err) })
 	}
 }
 
@@ -185,6 +192,7 @@ func (h *handshake) turnEnded(finished bool, err error) {
 	}
 	s.wire.in, s.handshakeCost = nil, handshakeCostFactor*max(h.given-usualHandshake, 0)
 	h.fed.Reset()
+	h.emitted += int64(s.wire.out.Len())
 	s.sendOutput(c)
 	switch {
 	case s.handshake != h:
@@ -212,6 +220,7 @@ func (h *handshake) succeed() {
 	// of any that the future's waiters post.
 	h.resumeWrites()
 	h.complete(state, nil)
+	s.outcome.Store(nil)
 	h.end(nil)
 	c.FireEvent(TLSEstablished{State: state})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/bytepool"
@@ -29,22 +30,22 @@ var (
 	errUnreadReplies = errors.New("gyre: the TLS peer asks for key updates and does not read the answers")
 )
 
-// session is the TLS handler of one channel.
+// session is the TLS handler of one channel. Every idle channel pays for it, so what only
+// a handshake or a transfer needs is kept there.
 type session struct {
-	owner     handlerkit.Owner
-	settings  *TLS
-	conn      *tls.Conn
-	wire      wire
-	outcome   *core.Future[tls.ConnectionState]
-	handshake *handshake      // nil once it has ended, either way
-	held      bytequeue.Queue // ciphertext that waits for a turn or a resume
-	pending   bytequeue.Queue // plaintext that waits to fill a record
-	transfer  *transfer       // a file or broadcast that is being encrypted in pieces
-	// afterTransfer finishes a close that arrived while a transfer was under way.
-	afterTransfer func()
-	replies       int // bytes of answers to key updates, since the backlog was last empty
-	handshakeCost int // what the tls.Conn keeps of an unusually large handshake
-	counted       int // what the input budget has been told
+	owner    handlerkit.Owner
+	settings *TLS
+	conn     *tls.Conn
+	wire     wire
+	// outcome is nil once the handshake has succeeded, as the tls.Conn then has the state.
+	outcome       atomic.Pointer[core.Future[tls.ConnectionState]]
+	handshake     *handshake      // nil once it has ended, either way
+	held          bytequeue.Queue // ciphertext that waits for a turn or a resume
+	pending       bytequeue.Queue // plaintext that waits to fill a record
+	transfer      *transfer       // a file or broadcast that is being encrypted in pieces
+	replies       int             // bytes of answers to key updates, since the backlog was last empty
+	handshakeCost int             // what the tls.Conn keeps of an unusually large handshake
+	counted       int             // what the input budget has been told
 
 	ownsWire   bool // the loop has the wire, and not the handshake's goroutine
 	decrypting bool

@@ -18,9 +18,14 @@ func TLSState(ch *core.Channel) (state *tls.ConnectionState, secured bool) {
 	if !secured {
 		return nil, false
 	}
+	outcome := s.outcome.Load()
+	if outcome == nil {
+		return new(s.conn.ConnectionState()), true
+	}
+	// Those who waited for the future may ask before the session has let go of it.
 	select {
-	case <-s.outcome.Done():
-		if established, err := s.outcome.Wait(context.Background()); err == nil {
+	case <-outcome.Done():
+		if established, err := outcome.Wait(context.Background()); err == nil {
 			state = &established
 		}
 	default:

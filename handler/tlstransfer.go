@@ -23,6 +23,7 @@ type transfer struct {
 	shared       []byte
 	uncount      func(bytes int) // takes shared bytes off the backlog
 	resumeWrites func()
+	closes       []func() // those that arrived while it was under way
 }
 
 func (t *transfer) left() int64 { return t.file.Length + int64(len(t.shared)) }
@@ -132,12 +133,11 @@ func (s *session) sendThenContinue(c *core.Context) {
 }
 
 func (s *session) finishTransfer(c *core.Context) {
-	s.transfer.resumeWrites()
+	t := s.transfer
 	s.transfer = nil
-	if closeNow := s.afterTransfer; closeNow != nil {
-		s.afterTransfer = nil
-		// The close runs after the task in which core passes on the paused writes.
-		onLoop(c.Channel(), func(struct{}, error) { closeNow() })(struct{}{}, nil)
+	t.resumeWrites()
+	for _, closeNow := range t.closes {
+		core.Post(c.Loop(), closeNow) // It runs after the task in which core passes on the paused writes.
 	}
 }
 

@@ -64,7 +64,8 @@ func (w *wire) Read(p []byte) (int, error) {
 	size := recordSize(w.header[:])
 	n := copy(p, w.in[:min(len(w.in), size-w.position)])
 	w.in, w.undigested = w.in[n:], min(w.undigested+n, maxMessage)
-	if w.position += n; w.position == size {
+	w.position += n
+	if w.position == size {
 		w.position = 0
 	}
 	return n, nil
@@ -74,7 +75,8 @@ func (w *wire) Read(p []byte) (int, error) {
 // for a whole record as soon as it has the header. A long run of records without
 // plaintext is taken for a handshake message that the tls.Conn is collecting.
 func (w *wire) kept() (size int) {
-	if size = w.position; size >= recordHeaderSize {
+	size = w.position
+	if size >= recordHeaderSize {
 		size = recordSize(w.header[:])
 	}
 	if earlier := w.undigested - w.position; earlier >= maxPlaintext {

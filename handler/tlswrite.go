@@ -42,7 +42,8 @@ func (s *session) write(c *core.Context, p []byte) {
 	if s.pending.Len() > 0 {
 		n := min(len(p), maxPlaintext-s.pending.Len())
 		s.gather(p[:n])
-		if p = p[n:]; s.pending.Len() == maxPlaintext {
+		p = p[n:]
+		if s.pending.Len() == maxPlaintext {
 			s.OnFlush(c)
 		}
 	}
@@ -118,14 +119,8 @@ func (s *session) OnClose(c *core.Context) {
 // then calls next.
 func (s *session) endOutput(c *core.Context, next func()) {
 	c.EndWrites()
-	if s.transfer != nil { // The transfer may have been started by one of those writes.
-		earlier := s.afterTransfer
-		s.afterTransfer = func() {
-			if earlier != nil {
-				earlier()
-			}
-			s.endOutput(c, next)
-		}
+	if t := s.transfer; t != nil { // The transfer may have been started by one of those writes.
+		t.closes = append(t.closes, func() { s.endOutput(c, next) })
 		return
 	}
 	s.OnFlush(c)
