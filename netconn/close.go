@@ -51,7 +51,7 @@ func (c *Conn) Close() error {
 		return err
 	}
 	var sent sentWatcher
-	if c.afterWrite() && !c.hook.OnGroupLoop() {
+	if c.afterWrite() && !c.onGroupLoop() {
 		sent = watchOutput(c.ch)
 	}
 	c.ch.Close()

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/corehook"
 )
 
 // writeSize is how far a write may take the backlog past the high watermark.
@@ -21,7 +20,6 @@ const writeSize = 64 << 10
 // goroutine may call its methods. Its errors are [io.EOF] or a [*net.OpError].
 type Conn struct {
 	ch       *core.Channel
-	hook     corehook.Channel
 	accepter *Listener // nil unless a listener is to hand it out
 
 	writeMu  sync.Mutex // keeps each write in one piece
@@ -89,7 +87,7 @@ func wrap(ch *core.Channel, initialize core.Initializer, accepter *Listener) (*C
 			return nil, err
 		}
 	}
-	c := &Conn{ch: ch, hook: corehook.Of(ch), accepter: accepter}
+	c := &Conn{ch: ch, accepter: accepter}
 	c.readable.L = &c.mu
 	c.readDeadline = deadline{mu: &c.mu, onPassed: c.readable.Broadcast}
 	c.writeDeadline = deadline{mu: &c.mu, onPassed: c.interruptWrite}
@@ -116,7 +114,7 @@ func (c *Conn) RemoteAddr() net.Addr { return c.ch.RemoteAddr() }
 // itself, and what a handler writes can land between them.
 func (c *Conn) Write(p []byte) (int, error) {
 	if !c.writeMu.TryLock() {
-		if c.hook.OnGroupLoop() { // the write in progress may be waiting for this loop
+		if c.onGroupLoop() { // the write in progress may be waiting for this loop
 			return 0, c.opError("write", core.ErrOnLoop)
 		}
 		c.writeMu.Lock()
@@ -197,6 +195,8 @@ func (c *Conn) SetReadDeadline(t time.Time) error {
 func (c *Conn) SetWriteDeadline(t time.Time) error {
 	return c.whileOpen("set", func() { c.writeDeadline.set(t) })
 }
+
+func (c *Conn) onGroupLoop() bool { return c.ch.Loop().Group().InEventLoop() }
 
 func (c *Conn) whileOpen(op string, change func()) error {
 	c.mu.Lock()

@@ -46,7 +46,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		case c.in.end != nil:
 			return 0, c.opError("read", c.in.end)
-		case c.hook.OnGroupLoop():
+		case c.onGroupLoop():
 			return 0, c.opError("read", core.ErrOnLoop)
 		}
 		if n := c.awaitInput(p); n > 0 {

@@ -15,6 +15,7 @@ const maxUnaccepted = 64
 // A Listener is a [net.Listener] whose connections are [*Conn]. Any goroutine
 // may call its methods.
 type Listener struct {
+	group    *core.Group
 	mu       sync.Mutex
 	listener *core.Listener // nil until Listen returns
 	arrived  sync.Cond
@@ -31,7 +32,7 @@ func Listen(ctx context.Context, group *core.Group, network, address string, ini
 	if err := requireStream(network); err != nil {
 		return nil, err
 	}
-	l := &Listener{}
+	l := &Listener{group: group}
 	l.arrived.L = &l.mu
 	listener, err := group.Listen(ctx, network, address, func(ch *core.Channel) error {
 		_, err := wrap(ch, initialize, l)
@@ -81,7 +82,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		if l.ended {
 			return nil, l.opError("accept", net.ErrClosed)
 		}
-		if onLoopOf(l.listener.Closed()) {
+		if l.group.InEventLoop() {
 			return nil, l.opError("accept", core.ErrOnLoop)
 		}
 		l.arrived.Wait()
@@ -129,18 +130,4 @@ func (l *Listener) end() {
 
 func (l *Listener) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: l.Addr().Network(), Addr: l.Addr(), Err: err}
-}
-
-// noWait is a context that has ended.
-var noWait = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
-// onLoopOf reports whether the caller is a loop of the future's group. The future must
-// be pending, since only then does Wait refuse a loop.
-func onLoopOf(future *core.Future[struct{}]) bool {
-	_, err := future.Wait(noWait)
-	return err == core.ErrOnLoop
 }
