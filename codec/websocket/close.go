@@ -12,103 +12,148 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
 )
 
-// closing records how far the closing of a connection has come.
+// closing records how far the end of a connection has come. Each stage only moves forward.
 type closing struct {
-	shutdown   bool // the group is shutting down
-	closeAsked bool // a close has reached the codec, and waits for the handshake
-	finAsked   bool // likewise a CloseWrite
-	sentClose  bool // this end's Close frame has been written
-	sawEOF     bool // the stream has ended, perhaps behind frames that are held
-	inputEnded bool // a Close frame, the end of the stream or a fault has ended the input
-	peerFault  bool // this codec has failed the channel for something that the peer did
-	timed      bool // the close timeout has taken the heartbeat's place
-	removed    bool // the codec has left the pipeline
+	code   Code // what an orderly close says, unless the program has chosen
+	input  inputStage
+	stream streamStage
+	output outputStage
 }
 
-// dropping reports whether inbound messages are discarded, because of a close at this end.
-func (h *frameCodec) dropping() bool { return h.closing.closeAsked }
+// An inputStage is how far the peer's frames have come.
+type inputStage uint8
 
-// inputOver reports whether input that is kept can never be handled.
-func (h *frameCodec) inputOver() bool {
-	return h.closing.inputEnded || h.closing.removed || h.context.Closing()
+const (
+	inputOpen    inputStage = iota
+	inputClosed             // a Close frame or the end of the stream has been read
+	inputFaulted            // the codec has failed the channel for something that the peer did
+)
+
+// A streamStage is what has become of the bytes under the frames. Frames that a pause
+// holds back may still come before their end.
+type streamStage uint8
+
+const (
+	streamOpen    streamStage = iota
+	streamCutting             // TLS has announced a FIN without close_notify
+	streamCut                 // that FIN has come
+	streamEnded               // a clean EOF has come
+	streamLeft                // the codec has left the pipeline
+)
+
+// An outputStage is how far this end's frames have come. In all but the first, the Close
+// frame has been written.
+type outputStage uint8
+
+const (
+	outputOpen       outputStage = iota
+	outputFINWaits               // a CloseWrite waits for the handshake
+	outputDone                   // nothing waits
+	outputCloseWaits             // a close waits for the handshake, and messages are dropped meanwhile
+)
+
+func (s *closing) sentClose() bool { return s.output != outputOpen }
+func (s *closing) dropping() bool  { return s.output == outputCloseWaits }
+func (s *closing) sawEOF() bool    { return s.stream == streamCut || s.stream == streamEnded }
+
+// begun reports whether the close timeout has taken the heartbeat's place.
+func (s *closing) begun() bool { return s.input != inputOpen || s.dropping() }
+
+// takesInput reports whether any more frames can be handled.
+func (s *closing) takesInput() bool { return s.input == inputOpen && s.stream != streamLeft }
+
+func (h *frameCodec) OnShutdown(*core.Context) {
+	if h.closing.input == inputOpen {
+		h.closing.code = CodeGoingAway
+	}
 }
 
-func (h *frameCodec) OnShutdown(*core.Context) { h.closing.shutdown = true }
+// OnEvent lets TLS end without close_notify, since the Close frame shows that nothing is missing.
+func (h *frameCodec) OnEvent(c *core.Context, event any) {
+	if fin, ok := event.(*handler.TLSBareFIN); ok {
+		fin.Accept()
+		h.closing.stream = streamCutting
+	} else {
+		c.FireEvent(event)
+	}
+}
+
+func (h *frameCodec) OnEOF(*core.Context) {
+	switch h.closing.stream {
+	case streamOpen:
+		h.closing.stream = streamEnded
+	case streamCutting:
+		h.closing.stream = streamCut
+	}
+	h.read(nil)
+}
 
 func (h *frameCodec) OnClose(c *core.Context) {
-	c.EndWrites()
-	h.closing.closeAsked = true
-	h.startCloseTimeout()
-	h.sayFarewell()
-	if !h.closing.sawEOF {
-		c.KeepReading()
-	}
-	h.read(nil) // the peer's Close frame may be among those that a pause held back
+	h.sayFarewell(outputCloseWaits)
+	h.startTimeout(h.config.closeTimeout)
+	c.KeepReading()
+	h.read(nil) // The peer's Close frame may be among those that a pause held back.
 }
 
 // OnCloseWrite sends the Close frame. Unlike after OnClose, handlers still get messages.
-func (h *frameCodec) OnCloseWrite(c *core.Context) {
-	c.EndWrites()
-	h.closing.finAsked = true
-	h.sayFarewell()
+func (h *frameCodec) OnCloseWrite(*core.Context) {
+	h.sayFarewell(outputFINWaits)
 	h.advanceClosing()
+}
+
+var errStranded = fmt.Errorf("websocket: messages were not sent, as they waited for a last Piece that was never written: %w", net.ErrClosed)
+
+// sayFarewell sends the Close frame of an orderly close, behind every write that has been
+// accepted. If it has to give some of those up, it fails the channel so that the program knows.
+func (h *frameCodec) sayFarewell(next outputStage) {
+	c := h.owner.Context()
+	c.EndWrites()
+	status, chosen := ownStatusKey.Get(c.Channel())
+	if !chosen {
+		status.Code = h.closing.code
+	}
+	stranded := h.writer != nil && (len(h.writer.waiting) > 0 || h.isSlicing())
+	h.writeClose(status, next)
+	if stranded {
+		c.Fail(errStranded)
+	}
 }
 
 // OnFlush tells the peer why the channel fails. Every failure is followed by a
 // last flush, after the application has had its chance to write from OnError.
 // A message that is going out in slices is finished first, and another flush follows it.
 func (h *frameCodec) OnFlush(c *core.Context) {
-	if !c.Closing() || h.closing.sentClose || h.isSlicing() {
+	if !c.Closing() || h.closing.sentClose() || h.isSlicing() {
 		return
 	}
 	if cause := c.Channel().Err(); cause != nil {
-		h.writeClose(h.explain(cause))
+		h.writeClose(h.explain(cause), outputDone)
 	}
 }
 
 // explain returns the status for a channel that has failed.
 func (h *frameCodec) explain(cause error) Status {
-	if status, ok := statusForFault(cause); ok && h.closing.peerFault {
+	if status, ok := statusForFault(cause); ok && h.closing.input == inputFaulted {
 		return status
 	}
-	if own, chosen := ownStatusKey.Get(h.context.Channel()); chosen {
+	if own, chosen := ownStatusKey.Get(h.channel()); chosen {
 		return own
 	}
 	return statusForFailure(cause)
 }
 
-var errStranded = fmt.Errorf("websocket: messages were not sent, as they waited for a last Piece that was never written: %w", net.ErrClosed)
-
-// sayFarewell sends the Close frame of an orderly close. If that gives up messages
-// whose writes had been accepted, it fails the channel so that the program knows.
-func (h *frameCodec) sayFarewell() {
-	stranded := h.writer != nil && len(h.writer.waiting) > 0
-	if h.writeClose(h.farewell()); stranded {
-		h.context.Fail(errStranded)
+// writeClose moves the output on to next, with a Close frame unless one has been sent.
+func (h *frameCodec) writeClose(status Status, next outputStage) {
+	sent := h.closing.sentClose()
+	h.closing.output = max(h.closing.output, next)
+	if !sent {
+		h.writeOwed()
+		h.writeFrame(finalBit|opClose, status.payload())
+		h.dropWriter()
 	}
-}
-
-// farewell returns the status for an orderly close.
-func (h *frameCodec) farewell() Status {
-	own, chosen := ownStatusKey.Get(h.context.Channel())
-	peer := PeerStatus(h.context.Channel())
-	switch {
-	case chosen:
-		return own
-	case peer.Code != CodeAbnormalClosure:
-		return Status{Code: peer.Code}
-	case h.closing.shutdown || h.closing.inputEnded:
-		return Status{Code: CodeGoingAway}
-	}
-	return Status{Code: CodeNormalClosure}
-}
-
-func (h *frameCodec) writeClose(status Status) {
-	h.writeControl(opClose, status.payload())
-	h.closing.sentClose = true
-	h.dropWriter()
 }
 
 func (h *frameCodec) readClose(payload []byte) error {
@@ -116,31 +161,37 @@ func (h *frameCodec) readClose(payload []byte) error {
 	if err != nil {
 		return err
 	}
-	peerStatusKey.Set(h.context.Channel(), status)
-	h.endInput()
+	peerStatusKey.Set(h.channel(), status)
+	h.endInput(status.Code)
 	return nil
 }
 
 // endOfStream takes an EOF that came without a Close frame.
 func (h *frameCodec) endOfStream(insideMessage bool) {
-	if insideMessage && !h.dropping() {
+	switch {
+	case h.closing.dropping():
+		h.endInput(CodeGoingAway)
+	case insideMessage:
 		h.fail(fmt.Errorf("%w: %w", ErrProtocol, codec.ErrTruncated))
-		return
+	case h.closing.stream == streamCut:
+		h.fail(handler.ErrTLSTruncated)
+	default:
+		h.endInput(CodeGoingAway)
 	}
-	h.endInput()
 }
 
-func (h *frameCodec) endInput() {
-	h.closing.inputEnded = true
-	if !h.dropping() {
-		h.startCloseTimeout()
-		h.context.FireEOF()
+// endInput passes EOF on. answer is the code for this end's Close frame.
+func (h *frameCodec) endInput(answer Code) {
+	h.closing.input, h.closing.code = inputClosed, answer
+	if !h.closing.dropping() {
+		h.startTimeout(h.config.closeTimeout)
+		h.owner.Context().FireEOF()
 	}
 }
 
 // fail closes the channel for a fault of the peer. OnFlush sends the code.
 func (h *frameCodec) fail(err error) {
-	h.closing.inputEnded, h.closing.peerFault = true, true
+	h.closing.input = inputFaulted
 	h.failBehindSlices(err, false)
 }
 
@@ -149,47 +200,41 @@ func (h *frameCodec) fail(err error) {
 func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
 	slicing := h.isSlicing()
 	if !slicing && !wasSlicing {
-		h.context.Fail(cause)
+		h.owner.Context().Fail(cause)
 		return
 	}
-	_, _ = h.context.Channel().Schedule(0, func() { h.failBehindSlices(cause, slicing) }) // fails only once the channel has closed
+	_, _ = h.channel().Schedule(0, func() { h.failBehindSlices(cause, slicing) }) // fails only once the channel has closed
 }
 
 // advanceClosing passes on a close or a CloseWrite once the handshake is complete. The
 // server ends the stream first, so that it is the one to keep the TIME_WAIT state.
 func (h *frameCodec) advanceClosing() {
+	s := &h.closing
 	// A client waits for the server's FIN. If it sent anything before that, even TLS's
 	// close_notify, a server that has already closed would answer with a reset.
-	peerDone := h.closing.inputEnded && (h.closing.sawEOF || !h.config.client)
-	switch s := &h.closing; {
-	case s.closeAsked && (s.removed || peerDone):
-		h.context.Close()
-	case s.finAsked && (s.removed || peerDone):
-		s.finAsked = false
-		h.context.CloseWrite()
+	complete := s.stream == streamLeft || s.input != inputOpen && (s.sawEOF() || !h.config.client)
+	switch {
+	case complete && s.output == outputCloseWaits:
+		h.owner.Context().Close()
+	case complete && s.output == outputFINWaits:
+		s.output = outputDone
+		h.owner.Context().CloseWrite()
 	}
-}
-
-// startCloseTimeout begins the wait for the next step of the handshake.
-func (h *frameCodec) startCloseTimeout() {
-	if !h.closing.timed {
-		h.closing.timed = true
-		h.pulse.stop()
-		h.pulse.timeout = h.context.NewOutputTimeout(h.closeTimedOut)
-	}
-	h.pulse.ask(h.context)
-	h.pulse.timeout.Reset(h.config.closeTimeout)
 }
 
 func (h *frameCodec) closeTimedOut() {
-	switch c := h.context; {
-	case h.pulse.peerIsReading(c):
-		h.pulse.timeout.Reset(h.config.closeTimeout)
-	case !h.closing.closeAsked: // The peer has closed, and a hold has delayed the answer for too long.
-		c.Channel().Close()
-	case h.closing.inputEnded: // The handshake is complete, and only the server's FIN is missing.
+	c, limit := h.owner.Context(), h.config.closeTimeout
+	switch who, _ := c.WaitingFor(); {
+	case h.closing.input == inputOpen:
+		h.fail(fmt.Errorf("%w: no answer to a Close frame in %v", ErrTimeout, limit))
+	case h.closing.input == inputFaulted: // The channel is about to fail.
+	case h.closing.dropping(): // The handshake is complete, and only the server's FIN is missing.
 		c.Close()
-	default:
-		h.fail(fmt.Errorf("%w: no answer to a Close frame in %v", ErrTimeout, h.config.closeTimeout))
+	case who == core.Ourselves: // The program is still working on what the peer sent.
+		h.startTimeout(limit)
+	case who == core.Peer:
+		h.fail(fmt.Errorf("%w: the peer has sent a Close frame, and read nothing for %v", ErrTimeout, limit))
+	default: // A handler has kept the EOF, and has left the peer without an answer.
+		c.Channel().Close()
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/handler/shape"
 )
 
 func TestThePeersCodeIsEchoedOrRefused(t *testing.T) {
@@ -104,10 +105,88 @@ func TestAnOwedAnswerPrecedesTheCloseFrame(t *testing.T) {
 	assert.Equal(t, []frame{{fin | data, "answer"}, closing(1000, "")}, e.sent())
 
 	e = server.open(t, server.codec(""))
-	e.Hold()
+	release = e.Hold()
+	e.feed(closing(1000, ""))
+	e.Loop().Advance(time.Minute)
+	e.write("a slow answer")
+	release()
+	assert.Equal(t, []frame{{fin | data, "a slow answer"}, closing(1000, "")}, e.sent())
+	assert.NoError(t, e.Err())
+}
+
+type eofKeeper struct{}
+
+func (eofKeeper) OnEOF(*core.Context) {}
+
+func TestThePeerIsAnsweredThoughAHandlerKeepsTheEOF(t *testing.T) {
+	e := server.open(t, server.codec(""), eofKeeper{})
 	e.feed(closing(1000, ""))
 	e.Loop().Advance(5 * time.Second)
-	assert.Equal(t, []frame{closing(1000, "")}, e.sent(), "the peer must not wait for ever")
+	assert.Equal(t, []frame{closing(1000, "")}, e.sent())
+}
+
+func TestAPeerThatClosesAndStopsReadingCannotKeepAHold(t *testing.T) {
+	e := server.open(t, server.codec(""))
+	e.Hold()
+	e.LimitOutput(0)
+	e.write("answer")
+	e.feed(closing(1000, ""))
+	e.Loop().Advance(7 * time.Second)
+	assert.ErrorIs(t, e.Err(), websocket.ErrTimeout)
+}
+
+func TestOffloadFinishesWhatCameBeforeTheCloseFrame(t *testing.T) {
+	executors, err := core.NewExecutorGroup(core.WithLoops(1))
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, executors.Shutdown(t.Context())) }()
+	offloader, err := handler.NewOffloader(executors)
+	require.NoError(t, err)
+	finished := make(chan struct{}, 1)
+	e := server.open(t, server.codec(""), handler.Offload(offloader, func(ch *core.Channel, m *websocket.Message) error {
+		<-finished
+		return ch.Write(m)
+	}))
+	defer close(finished)
+	want := append(slices.Repeat([]frame{{fin | text, "work"}}, 8), closing(1000, ""))
+	e.feed(want...)
+	var sent []frame
+	for i := range 8 {
+		e.Loop().Advance(900 * time.Millisecond)
+		finished <- struct{}{}
+		e.Loop().Await(func() bool { sent = append(sent, e.sent()...); return len(sent) > i })
+	}
+	e.Loop().Await(e.OutputEnded)
+	assert.Equal(t, want, append(sent, e.sent()...))
+	assert.NoError(t, e.Err())
+}
+
+func TestAShaperIsNotThePeersDelay(t *testing.T) {
+	content := noise(140 << 10)
+	for _, closes := range []bool{true, false} {
+		e := server.open(t, shape.Writes(shape.PerSecond(20<<10)), server.codec("", websocket.WithHeartbeat(time.Second)))
+		e.write(content)
+		want := []frame{{fin | data, content}}
+		if closes {
+			e.Close()
+			want = append(want, closing(1000, ""))
+		}
+		e.Loop().Advance(7500 * time.Millisecond)
+		require.NoError(t, e.Err())
+		assert.True(t, slices.Equal(want, e.sent()))
+		e.Loop().Advance(10 * time.Second)
+		assert.ErrorIs(t, e.Err(), websocket.ErrTimeout, "a peer that never answers is still found")
+	}
+}
+
+func TestOnlyACloseFrameExcusesAMissingCloseNotify(t *testing.T) {
+	for want, last := range map[error]frame{nil: closing(1000, ""), handler.ErrTLSTruncated: {fin | text, "more"}} {
+		e := server.open(t, server.codec(""), describe)
+		e.feed(last)
+		e.Pipeline().FireEvent(&handler.TLSBareFIN{})
+		e.Loop().Run()
+		e.FeedEOF()
+		assert.ErrorIs(t, e.Err(), want)
+	}
 }
 
 func TestTheClosingHandshakeHasATimeout(t *testing.T) {

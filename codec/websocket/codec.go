@@ -1,13 +1,14 @@
 package websocket
 
 // This file owns the codec's type and its constructors. Its work is in read.go,
-// write.go, close.go and heartbeat.go.
+// write.go, control.go and close.go.
 
 import (
 	"errors"
 	"fmt"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // ServerCodec returns the handler for the server's end of a connection whose
@@ -46,18 +47,19 @@ func codecFor(client bool, extensions string, options []Option) core.Handler {
 // pays for this struct, so the state that only a busy one needs is behind pointers.
 type frameCodec struct {
 	config      *config
-	context     *core.Context
+	owner       handlerkit.Owner
 	reader      *reader      // nil unless input is being handled or held
 	writer      *writer      // nil unless a message is partly sent
 	compression *compression // nil unless permessage-deflate was agreed
-	pulse       pulse
+	owed        *owedFrames  // nil unless pings or pongs wait for the channel to be writable
+	timeout     *core.Timeout
 	allowance   allowance
 	closing     closing
-	heard       bool // input has arrived since the last heartbeat
+	pulse       pulse
 }
 
 func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {
-	h := &frameCodec{config: config}
+	h := &frameCodec{config: config, closing: closing{code: CodeNormalClosure}}
 	if deflate && config.client {
 		h.compression = newCompression(terms.client, terms.server)
 	} else if deflate {
@@ -66,28 +68,26 @@ func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {
 	return h
 }
 
-var (
-	errReused  = errors.New("websocket: a codec was added twice: make a new one for each pipeline")
-	errRemoved = errors.New("websocket: the codec was removed while it held input")
-)
+var errRemoved = errors.New("websocket: the codec was removed while it held input")
 
-func (h *frameCodec) OnAdded(c *core.Context) {
-	if h.context != nil {
-		c.Remove()
-		c.Channel().Abort(errReused)
-		return
+func (h *frameCodec) channel() *core.Channel { return h.owner.Context().Channel() }
+
+func (h *frameCodec) OnAdded(c *core.Context) { h.owner.Claim(c, "a WebSocket codec") }
+
+func (h *frameCodec) OnActive(*core.Context) {
+	if h.config.heartbeat > 0 && !h.closing.begun() {
+		h.startTimeout(h.config.heartbeat)
 	}
-	h.context = c
 }
 
-func (h *frameCodec) OnActive(*core.Context) { h.startHeartbeat() }
-
 func (h *frameCodec) OnRemoved(c *core.Context) {
-	if c != h.context {
+	if !h.owner.Owns(c) {
 		return
 	}
-	h.pulse.stop()
-	h.closing.removed = true
+	if h.timeout != nil {
+		h.timeout.Stop()
+	}
+	h.closing.stream = streamLeft
 	h.dropWriter()
 	h.read(nil)
 	if h.compression != nil {

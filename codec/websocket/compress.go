@@ -14,10 +14,6 @@ const (
 	leastAlone, leastWithHistory = 128, 32
 	// sliceSize is the most that is compressed at once, in about a millisecond.
 	sliceSize = 128 << 10
-	// maxSharedAtOnce replaces sliceSize for a message that channels can share, which is
-	// compressed only once for them all. Slicing it would leave each member with a
-	// backlog for some turns, and the next broadcast would take them all for slow.
-	maxSharedAtOnce = 1 << 20
 )
 
 // compression is what a connection has agreed to.
@@ -52,9 +48,8 @@ func (z *compression) shares(m *Message) bool {
 // nothing and reports false.
 func (h *frameCodec) writeCompressed(m *Message) bool {
 	first := finalBit | compressedBit | m.opcode
-	var frame []byte
 	switch {
-	case len(m.payload) > maxSharedAtOnce || len(m.payload) > sliceSize && m.shared == nil:
+	case len(m.payload) > sliceSize:
 		h.startSlicing(first, m.shared, m.payload)
 		return true
 	case h.compression.shares(m):
@@ -66,7 +61,8 @@ func (h *frameCodec) writeCompressed(m *Message) bool {
 	default:
 		d := borrowDeflater(h.compression.windowBits)
 		defer d.release()
-		if frame = d.frame(first, m.payload, h.compression.sent.window()); len(frame) >= len(m.payload) {
+		frame := d.frame(first, m.payload, h.compression.sent.window())
+		if len(frame) >= len(m.payload) {
 			return false
 		}
 		h.writeFramed(frame)
@@ -114,7 +110,7 @@ func (h *frameCodec) writeShared(frame *core.Shared) {
 	if h.config.client {
 		h.writeFramed(frame.Bytes())
 	} else {
-		h.context.Write(frame)
+		h.owner.Context().Write(frame)
 	}
 }
 
@@ -132,7 +128,7 @@ type slicing struct {
 }
 
 func (h *frameCodec) startSlicing(first byte, shared *core.Shared, data []byte) {
-	c, kept := h.context, shared
+	c, kept := h.owner.Context(), shared
 	if kept == nil {
 		kept = core.NewShared(data)
 		data = kept.Bytes()
@@ -148,7 +144,7 @@ func (h *frameCodec) startSlicing(first byte, shared *core.Shared, data []byte) 
 func (h *frameCodec) isSlicing() bool { return h.writer != nil && h.writer.slicing != nil }
 
 func (h *frameCodec) scheduleSlice() {
-	_, _ = h.context.Channel().Schedule(0, h.writeSlice) // fails only once the channel has closed
+	_, _ = h.channel().Schedule(0, h.writeSlice) // fails only once the channel has closed
 }
 
 func (h *frameCodec) writeSlice() {
@@ -169,7 +165,8 @@ func (h *frameCodec) writeSlice() {
 		h.writeDeflated(first, data, nil)
 	}
 	h.compression.sent.remember(data)
-	if s.done++; len(s.rest) > 0 {
+	s.done++
+	if len(s.rest) > 0 {
 		h.scheduleSlice()
 		return
 	}

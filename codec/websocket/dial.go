@@ -113,11 +113,11 @@ func WithHeader(name, value string) DialOption {
 }
 
 // WithTLS sets how a wss:// connection is secured. The default verifies servers by
-// the system's roots. The configuration must not offer "h2". Make secure with
-// [handler.WithOptionalCloseNotify], since many servers close without a close_notify.
+// the system's roots. The dial offers only HTTP/1.1, whatever the NextProtos.
 func WithTLS(secure *handler.TLS) DialOption {
 	return dialOption(func(d *dialing) error {
-		if d.secure = secure; secure == nil {
+		d.secure = secure
+		if secure == nil {
 			return errors.New("websocket: WithTLS: the TLS is nil")
 		}
 		return nil

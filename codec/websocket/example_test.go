@@ -87,6 +87,29 @@ func ExampleServer_Upgrade_httpHandler() {
 	// Output: HELLO
 }
 
+func newRoom() core.Initializer {
+	members := core.NewChannelSet(core.AbortSlow)
+	speak := core.OnMessage(func(c *core.Context, m *websocket.Message) {
+		c.FireError(members.Broadcast(m, nil))
+	})
+	return func(ch *core.Channel) error {
+		members.Add(ch) // A channel leaves the set when it closes.
+		return ch.Pipeline().Add(speak)
+	}
+}
+
+// Each member of a room hears what any of them says.
+func Example_room() {
+	sockets, join := must(websocket.NewServer()), newRoom()
+	group, url, stop := serve(func(w http1.ResponseWriter, r *http1.Request) { sockets.Upgrade(w, r, join) })
+	defer stop()
+
+	if err := ask(context.Background(), group, url, "anyone?"); err != nil {
+		log.Fatal(err)
+	}
+	// Output: anyone?
+}
+
 // lookUp stands for a query that blocks.
 func lookUp(token string) (user string, found bool) { return "ada", token == "Bearer sesame" }
 

@@ -144,7 +144,8 @@ func parseAgreement(answer string) (terms deflateTerms, agreed bool, err error) 
 	case len(elements) > 1:
 		return terms, false, fmt.Errorf("%.80q names more than one extension", answer)
 	}
-	if terms, err = parseTerms(elements[0]); err == nil && terms.client.limited && terms.client.windowBits == 0 {
+	terms, err = parseTerms(elements[0])
+	if err == nil && terms.client.limited && terms.client.windowBits == 0 {
 		err = fmt.Errorf("client_max_window_bits has no value in %.80q", answer)
 	}
 	return terms, err == nil, err

@@ -64,12 +64,14 @@ func parseHeader(p []byte) header {
 	length, size := uint64(p[1]&^maskedBit), 2
 	switch length {
 	case lengthIn16Bits:
-		if size = 4; len(p) < size {
+		size = 4
+		if len(p) < size {
 			return header{}
 		}
 		length = uint64(binary.BigEndian.Uint16(p[2:]))
 	case lengthIn64Bits:
-		if size = maxHeader; len(p) < size {
+		size = maxHeader
+		if len(p) < size {
 			return header{}
 		}
 		length = binary.BigEndian.Uint64(p[2:])

@@ -2,6 +2,7 @@ package websocket_test
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -108,7 +109,44 @@ func TestTheCodecsOwnFramesDoNotOverflowTheBacklog(t *testing.T) {
 	e = slowlyRead()
 	e.LimitOutput(1 << 20)
 	require.Len(t, e.sent(), 1)
-	pinged(e, period)
-	e.Loop().Advance(period)
-	e.requireFailed(websocket.ErrTimeout, websocket.CodePolicyViolation)
+	e.Loop().Advance(3 * period)
+	sent := e.sent()
+	assert.ErrorIs(t, e.Err(), websocket.ErrTimeout)
+	assert.Equal(t, websocket.CodePolicyViolation, lastCode(t, sent))
+	assert.Equal(t, ping, sent[0].first)
+}
+
+func TestPongsWaitBehindAMessageLargerThanTheBacklog(t *testing.T) {
+	content := noise(300_000)
+	e := client.on(t, looptest.NewLoop(t, quietly).NewChannel(adding(client.codec("")), core.WithMaxBacklog(100_000)))
+	e.LimitOutput(0)
+	e.write(content)
+	want := []frame{{fin | data, content}}
+	for i := range 100 {
+		e.feed(frame{ping, strconv.Itoa(i)})
+		if i >= 100-16 {
+			want = append(want, frame{pong, strconv.Itoa(i)})
+		}
+	}
+	e.LimitOutput(1 << 20)
+	assert.True(t, slices.Equal(want, e.sent()))
+	assert.NoError(t, e.Err())
+}
+
+func TestAChannelThatIsKeptUnwritableStillAnswersPings(t *testing.T) {
+	e := client.open(t, client.codec(""))
+	e.LimitOutput(0)
+	e.write(noise(300_000))
+	e.feed(frame{ping, "p"})
+	e.write("next")
+	e.LimitOutput(1 << 20)
+	assert.Equal(t, []frame{{pong, "p"}, {fin | data, "next"}}, e.sent()[1:])
+}
+
+func TestAHandlerHearsPings(t *testing.T) {
+	log := new(eventLog)
+	e := server.open(t, server.codec(""), log)
+	e.feed(frame{ping, ""}, frame{ping, "a"}, frame{ping, "a"})
+	assert.Equal(t, []any{websocket.Ping(""), websocket.Ping("a"), websocket.Ping("a")}, log.events)
+	assert.Len(t, e.sent(), 3)
 }

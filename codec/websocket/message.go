@@ -100,7 +100,8 @@ func (p *Piece) Keep() any {
 }
 
 // Ping is a message that sends a ping with up to 125 bytes, to time a round
-// trip. Heartbeats and the answers to pings need no code.
+// trip. It is also the event for a ping from the peer, which the codec has
+// answered. Heartbeats need no code.
 type Ping string
 
 // Pong is the event for a pong, with the bytes of the [Ping] that it answers.

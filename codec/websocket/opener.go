@@ -53,7 +53,9 @@ func (o *opener) begin(ctx context.Context, ch *core.Channel) {
 	o.unwatch = context.AfterFunc(ctx, func() { ch.Abort(fmt.Errorf("%w: %w", ErrHandshake, context.Cause(ctx))) })
 	handlers := []core.Handler{http1.ClientCodec(), o}
 	if o.secure != nil {
-		handlers = slices.Insert(handlers, 0, o.secure.Client(o.address))
+		secure := o.secure.Client(o.address)
+		secure.(interface{ OfferProtocols(...string) }).OfferProtocols("http/1.1")
+		handlers = slices.Insert(handlers, 0, secure)
 	}
 	if err := ch.Pipeline().Add(handlers...); err != nil {
 		o.giveUp(ch, err)
@@ -94,7 +96,8 @@ func (o *opener) OnRead(c *core.Context, msg any) {
 		if o.refusal == nil {
 			return
 		}
-		if o.refusal.Body = append(o.refusal.Body, m.Next(maxRefusalBody-len(o.refusal.Body))...); m.Len() > 0 {
+		o.refusal.Body = append(o.refusal.Body, m.Next(maxRefusalBody-len(o.refusal.Body))...)
+		if m.Len() > 0 {
 			o.giveUp(c.Channel(), o.refusal)
 		}
 	case *http1.End:

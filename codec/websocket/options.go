@@ -82,19 +82,22 @@ func WithStreaming(maxBytes int64) Option {
 
 // WithHeartbeat sets how often a peer is checked. A peer that has been silent since the
 // last check is pinged. If it is still silent at the next, it is closed with
-// [ErrTimeout], unless it is reading earlier output. Time during which the channel is
-// paused does not count. The default is 30 s; zero turns the checks off.
+// [ErrTimeout]. Time does not count while the peer is reading earlier output, the
+// channel is paused, or a handler holds output back.
+// The default is 30 s; zero turns the checks off.
 func WithHeartbeat(period time.Duration) Option {
 	return func(c *config) error {
-		if c.heartbeat = period; period < 0 {
+		c.heartbeat = period
+		if period < 0 {
 			return fmt.Errorf("websocket: WithHeartbeat(%v): the period must not be negative", period)
 		}
 		return nil
 	}
 }
 
-// WithCloseTimeout limits the closing handshake. The wait starts again while the
-// peer is reading what was sent before the Close frame. The default is 5 s.
+// WithCloseTimeout limits how long the peer may hold up the closing handshake. Time does
+// not count while it is reading earlier output, or while this end is at work. The default
+// is 5 s.
 func WithCloseTimeout(timeout time.Duration) Option {
 	return func(c *config) error {
 		c.closeTimeout = timeout

@@ -22,6 +22,7 @@ func (o serverOption) applyToServer(s *Server) error { return o(s) }
 //	"localhost:5173"           that host and port, by http or https
 //	"*.example.com"            any name under example.com, but not example.com
 //	"localhost:*"              any port
+//	"file://"                  any local file, such as the page of an Electron app
 //	"*"                        any page; safe only if cookies prove nothing here
 func WithOrigins(patterns ...string) ServerOption {
 	patterns = slices.Clone(patterns)
@@ -42,11 +43,16 @@ type origin struct{ scheme, host, port string }
 
 var (
 	anyOrigin    = origin{host: "*"}
+	fileOrigin   = origin{scheme: "file"}
 	defaultPorts = map[string]string{"http": "80", "https": "443"}
 )
 
 func parseOrigin(text string) (o origin, ok bool) {
-	u, err := url.Parse(strings.ToLower(text))
+	text = strings.ToLower(text)
+	if text == "file://" || text == "file:///" {
+		return fileOrigin, true
+	}
+	u, err := url.Parse(text)
 	if err != nil || u.Hostname() == "" || u.User != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
 		return o, false
 	}
@@ -54,7 +60,11 @@ func parseOrigin(text string) (o origin, ok bool) {
 }
 
 func parsePattern(text string) (origin, bool) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+	text = strings.TrimSpace(text)
+	if o, _ := parseOrigin(text); o == fileOrigin {
+		return o, true
+	}
+	if !strings.Contains(text, "://") {
 		text = "//" + text
 	}
 	text, anyPort := strings.CutSuffix(strings.TrimSuffix(text, "/"), ":*")

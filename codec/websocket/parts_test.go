@@ -141,6 +141,8 @@ func TestOrigins(t *testing.T) {
 		{"localhost:*", "own.test", []string{"http://localhost:5173", "https://localhost"}, []string{"http://localhost.test"}},
 		{"*.app.test", "own.test", []string{"https://a.app.test", "http://a.b.app.test"}, []string{"https://app.test", "https://evilapp.test"}},
 		{"chrome-extension://abc", "own.test", []string{"chrome-extension://abc"}, []string{"https://abc"}},
+		{"file://", "own.test", []string{"file://"}, []string{"null", "", "file://evil.test", "https://"}},
+		{"*.app.test", "own.test", nil, []string{"file://"}},
 		{"*", "own.test", []string{"null", "https://any.test:1"}, nil},
 	} {
 		s := new(Server)

@@ -27,8 +27,9 @@ type reader struct {
 	busy     bool // read is running, and must not be entered again
 
 	// These are lent to the next handler, so that a message needs no allocation.
-	whole Message
-	piece Piece
+	whole    Message
+	piece    Piece
+	lastPing any
 }
 
 // frameState describes a data frame whose payload has not all arrived.
@@ -52,7 +53,7 @@ var readers = sync.Pool{New: func() any { return new(reader) }}
 
 func (h *frameCodec) OnRead(c *core.Context, msg any) {
 	if in, ok := msg.(*core.Buffer); ok {
-		h.heard = true
+		h.pulse = pulseHeard
 		h.read(in.Bytes())
 	} else {
 		c.FireRead(msg)
@@ -61,11 +62,6 @@ func (h *frameCodec) OnRead(c *core.Context, msg any) {
 
 func (h *frameCodec) OnResume(*core.Context) { h.read(nil) }
 
-func (h *frameCodec) OnEOF(*core.Context) {
-	h.closing.sawEOF = true
-	h.read(nil)
-}
-
 // read handles the input that was kept from earlier and then p, and keeps what it
 // cannot handle yet. A handler that closes the channel or removes the codec may call
 // it again from inside. That call returns at once, and the outer one cleans up.
@@ -73,7 +69,7 @@ func (h *frameCodec) read(p []byte) {
 	if h.reader == nil {
 		h.reader = readers.Get().(*reader)
 	}
-	r, ch := h.reader, h.context.Channel()
+	r, ch := h.reader, h.channel()
 	if r.busy {
 		return
 	}
@@ -83,17 +79,19 @@ func (h *frameCodec) read(p []byte) {
 	} else if rest := h.consume(p); len(rest) > 0 {
 		r.unread.Append(ch, rest)
 	}
-	if unfinished := r.unread.Len() > 0 || r.message.opcode != 0; h.closing.sawEOF && h.mayRead() {
+	switch unfinished := r.unread.Len() > 0 || r.message.opcode != 0; {
+	case h.closing.sawEOF() && h.mayRead():
 		h.endOfStream(unfinished)
-	} else if h.closing.removed && unfinished && !h.closing.inputEnded {
-		h.context.Fail(errRemoved)
+	case h.closing.stream == streamLeft && h.closing.input == inputOpen && unfinished:
+		h.owner.Context().Fail(errRemoved)
 	}
-	if h.inputOver() {
+	if !h.closing.takesInput() || h.owner.Context().Closing() { // What is kept could never be handled.
 		r.forgetMessage(ch)
 		r.unread.Reset(ch)
 		r.frame = frameState{}
 	}
-	if r.busy = false; r.message.opcode == 0 && r.unread.Len() == 0 {
+	r.busy = false
+	if r.message.opcode == 0 && r.unread.Len() == 0 {
 		h.reader = nil
 		readers.Put(r)
 	}
@@ -101,7 +99,7 @@ func (h *frameCodec) read(p []byte) {
 }
 
 func (h *frameCodec) consumeHeld(p []byte) {
-	r, ch := h.reader, h.context.Channel()
+	r, ch := h.reader, h.channel()
 	r.unread.Append(ch, p)
 	rest := h.consume(r.unread.Bytes())
 	r.unread.Discard(ch, r.unread.Len()-len(rest))
@@ -110,7 +108,7 @@ func (h *frameCodec) consumeHeld(p []byte) {
 // mayRead reports whether the next frame may be handled. It ignores pauses once
 // messages are being dropped, since the codec must still find the peer's Close frame.
 func (h *frameCodec) mayRead() bool {
-	return !h.closing.inputEnded && !h.closing.removed && (!h.context.Channel().Paused() || h.dropping() && !h.context.Closing())
+	return h.closing.takesInput() && (!h.channel().Paused() || h.closing.dropping() && !h.owner.Context().Closing())
 }
 
 // consume handles as much of p as it can and may, and returns the rest.
@@ -125,11 +123,13 @@ func (h *frameCodec) consume(p []byte) []byte {
 			used = int(min(uint64(len(p)), r.frame.left))
 			err = h.readPayload(p[:used])
 		default:
-			if used, err = h.readFrame(p); used == 0 && err == nil {
+			used, err = h.readFrame(p)
+			if used == 0 && err == nil {
 				return p
 			}
 		}
-		if p = p[used:]; err != nil {
+		p = p[used:]
+		if err != nil {
 			h.fail(err)
 		}
 	}
@@ -155,7 +155,7 @@ func (h *frameCodec) readFrame(p []byte) (used int, err error) {
 	switch {
 	case control && !arrived:
 		return 0, nil
-	case !control && (!plain || !arrived || head.length > h.config.maxMessage || h.config.maxStream > 0 || h.dropping()):
+	case !control && (!plain || !arrived || head.length > h.config.maxMessage || h.config.maxStream > 0 || h.closing.dropping()):
 		return start, h.beginFrame(head)
 	}
 	used = start + int(head.length)
@@ -202,22 +202,6 @@ func (h *frameCodec) checkHeader(head header) error {
 	return fmt.Errorf("%w: %s", ErrProtocol, fault)
 }
 
-func (h *frameCodec) readControl(opcode byte, payload []byte) error {
-	if opcode == opClose {
-		return h.readClose(payload)
-	}
-	if err := h.allowance.spend(h.context); err != nil {
-		return err
-	}
-	switch {
-	case opcode == opPing:
-		h.writeControl(opPong, payload)
-	case string(payload) != heartbeatPayload && !h.dropping():
-		h.context.FireEvent(Pong(payload))
-	}
-	return nil
-}
-
 // beginFrame takes the header of a data frame whose payload is gathered or streamed.
 func (h *frameCodec) beginFrame(head header) error {
 	r := h.reader
@@ -225,7 +209,7 @@ func (h *frameCodec) beginFrame(head header) error {
 		r.message = messageState{opcode: head.opcode(), compressed: head.first&compressedBit != 0}
 	}
 	if !head.final() && head.length < meagreFragment {
-		if err := h.allowance.spend(h.context); err != nil {
+		if err := h.allowance.spend(h.owner.Context()); err != nil {
 			return err
 		}
 	}
@@ -233,7 +217,8 @@ func (h *frameCodec) beginFrame(head header) error {
 	if r.message.compressed {
 		limit = h.config.maxPacked()
 	}
-	if r.message.announced += head.length; r.message.announced > limit && !h.dropping() {
+	r.message.announced += head.length
+	if r.message.announced > limit && !h.closing.dropping() {
 		return errOverLimit(min(limit, h.config.maxContent()))
 	}
 	r.frame = frameState{left: head.length, key: head.key, final: head.final()}
@@ -249,10 +234,10 @@ func errOverLimit(limit uint64) error {
 
 // readPayload takes the next bytes of the current frame.
 func (h *frameCodec) readPayload(p []byte) error {
-	r, ch := h.reader, h.context.Channel()
+	r, ch := h.reader, h.channel()
 	r.frame.left -= uint64(len(p))
 	last := r.frame.final && r.frame.left == 0
-	if h.dropping() {
+	if h.closing.dropping() {
 		if last {
 			r.forgetMessage(ch)
 		}
@@ -264,7 +249,8 @@ func (h *frameCodec) readPayload(p []byte) error {
 	if !r.message.compressed {
 		return h.readContent(p, last)
 	}
-	if r.packed.Append(ch, p); last {
+	r.packed.Append(ch, p)
+	if last {
 		r.packed.Append(ch, []byte(inflateTail))
 		r.inflater = borrowInflater(h.compression.received)
 		ch.CountInput(inflaterSize)
@@ -274,9 +260,10 @@ func (h *frameCodec) readPayload(p []byte) error {
 
 // readContent takes the next bytes of the message, as the application sees them.
 func (h *frameCodec) readContent(p []byte, last bool) error {
-	r, ch := h.reader, h.context.Channel()
+	r, ch := h.reader, h.channel()
 	m := &r.message
-	if m.size += uint64(len(p)); m.size > h.config.maxContent() {
+	m.size += uint64(len(p))
+	if m.size > h.config.maxContent() {
 		return errOverLimit(h.config.maxContent())
 	}
 	if m.opcode == opText && !m.text.check(p, last) {
@@ -286,12 +273,13 @@ func (h *frameCodec) readContent(p []byte, last bool) error {
 	case h.config.maxStream > 0 && (len(p) > 0 || last):
 		r.piece = Piece{Data: p[:len(p):len(p)], Text: m.opcode == opText, First: !m.continued, Last: last}
 		m.continued = true
-		h.context.FireRead(&r.piece)
+		h.owner.Context().FireRead(&r.piece)
 		r.piece = Piece{}
 	case last && r.gathered.Len() == 0:
 		h.passWhole(m.opcode, p, nil)
 	default:
-		if r.gathered.Append(ch, p); last {
+		r.gathered.Append(ch, p)
+		if last {
 			h.passWhole(m.opcode, r.gathered.Bytes(), nil)
 		}
 	}
@@ -306,16 +294,16 @@ func (h *frameCodec) readContent(p []byte, last bool) error {
 func (h *frameCodec) passWhole(opcode byte, payload, frame []byte) {
 	m := &h.reader.whole
 	m.opcode, m.payload, m.frame = opcode, payload, frame
-	h.context.FireRead(m)
+	h.owner.Context().FireRead(m)
 	m.opcode, m.payload, m.frame = 0, nil, nil
 }
 
 // inflate takes one step through a compressed message. Once this read has done its
 // share, it pauses the channel for a turn of the loop instead.
 func (h *frameCodec) inflate() error {
-	r, c := h.reader, h.context
+	r, c := h.reader, h.owner.Context()
 	switch {
-	case h.dropping():
+	case h.closing.dropping():
 		r.forgetMessage(c.Channel())
 		return nil
 	case r.inflated >= inflatePerRead:

@@ -108,7 +108,8 @@ func (s *Server) negotiate(answer, request *http1.Header) (agreed agreement, fau
 	if s.config.deflate {
 		agreed.terms, agreed.deflate = answerOffers(listOf(request, extensionsField), s.config.takeover)
 	}
-	if answer.Del(extensionsField); agreed.deflate {
+	answer.Del(extensionsField)
+	if agreed.deflate {
 		answer.Set(extensionsField, agreed.terms.String())
 	}
 	return agreed, ""

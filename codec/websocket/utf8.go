@@ -19,7 +19,8 @@ func (t *textChecker) check(p []byte, last bool) bool {
 		t.size++
 		// FullRune also holds for the first bytes of what can never be a character.
 		if character := t.cut[:t.size]; utf8.FullRune(character) {
-			if t.size = 0; !utf8.Valid(character) {
+			t.size = 0
+			if !utf8.Valid(character) {
 				return false
 			}
 		}

@@ -22,7 +22,7 @@ func (h *frameCodec) writeFrame(first byte, payload []byte) {
 	defer scratches.Put(room)
 	out := appendHeader(room[:0], first, len(payload))
 	if !h.config.client {
-		h.context.WriteBytes(out, payload)
+		h.owner.Context().WriteBytes(out, payload)
 		return
 	}
 	out[1] |= maskedBit
@@ -32,7 +32,7 @@ func (h *frameCodec) writeFrame(first byte, payload []byte) {
 	for more := true; more; out, more = room[:0], len(payload) > 0 {
 		n := copy(room[len(out):], payload)
 		key = mask(room[len(out):][:n], key)
-		h.context.WriteBytes(room[:len(out)+n])
+		h.owner.Context().WriteBytes(room[:len(out)+n])
 		payload = payload[n:]
 	}
 }
@@ -42,6 +42,6 @@ func (h *frameCodec) writeFramed(frame []byte) {
 	if h.config.client {
 		h.writeFrame(frame[0], frame[parseHeader(frame).size:])
 	} else {
-		h.context.WriteBytes(frame)
+		h.owner.Context().WriteBytes(frame)
 	}
 }

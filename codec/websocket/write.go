@@ -37,9 +37,10 @@ var (
 )
 
 func (h *frameCodec) OnWrite(_ *core.Context, msg any) error {
-	if h.closing.sentClose {
+	if h.closing.sentClose() {
 		return errClosed
 	}
+	h.writeOwed()
 	switch m := msg.(type) {
 	case *Message:
 		return h.writeMessage(m)
@@ -51,7 +52,7 @@ func (h *frameCodec) OnWrite(_ *core.Context, msg any) error {
 		if len(m) > maxControl {
 			return fmt.Errorf("websocket: a Ping of %d bytes: the limit is %d", len(m), maxControl)
 		}
-		h.writeControl(opPing, []byte(m))
+		h.writeFrame(finalBit|opPing, []byte(m))
 	default: // A file region that was passed on would reach the peer outside any frame.
 		return fmt.Errorf("websocket: cannot send a %T: write a *Message, a *Piece, a Ping or bytes", msg)
 	}
@@ -102,9 +103,9 @@ func (h *frameCodec) writeWhole(m *Message) {
 	case m.frame == nil || h.config.client:
 		h.writeFrame(finalBit|m.opcode, m.payload)
 	case m.shared != nil:
-		h.context.Write(m.shared)
+		h.owner.Context().Write(m.shared)
 	default:
-		h.context.WriteBytes(m.frame)
+		h.owner.Context().WriteBytes(m.frame)
 	}
 }
 
@@ -120,7 +121,8 @@ func (h *frameCodec) writePiece(p *Piece) error {
 	}
 	first := opContinuation
 	if p.First {
-		if w, first = (&writer{isText: p.Text}), opBinary; p.Text {
+		w, first = &writer{isText: p.Text}, opBinary
+		if p.Text {
 			first = opText
 		}
 	}
@@ -143,7 +145,7 @@ func (h *frameCodec) writePiece(p *Piece) error {
 
 // holdBack keeps a message until the one that is partly sent has ended.
 func (h *frameCodec) holdBack(m *Message) {
-	c, kept := h.context, m.Clone()
+	c, kept := h.owner.Context(), m.Clone()
 	c.CountQueued(waitingCost)
 	h.writer.waiting = append(h.writer.waiting, waitingMessage{kept, c.CountShared(kept.shared, kept.Size()), c.DeferWrite()})
 }
@@ -151,7 +153,7 @@ func (h *frameCodec) holdBack(m *Message) {
 // forget takes a message that no longer waits off the backlog.
 func (h *frameCodec) forget(m waitingMessage) {
 	m.uncount(m.Size())
-	h.context.CountQueued(-waitingCost)
+	h.owner.Context().CountQueued(-waitingCost)
 }
 
 // writeWaiting sends the waiting messages, unless a message is still partly sent.
@@ -164,7 +166,8 @@ func (h *frameCodec) writeWaiting() {
 		m := w.waiting[0]
 		w.waiting[0], w.waiting = waitingMessage{}, w.waiting[1:]
 		h.forget(m)
-		if h.writeWhole(m.Message); w.slicing != nil {
+		h.writeWhole(m.Message)
+		if w.slicing != nil {
 			// The slicing has deferred the future of the current write, which is the last
 			// piece. That piece has been written, so defer this message's future instead.
 			w.slicing.finish(nil)
@@ -188,12 +191,5 @@ func (h *frameCodec) dropWriter() {
 	}
 	if w.slicing != nil {
 		w.slicing.end(errClosed)
-	}
-}
-
-// writeControl sends a control frame, unless a Close frame has been sent.
-func (h *frameCodec) writeControl(opcode byte, payload []byte) {
-	if !h.closing.sentClose {
-		h.writeFrame(finalBit|opcode, payload)
 	}
 }
