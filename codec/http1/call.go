@@ -39,7 +39,8 @@ type call struct {
 	asked   terms
 	promise func(*Response, error)
 	interim func(*ResponseHead)
-	gateway party // takes the place of promise and interim, unless nil
+	gateway party     // takes the place of promise and interim, unless nil
+	from    *exchange // the request that a gateway forwards
 
 	// These belong to the loop.
 	stage       callStage
@@ -53,6 +54,7 @@ type call struct {
 	// staleUpTo is set once the call has met a connection that died while it was idle. Those
 	// that went idle no later than that one are not trusted either.
 	staleUpTo uint64
+	left      bool // a gateway's client has closed its sending side
 	delivered bool
 	received  int64
 	response  Response

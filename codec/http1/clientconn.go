@@ -131,7 +131,7 @@ func (s *carrier) awaitServer() {
 	switch {
 	case c.stage == callAsking:
 		limit = c.limits.HeadTimeout
-	case c.gateway == nil || c.response.ContentLength >= 0:
+	case c.gateway == nil || c.left || c.response.ContentLength >= 0:
 		// A gateway's client decides for itself how long a stream may be quiet.
 		limit = c.limits.BodyTimeout
 	}

@@ -4,9 +4,11 @@ package http1
 
 import (
 	"context"
+	"time"
 
 	"github.com/gyre/gyre/codec/http1/internal/gateway"
 	"github.com/gyre/gyre/codec/internal/weburl"
+	"github.com/gyre/gyre/core"
 )
 
 type party = gateway.Party[ResponseHead, Response]
@@ -26,6 +28,7 @@ func beginForward(client *Client, r *Request, drop func([]byte) bool) gateway.Ca
 		body := r.Body()
 		c.upload.source, c.head.ContentLength = body, forwardedLength(body.ContentLength(), r.Header())
 	}
+	c.from = r.x
 	return (*forwarded)(c)
 }
 
@@ -43,14 +46,39 @@ type forwarded call
 
 func (f *forwarded) Head() *RequestHead { return &f.head }
 
-func (f *forwarded) Abort(cause error) { (*call)(f).abort(cause) }
-
-func (f *forwarded) Send(to weburl.Server, options []Option, gateway party) error {
+func (f *forwarded) Send(to weburl.Server, options []Option, proxy party) error {
 	c := (*call)(f)
-	c.server, c.gateway = to, gateway
+	c.server, c.gateway = to, proxy
 	if err := c.check(options); err != nil {
 		return err
 	}
-	c.submit(context.Background())
+	if !c.from.reported {
+		c.from.more().forwarded = f
+		c.submit(context.Background())
+	}
 	return nil
+}
+
+// leftTimeout is how long a backend may be silent once the client has closed its sending side.
+// Nearly always that client has gone, but a few, such as netcat, still read.
+const leftTimeout = time.Second
+
+// The request's exchange calls clientLeft and answerEnded, also if it has no call.
+func (f *forwarded) clientLeft() {
+	if f == nil {
+		return
+	}
+	core.Post(f.loop, func() {
+		f.limits, f.left = new(*f.limits), true
+		f.limits.HeadTimeout, f.limits.BodyTimeout = leftTimeout, leftTimeout
+		if f.carrier != nil {
+			f.carrier.awaitServer()
+		}
+	})
+}
+
+func (f *forwarded) answerEnded() {
+	if f != nil && (f.loop != f.home || f.stage != callEnded) {
+		(*call)(f).abort(gateway.ErrUnwanted)
+	}
 }

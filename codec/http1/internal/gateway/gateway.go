@@ -4,11 +4,16 @@
 package gateway
 
 import (
+	"errors"
+
 	"github.com/gyre/gyre/codec/internal/weburl"
 )
 
 // Hooks is a [Calls], which package http1 sets when it is initialized.
 var Hooks any
+
+// ErrUnwanted ends a call whose request has been answered otherwise, or whose client has gone.
+var ErrUnwanted = errors.New("the gateway's client no longer waits for the response")
 
 // Calls is what package http1 offers.
 type Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option any] struct {
@@ -23,10 +28,9 @@ type Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option 
 type Call[RequestHead, ResponseHead, Response, Option any] interface {
 	// Head may be changed before Send, and in [Party.Reroute].
 	Head() *RequestHead
-	// Send is called on the request's loop. After an error the party hears nothing.
+	// Send is called on the request's loop. After an error the party hears nothing. The call
+	// ends with the request's answer, at the latest.
 	Send(to weburl.Server, options []Option, party Party[ResponseHead, Response]) error
-	// Abort ends the call from any goroutine.
-	Abort(cause error)
 }
 
 // A Party hears how a call goes.
