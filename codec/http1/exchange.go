@@ -40,8 +40,11 @@ type exchange struct {
 	continueOwed bool // the client waits for a 100 that has not been sent
 	draining     bool // the group is shutting down
 	reported     bool // the outcome is final
+	left         bool // the client has closed its sending side
 	status       int16
+	counted      int32 // the memory of the head, which counts against the input budget
 	sent         int64
+	follower     follower
 
 	// memory is enough for a usual request and its answer, which then cost one allocation.
 	memory struct {
@@ -50,6 +53,13 @@ type exchange struct {
 		answerText   [48]byte
 		answerFields [2]field
 	}
+}
+
+// A follower is the call of a client that works for this exchange, as a proxy's does. It hears
+// what the request's context tells, without the cost of one. It must not call the exchange then.
+type follower interface {
+	clientLeft()
+	answerEnded()
 }
 
 // extras are the parts of an exchange that a request which is answered at once does not need.
@@ -114,10 +124,10 @@ func (x *exchange) Serve() {
 		x.body = newBody(x.c.Loop(), x.c.Channel(), x, r.length)
 		x.body.header, x.body.limit = &r.header, x.server.limits.MaxBody
 	}
-	size := cap(r.header.text) + cap(r.header.fields)*int(unsafe.Sizeof(field{}))
+	size := min(cap(r.header.text)+cap(r.header.fields)*int(unsafe.Sizeof(field{})), largestCount)
 	x.callHandler()
 	if x.life < finished {
-		x.more().counted = size
+		x.counted = int32(size)
 		x.c.Channel().CountInput(size)
 		x.awaitBody()
 	}
@@ -167,6 +177,13 @@ var errClientGone = errors.New("http1: the client has closed the connection")
 
 // Left ends the context of a request that is still open.
 func (x *exchange) Left() {
+	if x.left || x.reported {
+		return
+	}
+	x.left = true
+	if x.follower != nil {
+		x.follower.clientLeft()
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.stage < answerEnded {
@@ -224,6 +241,10 @@ func (x *exchange) report(cause error) {
 		return
 	}
 	x.reported = true
+	if follower := x.follower; follower != nil {
+		x.follower = nil
+		follower.answerEnded()
+	}
 	e := x.extras.Load()
 	if e == nil {
 		return

@@ -28,7 +28,6 @@ type inflow struct {
 	patience *core.Timer
 	credited int64 // how many bytes the stream knows to have been taken
 	progress int   // how many have come since the timeout was reset
-	counted  int   // the memory of the head, which counts against the input budget
 	full     bool  // the program is behind, so the peer should wait
 }
 
@@ -193,12 +192,10 @@ func (x *exchange) release() {
 		x.awaitBody()
 		x.body.disown()
 	}
-	e := x.extras.Load()
-	if e == nil {
-		return
-	}
-	if e.patience != nil {
+	if e := x.extras.Load(); e != nil && e.patience != nil {
 		e.patience.Cancel()
 	}
-	x.c.Channel().CountInput(-e.counted)
+	if x.counted > 0 {
+		x.c.Channel().CountInput(-int(x.counted))
+	}
 }
