@@ -82,7 +82,6 @@ type extras struct {
 	onEnd       []func(Outcome)
 	onShutdown  []func()
 	transformer *transformer
-	forwarded   *forwarded // the reverse proxy's call, which ends with the answer
 	inflow
 }
 
@@ -188,7 +187,6 @@ func (x *exchange) Left() {
 	defer x.mu.Unlock()
 	if x.stage < answerEnded {
 		x.more().endContext(errClientGone)
-		x.more().forwarded.clientLeft()
 	}
 }
 
@@ -249,7 +247,6 @@ func (x *exchange) report(cause error) {
 	if e == nil {
 		return
 	}
-	e.forwarded.answerEnded()
 	hooks := e.onEnd
 	e.failure, e.onEnd, e.onShutdown = cause, nil, nil
 	for i := range hooks {

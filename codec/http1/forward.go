@@ -53,8 +53,11 @@ func (f *forwarded) Send(to weburl.Server, options []Option, proxy party) error 
 		return err
 	}
 	if !c.from.reported {
-		c.from.more().forwarded = f
+		c.from.follower = f
 		c.submit(context.Background())
+	}
+	if c.from.left {
+		f.clientLeft()
 	}
 	return nil
 }
@@ -63,11 +66,7 @@ func (f *forwarded) Send(to weburl.Server, options []Option, proxy party) error 
 // Nearly always that client has gone, but a few, such as netcat, still read.
 const leftTimeout = time.Second
 
-// The request's exchange calls clientLeft and answerEnded, also if it has no call.
 func (f *forwarded) clientLeft() {
-	if f == nil {
-		return
-	}
 	core.Post(f.loop, func() {
 		f.limits, f.left = new(*f.limits), true
 		f.limits.HeadTimeout, f.limits.BodyTimeout = leftTimeout, leftTimeout
@@ -78,7 +77,7 @@ func (f *forwarded) clientLeft() {
 }
 
 func (f *forwarded) answerEnded() {
-	if f != nil && (f.loop != f.home || f.stage != callEnded) {
+	if f.loop != f.home || f.stage != callEnded {
 		(*call)(f).abort(gateway.ErrUnwanted)
 	}
 }
