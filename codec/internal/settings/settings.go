@@ -38,6 +38,7 @@ type Settings struct {
 	MaxFields    int
 	MaxBody      int64
 	MaxPipelined int
+	MaxStreams   int // of one HTTP/2 connection
 
 	HeadTimeout  time.Duration
 	BodyTimeout  time.Duration
@@ -48,6 +49,8 @@ type Settings struct {
 	// whose client has chosen "h2" by ALPN, or has begun the preface in cleartext. That handler
 	// reads the connection from its first byte.
 	ServeHTTP2 func(server wire.Server, limits *Settings) core.Handler
+	// NoExtendedConnect keeps an HTTP/2 server from offering RFC 8441.
+	NoExtendedConnect bool
 
 	MaxConnections int
 	MaxWaiting     int
@@ -61,14 +64,14 @@ type Settings struct {
 func New[Option ~func(*Settings) error](role Role, options []Option) (*Settings, error) {
 	s := &Settings{
 		Role:    role,
-		MaxHead: 32 << 10, MaxFields: 128, MaxBody: 8 << 20, MaxPipelined: 4096,
+		MaxHead: 32 << 10, MaxFields: 128, MaxBody: 8 << 20, MaxPipelined: 4096, MaxStreams: 250,
 		HeadTimeout: 10 * time.Second, BodyTimeout: 30 * time.Second,
 		IdleTimeout: 2 * time.Minute, StallTimeout: time.Minute,
 	}
 	if role&(Client|ClientCodec) != 0 {
 		s.MaxHead, s.MaxFields, s.MaxBody = 64<<10, 256, NoLimit
 		s.HeadTimeout, s.IdleTimeout = time.Minute, time.Minute
-		s.MaxConnections, s.MaxWaiting = 512, 4096
+		s.MaxConnections, s.MaxWaiting, s.MaxStreams = 512, 4096, 1000
 	}
 	return Derive(s, role, options)
 }
