@@ -149,11 +149,14 @@ func (h *frameCodec) explain(cause error) Status {
 func (h *frameCodec) writeClose(status Status, next outputStage) {
 	sent := h.closing.sentClose()
 	h.closing.output = max(h.closing.output, next)
-	if !sent {
-		h.writeOwed()
-		h.writeFrame(finalBit|opClose, status.payload())
-		h.dropWriter()
+	if sent {
+		return
 	}
+	if h.owes {
+		h.writeOwed()
+	}
+	h.writeFrame(finalBit|opClose, status.payload())
+	h.dropWriter()
 }
 
 func (h *frameCodec) readClose(payload []byte) error {

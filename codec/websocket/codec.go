@@ -44,18 +44,19 @@ func codecFor(client bool, extensions string, options []Option) core.Handler {
 }
 
 // A frameCodec turns a channel's bytes into messages and back. Every idle connection
-// pays for this struct, so the state that only a busy one needs is behind pointers.
+// pays for this struct, so the state that only a busy one needs is elsewhere, and it fits a
+// cache line.
 type frameCodec struct {
 	config      *config
 	owner       handlerkit.Owner
 	reader      *reader      // nil unless input is being handled or held
 	writer      *writer      // nil unless a message is partly sent
 	compression *compression // nil unless permessage-deflate was agreed
-	owed        *owedFrames  // nil unless pings or pongs wait for the channel to be writable
 	timeout     *core.Timeout
 	allowance   allowance
 	closing     closing
 	pulse       pulse
+	owes        bool // the channel has [owedFrames]
 }
 
 func newCodec(config *config, terms deflateTerms, deflate bool) *frameCodec {

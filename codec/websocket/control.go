@@ -89,11 +89,13 @@ type owedFrames struct {
 	pongs     []string
 }
 
+var owedKey = core.NewKey[*owedFrames]("websocket: owed frames")
+
 // writeControl sends a heartbeat or a pong, unless a Close frame has been sent.
 func (h *frameCodec) writeControl(opcode byte, payload []byte) {
 	switch {
 	case h.closing.sentClose():
-	case h.owed == nil && h.channel().Writable():
+	case !h.owes && h.channel().Writable():
 		h.writeFrame(finalBit|opcode, payload)
 	default:
 		h.owe(opcode, payload)
@@ -101,10 +103,11 @@ func (h *frameCodec) writeControl(opcode byte, payload []byte) {
 }
 
 func (h *frameCodec) owe(opcode byte, payload []byte) {
-	if h.owed == nil {
-		h.owed = &owedFrames{}
+	if !h.owes {
+		h.owes = true
+		owedKey.Set(h.channel(), &owedFrames{})
 	}
-	if owed := h.owed; opcode == opPing {
+	if owed, _ := owedKey.Get(h.channel()); opcode == opPing {
 		owed.heartbeat = true
 	} else {
 		owed.pongs = append(owed.pongs[max(len(owed.pongs)+1-maxOwedPongs, 0):], string(payload))
@@ -112,7 +115,7 @@ func (h *frameCodec) owe(opcode byte, payload []byte) {
 }
 
 func (h *frameCodec) OnWritability(_ *core.Context, writable bool) {
-	if writable && !h.closing.sentClose() {
+	if writable && h.owes && !h.closing.sentClose() {
 		h.writeOwed()
 	}
 }
@@ -120,11 +123,9 @@ func (h *frameCodec) OnWritability(_ *core.Context, writable bool) {
 // writeOwed is also called ahead of each message, so that a program which keeps the channel
 // unwritable still answers its pings.
 func (h *frameCodec) writeOwed() {
-	owed := h.owed
-	if owed == nil {
-		return
-	}
-	h.owed = nil
+	owed, _ := owedKey.Get(h.channel())
+	owedKey.Set(h.channel(), nil)
+	h.owes = false
 	for _, payload := range owed.pongs {
 		h.writeFrame(finalBit|opPong, []byte(payload))
 	}

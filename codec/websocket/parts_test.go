@@ -157,3 +157,7 @@ func TestOrigins(t *testing.T) {
 		}
 	}
 }
+
+func TestACodecFitsACacheLine(t *testing.T) {
+	assert.LessOrEqual(t, int(reflect.TypeFor[frameCodec]().Size()), 64)
+}

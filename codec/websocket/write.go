@@ -40,7 +40,9 @@ func (h *frameCodec) OnWrite(_ *core.Context, msg any) error {
 	if h.closing.sentClose() {
 		return errClosed
 	}
-	h.writeOwed()
+	if h.owes {
+		h.writeOwed()
+	}
 	switch m := msg.(type) {
 	case *Message:
 		return h.writeMessage(m)
