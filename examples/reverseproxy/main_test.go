@@ -23,8 +23,8 @@ import (
 func TestMain(m *testing.M) { servertest.Main(m) }
 
 // proxyTo starts the example on channels that hold at most 1 MiB.
-func proxyTo(t *testing.T, to string) (url string, client *http.Client) {
-	*backend = to
+func proxyTo(t *testing.T, backends string) (url string, client *http.Client) {
+	to = strings.Split(backends, ",")
 	addr, _ := servertest.Start(t, listen, core.WithMaxBacklog(1<<20))
 	client = &http.Client{Transport: &http.Transport{}, Timeout: servertest.Patience}
 	t.Cleanup(client.CloseIdleConnections)
