@@ -6,9 +6,8 @@
 // # What gnet does
 //
 // Each loop is one gnet event loop, whose goroutine runs every handler, task
-// and timer. gnet polls, reads and writes the TCP and Unix streams, whether
-// accepted, dialled or adopted, and finishes a write that found the socket
-// full.
+// and timer. gnet polls and reads the TCP and Unix streams, whether accepted,
+// dialled or adopted.
 //
 // # What the adapter does
 //
@@ -16,13 +15,11 @@
 // gone, or add a listener once it runs. So the adapter keeps each socket, lends
 // gnet a duplicate, and does these things itself:
 //
-//   - It listens, accepts, dials, sends FIN and resets, and sends files.
-//   - It takes a paused stream back, and lends it again on resume. Unless the
-//     stream's output is blocked, that waits until input arrives during the
-//     pause, so up to 64 KiB is read and held for the resume.
-//   - It writes for a stream that gnet does not hold: one that is paused, has
-//     had the peer's FIN, or is in its first moments.
-//   - It also reads for a stream that gnet cannot take for want of descriptors,
+//   - It listens, accepts, dials, writes, and sends FIN and resets.
+//   - It takes a paused stream back, and lends it again on resume. That waits
+//     until input arrives during the pause, so up to 64 KiB is read and held
+//     for the resume.
+//   - It reads for a stream that gnet cannot take for want of descriptors,
 //     and offers it again when input arrives a second or more later.
 //   - It sends and receives all datagrams, which never pass through gnet: gnet
 //     would share the port with others and could not pause.

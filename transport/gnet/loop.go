@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +39,6 @@ type loop struct {
 	watcher *watcher
 	bell    waker.Waker // wakes the loop now
 	alarm   *alarm      // wakes the loop for the next timer
-	null    *os.File
 	epoch   time.Time
 
 	cleanups []func() error // for Release, which runs them last first
@@ -50,7 +48,6 @@ type loop struct {
 	// The rest belongs to the loop's goroutine.
 	streams   map[int]*stream // keyed by the adapter's descriptor
 	signals   []gnet.Conn     // the bell and the alarm
-	vector    [][]byte
 	ioTime    time.Duration
 	busySince time.Duration // when the last step ended, if it left work to do, or else zero
 	alarmAt   time.Duration // zero if the alarm is not set
@@ -69,10 +66,6 @@ func (l *loop) Start() error {
 
 func (l *loop) open() (err error) {
 	l.epoch = time.Now()
-	if l.null, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0); err != nil {
-		return err
-	}
-	l.onRelease(l.null.Close)
 	if l.bell, err = newBell(); err != nil {
 		return err
 	}

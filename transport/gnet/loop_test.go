@@ -5,6 +5,7 @@ package gnet
 import (
 	"errors"
 	"net"
+	"os"
 	"runtime"
 	"sync/atomic"
 	"syscall"
@@ -106,7 +107,10 @@ func TestLendNoticesThePollersRefusal(t *testing.T) {
 		t.Skip("only epoll is known to refuse the null device")
 	}
 	f := newFixture(t)
-	require.ErrorIs(t, f.loop.lendSignal(int(f.loop.null.Fd())), errNotPolled)
+	null, err := os.Open(os.DevNull)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, null.Close()) }()
+	require.ErrorIs(t, f.loop.lendSignal(int(null.Fd())), errNotPolled)
 }
 
 func TestFailedStartLeavesNothing(t *testing.T) {

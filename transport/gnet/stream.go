@@ -8,13 +8,14 @@ import (
 	"io"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/panjf2000/gnet/v2"
 
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/yield"
+	"github.com/gyre/gyre/transport/internal/readiness"
+	"github.com/gyre/gyre/transport/internal/sock"
 )
 
 // lendingRest is how long a stream that gnet could not keep stays away from it.
@@ -30,8 +31,11 @@ type socketEndpoint interface {
 	core.SocketController
 }
 
-// stream is a socket that the adapter owns and lends to gnet. gnet closes its
-// duplicate at the peer's FIN or when told to, and the socket lives on.
+// stream is a socket that the adapter owns and lends to gnet, to poll and read. gnet closes
+// its duplicate at the peer's FIN or when told to, and the socket lives on.
+//
+// Writes do not pass through gnet. Its write(2) would block the loop if a copy of the
+// socket were made blocking, and it does not say when what it has buffered is sent.
 type stream struct {
 	socketEndpoint
 	loop *loop
@@ -41,25 +45,13 @@ type stream struct {
 	conn    gnet.Conn // nil unless gnet holds the stream
 	awaited bool      // the stream is being lent, and gnet has yet to answer
 	reading bool
-	blocked bool // the last write fell short
 	closed  bool
 	lendAt  time.Duration // the stream is not lent again before this time
-	// ahead is how much of the channel's queue gnet has been given beyond what
-	// was reported as sent. Those bytes are in gnet's buffer or in the kernel.
-	ahead   int
-	failure error // the error that every later write returns
-	// readsFirst makes the next write fall short instead of returning failure, so that
-	// what the peer sent is read before the channel fails.
-	readsFirst bool
 }
 
-// SetReading leaves a paused stream with gnet, since most pauses end before more input
-// arrives. A stream whose output is blocked will stay paused, so it is taken back.
+// SetReading leaves a paused stream with gnet, since most pauses end before more input arrives.
 func (s *stream) SetReading(on bool) {
 	s.reading = on
-	if !on && s.blocked {
-		s.takeBack()
-	}
 	s.chooseReader()
 }
 
@@ -69,7 +61,7 @@ func (s *stream) chooseReader() {
 		return
 	}
 	unread := s.reading && s.conn == nil && !s.awaited
-	if unread && s.failure == nil && !s.loop.stranded && s.loop.now() >= s.lendAt {
+	if unread && !s.loop.stranded && s.loop.now() >= s.lendAt {
 		s.offer()
 	}
 	s.socketEndpoint.SetReading(unread && !s.awaited)
@@ -132,34 +124,23 @@ func (s *stream) takeBack() {
 // returned runs as gnet lets go of the stream, with gnet's reason, or nil if it
 // was told to.
 func (s *stream) returned(reason error) {
-	conn := s.conn
-	s.conn = nil // gnet would write to whatever reuses its descriptor's number
-	if err := s.recallOutput(conn); err != nil {
-		s.failure = err
-	}
+	s.conn = nil
 	if reason == nil {
 		return
 	}
-	call, _ := errors.AsType[*os.SyscallError](reason)
-	switch {
-	case call == nil:
-		// On a bare hang-up gnet drops its buffer uncounted, and reads no cause.
-		if s.ahead > 0 {
-			s.failure = syscall.EPIPE
-		}
-		s.refused()
-	case call.Err == syscall.EINTR || call.Err == syscall.ENOBUFS:
+	switch call, _ := errors.AsType[*os.SyscallError](reason); {
+	case call == nil || sock.Transient(call.Err): // On a bare hang-up gnet reads no cause, so the socket layer must.
 		s.refused()
 	case call.Err == io.EOF:
-		s.link.ReadFailed(io.EOF)
-	case call.Syscall == "read":
-		s.failure = call.Err
-		s.link.ReadFailed(call)
+		s.endInput(io.EOF)
 	default:
-		// gnet writes before it reads, so input from the peer may still be unread.
-		s.failure, s.readsFirst = call.Err, s.reading
-		s.chooseReader()
+		s.endInput(call)
 	}
+}
+
+func (s *stream) endInput(err error) {
+	s.reading = false
+	s.link.ReadFailed(err)
 }
 
 func (s *stream) Close(reset bool) error {
@@ -167,4 +148,20 @@ func (s *stream) Close(reset bool) error {
 	s.takeBack()
 	delete(s.loop.streams, s.fd)
 	return s.socketEndpoint.Close(reset)
+}
+
+// syscalls are the socket layer's calls.
+type syscalls struct {
+	readiness.System
+	loop *loop
+}
+
+// Read is reached only by a stream that gnet could not take or keep. Input is the
+// occasion to offer it again.
+func (c syscalls) Read(socket *sock.Socket, p []byte) (int, error) {
+	n, err := socket.Read(p)
+	if n > 0 {
+		c.loop.streams[socket.FD].chooseReader()
+	}
+	return n, err
 }

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/panjf2000/gnet/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -35,32 +34,19 @@ func (f fixture) expectThenEOF(conn net.Conn, want []byte) {
 	require.True(f, bytes.Equal(want, got), "the stream was altered")
 }
 
-type writeRecorder struct {
-	gnet.Conn
-	written []byte
-}
-
-func (r *writeRecorder) Write(p []byte) (int, error) {
-	r.written = append(r.written, p...)
-	return r.Conn.Write(p)
-}
-
-func TestGnetReadsAndWrites(t *testing.T) {
+func TestGnetReads(t *testing.T) {
 	onEachNetwork(t, func(f fixture, network string) {
 		var stack string
-		_, s, far := f.connect(network, func(ch *core.Channel) error {
+		_, _, far := f.connect(network, func(ch *core.Channel) error {
 			return ch.Pipeline().Add(core.OnMessage(func(c *core.Context, in *core.Buffer) {
 				stack = string(debug.Stack())
 				c.Write(in)
 			}))
 		})
-		var recorder writeRecorder
-		f.onLoop(func() { recorder.Conn, s.conn = s.conn, &recorder })
 		f.roundTrip(far)
-		f.onLoop(func() { s.conn = recorder.Conn })
+		f.onLoop(func() {})
 		require.Contains(f, stack, "gnet/v2.(*eventloop).read(")
 		require.NotContains(f, stack, ".(*loop).turn(")
-		require.Equal(f, "ping", string(recorder.written))
 	})
 }
 
@@ -79,71 +65,13 @@ func TestRoundTripNeedsNoWakeOrAllocation(t *testing.T) {
 	require.Equal(t, wakeups, f.loop.Stats().Wakeups)
 }
 
-// blockOutput writes, on the loop, until gnet keeps some of it. It returns all
-// that was written and how much of that is in the kernel.
-func (f fixture) blockOutput(ch *core.Channel, s *stream) (written []byte, inKernel int) {
+// blockOutput writes, on the loop, more than the kernel takes.
+func (f fixture) blockOutput(ch *core.Channel) (written []byte) {
 	written = noise(2 << 20)
 	assert.NoError(f, ch.Write(written))
 	ch.Flush()
-	assert.Positive(f, s.buffered())
-	assert.LessOrEqual(f, s.buffered(), maxWrite)
-	return written, int(f.loop.Stats().BytesWritten)
-}
-
-// gnet writes what it can of its buffer after OnClose. With room in the socket
-// that would be sent twice.
-func TestOutputIsRecalledFromGnet(t *testing.T) {
-	onEachNetwork(t, func(f fixture, network string) {
-		ch, s, far := f.connect(network, nil)
-		var written []byte
-		var inKernel int
-		f.onLoop(func() {
-			written, inKernel = f.blockOutput(ch, s)
-			_, err := io.CopyN(io.Discard, far, int64(inKernel))
-			assert.NoError(f, err)
-			assert.NoError(f, s.conn.EventLoop().Close(s.conn), "gnet's poller must forget the socket")
-			ch.Close()
-		})
-		f.expectThenEOF(far, written[inKernel:])
-	})
-}
-
-func TestOutputThatGnetSentUnannouncedIsCountedOnce(t *testing.T) {
-	onEachNetwork(t, func(f fixture, network string) {
-		ch, s, far := f.connect(network, nil)
-		var written []byte
-		var inKernel int
-		f.onLoop(func() {
-			written, inKernel = f.blockOutput(ch, s)
-			_, err := io.CopyN(io.Discard, far, int64(inKernel))
-			assert.NoError(f, err)
-			assert.NoError(f, s.conn.Flush()) // as gnet does when it next polls
-			s.takeBack()
-			assert.Positive(f, s.ahead)
-			ch.Close()
-		})
-		f.expectThenEOF(far, written[inKernel:])
-		require.EqualValues(f, len(written), f.loop.Stats().BytesWritten)
-	})
-}
-
-func TestOutputThatGnetSentInPartIsResumed(t *testing.T) {
-	f := newFixture(t)
-	ch, s, far := f.connect("unix", nil)
-	require.NoError(t, unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, maxWrite/8))
-	var written []byte
-	var inKernel int
-	f.onLoop(func() {
-		written, inKernel = f.blockOutput(ch, s)
-		_, err := io.CopyN(io.Discard, far, int64(inKernel))
-		assert.NoError(t, err)
-		assert.NoError(t, s.conn.Flush())
-		assert.Positive(t, s.buffered())
-		assert.Less(t, s.buffered(), s.ahead)
-		s.takeBack()
-		ch.Close()
-	})
-	f.expectThenEOF(far, written[inKernel:])
+	assert.Positive(f, ch.Backlog())
+	return written
 }
 
 // gnet closes at FIN, which it tells from a hang-up only by wrapping io.EOF.
@@ -151,7 +79,7 @@ func TestBlockedOutputOutlivesThePeersFIN(t *testing.T) {
 	onEachNetwork(t, func(f fixture, network string) {
 		ch, s, far := f.connect(network, nil)
 		var written []byte
-		f.onLoop(func() { written, _ = f.blockOutput(ch, s) })
+		f.onLoop(func() { written = f.blockOutput(ch) })
 		require.NoError(f, far.CloseWrite())
 		f.eventually("gnet lets go", func() bool { return s.conn == nil })
 		f.onLoop(func() { assert.Zero(f, s.lendAt, "FIN was taken for a fault") })
@@ -160,15 +88,15 @@ func TestBlockedOutputOutlivesThePeersFIN(t *testing.T) {
 	})
 }
 
-// gnet's read or write takes the socket's error, and the next read would look
+// gnet's read or the adapter's write takes the socket's error, and the next read would look
 // like a clean FIN.
 func TestResetKeepsItsCause(t *testing.T) {
 	for name, blocked := range map[string]bool{"reading": false, "writing": true} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			ch, s, far := f.connect("tcp", nil)
+			ch, _, far := f.connect("tcp", nil)
 			if blocked {
-				f.onLoop(func() { f.blockOutput(ch, s) })
+				f.onLoop(func() { f.blockOutput(ch) })
 			}
 			require.NoError(t, far.(*net.TCPConn).SetLinger(0))
 			require.NoError(t, far.Close())
@@ -180,15 +108,14 @@ func TestResetKeepsItsCause(t *testing.T) {
 	}
 }
 
-// gnet writes before it reads, and closes when that fails.
 func TestLastWordsOutliveAFailedWrite(t *testing.T) {
 	f := newFixture(t)
 	var heard string
-	ch, s, far := f.connect("unix", func(ch *core.Channel) error {
+	ch, _, far := f.connect("unix", func(ch *core.Channel) error {
 		return ch.Pipeline().Add(core.OnMessage(func(_ *core.Context, in *core.Buffer) { heard += string(in.Bytes()) }))
 	})
 	f.onLoop(func() {
-		f.blockOutput(ch, s)
+		f.blockOutput(ch)
 		_, err := far.Write([]byte("too much"))
 		assert.NoError(t, err)
 		assert.NoError(t, far.Close())
@@ -213,19 +140,6 @@ func TestPauseTakesTheStreamBackOnlyForInput(t *testing.T) {
 		require.NoError(f, far.CloseWrite())
 		f.expectThenEOF(far, []byte("held"))
 	})
-}
-
-func TestPauseForASlowPeerLeavesInputInTheKernel(t *testing.T) {
-	f := newFixture(t)
-	ch, s, far := f.connect("tcp", nil)
-	var written []byte
-	f.onLoop(func() {
-		written, _ = f.blockOutput(ch, s)
-		ch.Pause()
-		assert.Nil(t, s.conn)
-		ch.Close()
-	})
-	f.expectThenEOF(far, written)
 }
 
 func TestStreamStaysWholeThroughHandovers(t *testing.T) {

@@ -56,3 +56,10 @@ func StopLingering(fd uintptr) {
 		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
 	}
 }
+
+// StopBlocking comes before a call that no flag of its own can keep from blocking. All
+// copies of a descriptor share the non-blocking flag, and Go clears it on a copy that is
+// handed to a child process.
+func StopBlocking(fd uintptr) {
+	_ = unix.SetNonblock(int(fd), true) // It fails only on a dead connection, which cannot block.
+}

@@ -38,3 +38,9 @@ func Unread(fd uintptr) (int, error) {
 	err := syscall.WSAIoctl(syscall.Handle(fd), fionread, nil, 0, (*byte)(unsafe.Pointer(&n)), uint32(unsafe.Sizeof(n)), &size, nil, 0)
 	return int(n), err
 }
+
+// Unacked fails, since Winsock does not count the output that it has yet to send.
+func Unacked(uintptr) (int, error) { return 0, errors.ErrUnsupported }
+
+// StopBlocking has nothing to do, since overlapped calls never block their thread.
+func StopBlocking(uintptr) {}

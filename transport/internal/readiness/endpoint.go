@@ -71,7 +71,7 @@ func (e *endpoint) serve(ready Interest) {
 		case err == nil:
 			e.link.ReadFailed(io.EOF)
 		case !sock.Transient(err):
-			e.link.ReadFailed(os.NewSyscallError("read", err))
+			e.link.ReadFailed(e.socket.ReadError(err))
 		}
 		if n < len(buffer) {
 			break

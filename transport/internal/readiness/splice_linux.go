@@ -5,7 +5,6 @@ package readiness
 import (
 	"errors"
 	"io"
-	"os"
 
 	"github.com/gyre/gyre/internal/corehook"
 	"github.com/gyre/gyre/transport/internal/sock"
@@ -50,6 +49,6 @@ func (e *endpoint) readToPipe() bool {
 	if err == nil || err == errors.ErrUnsupported || sock.Transient(err) {
 		return n > 0
 	}
-	e.link.ReadFailed(os.NewSyscallError("read", err))
+	e.link.ReadFailed(e.socket.ReadError(err))
 	return true
 }

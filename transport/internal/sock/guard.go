@@ -7,28 +7,38 @@ package sock
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/transport/internal/netsock"
 )
 
-// guards locks every Guard. It is held for at most one dup, and a lock in each
-// Guard would make every idle channel larger.
-var guards sync.Mutex
+// duplicating is held while a Guard's descriptor is duplicated. A lock in each Guard would
+// make every idle channel larger. Loops take it only to close a socket that Control has
+// been used on, so ordinary closes share no memory.
+var duplicating sync.Mutex
 
 // A Guard knows whether a descriptor's number still belongs to its socket.
-type Guard struct{ closed bool }
+type Guard struct{ state atomic.Uint32 }
+
+// The bits of a Guard's state, which are never cleared.
+const (
+	guardClosed = 1 << iota
+	guardControlled
+)
 
 // Close must come before the descriptor is closed, on its loop.
 func (g *Guard) Close() {
-	guards.Lock()
-	g.closed = true
-	guards.Unlock()
+	before := g.state.Or(guardClosed)
+	if before&guardControlled != 0 {
+		duplicating.Lock() // A duplicate that was begun before the close has been made after this.
+		defer duplicating.Unlock()
+	}
 }
 
-// Closed reports whether Close has been called. Only the loop may call it, as it takes no lock.
-func (g *Guard) Closed() bool { return g.closed }
+// Closed reports whether Close has been called.
+func (g *Guard) Closed() bool { return g.state.Load()&guardClosed != 0 }
 
 // Control calls use with a duplicate of fd, from any goroutine. The loop can
 // then close fd without waiting, and use cannot reach the number's next owner.
@@ -39,6 +49,7 @@ func (g *Guard) Control(fd int, use func(fd uintptr)) error {
 	}
 	defer func() {
 		netsock.StopLingering(uintptr(duplicate))
+		netsock.StopBlocking(uintptr(duplicate))
 		_ = unix.Close(duplicate)
 	}()
 	use(uintptr(duplicate))
@@ -46,9 +57,10 @@ func (g *Guard) Control(fd int, use func(fd uintptr)) error {
 }
 
 func (g *Guard) duplicate(fd int) (int, error) {
-	guards.Lock()
-	defer guards.Unlock()
-	if g.closed {
+	duplicating.Lock()
+	defer duplicating.Unlock()
+	before := g.state.Or(guardControlled)
+	if before&guardClosed != 0 {
 		return 0, net.ErrClosed
 	}
 	return netsock.Duplicate(uintptr(fd))

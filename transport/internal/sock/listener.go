@@ -57,9 +57,7 @@ func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener,
 // It takes each from the kernel only while accepting returns true, so those that
 // it leaves are still there for another process that shares the listener.
 func (l *Listener) ReportConnections(link core.ListenerLink, accept func(*Listener) (*Socket, error), accepting func() bool) {
-	// All copies of a descriptor share the non-blocking flag, and Go clears it on a copy
-	// that is handed to a child process. The accept would then block the loop.
-	_ = unix.SetNonblock(l.FD, true)
+	netsock.StopBlocking(uintptr(l.FD))
 	for accepts := 0; accepts < AcceptsPerTurn && accepting(); accepts++ {
 		switch socket, err := accept(l); {
 		case err == nil:

@@ -23,6 +23,9 @@ type Socket struct {
 	Local net.Addr
 	// Remote may be in a compact form; users are shown RemoteAddr.
 	Remote net.Addr
+
+	foreign  bool // it came from package net, so the program may have a copy of it
+	wasReset bool // a read has reported the peer's reset
 }
 
 // Take returns the Socket behind what [core.Driver.Attach] is given. A socket
@@ -40,7 +43,7 @@ func Take(socket io.Closer) (*Socket, error) {
 		return nil, err
 	}
 	netsock.StopLingering(uintptr(fd))
-	taken := &Socket{FD: fd, Local: conn.LocalAddr(), Remote: conn.RemoteAddr()}
+	taken := &Socket{FD: fd, Local: conn.LocalAddr(), Remote: conn.RemoteAddr(), foreign: true}
 	_ = conn.Close()
 	return taken, nil
 }
@@ -89,6 +92,25 @@ func (s *Socket) isUnix() bool {
 	return ok
 }
 
+// stopBlocking comes before a call that cannot be told not to wait.
+func (s *Socket) stopBlocking() {
+	if s.foreign {
+		netsock.StopBlocking(uintptr(s.FD))
+	}
+}
+
+// errReadReset is made once, since many clients end every connection with a reset.
+var errReadReset = os.NewSyscallError("read", unix.ECONNRESET)
+
+// ReadError returns what to tell a link about a read that failed with a bare errno.
+func (s *Socket) ReadError(errno error) error {
+	if errno == unix.ECONNRESET {
+		s.wasReset = true
+		return errReadReset
+	}
+	return os.NewSyscallError("read", errno)
+}
+
 // CloseWrite sends FIN.
 func (s *Socket) CloseWrite() error {
 	// ENOTCONN means that the peer has gone, and reading tells how.
@@ -103,7 +125,7 @@ func (s *Socket) Unacked() (int, error) {
 	if s.isUnix() {
 		return 0, nil // what was sent is in the peer's queue already
 	}
-	return unacked(s.FD)
+	return netsock.Unacked(uintptr(s.FD))
 }
 
 // Unread returns how many bytes of input wait in the kernel.
@@ -113,6 +135,7 @@ func (s *Socket) Unread() (int, error) { return netsock.Unread(uintptr(s.FD)) }
 // that Close from looking like a reset to the peer.
 func (s *Socket) PrepareClose(reset bool) {
 	switch {
+	case s.wasReset: // Nothing reaches the peer any more.
 	case reset:
 		_ = unix.SetsockoptLinger(s.FD, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	case s.isUnix() && s.Local.Network() == "unix":
@@ -138,6 +161,7 @@ func (s *Socket) discardInput() {
 // SendFile sends part of a file. Its errors are those of [core.FileSender], or
 // bare errnos.
 func (s *Socket) SendFile(file *os.File, offset int64, length int) (n int, err error) {
+	s.stopBlocking()
 	err = netsock.WithDescriptor(file, func(fd uintptr) (err error) {
 		n, err = unix.Sendfile(s.FD, int(fd), &offset, length)
 		return err

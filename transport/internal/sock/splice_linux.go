@@ -46,6 +46,7 @@ func (p *SplicePipe) Close() error {
 // ReadToPipe is Read into a pipe. Unlike Read it stops at TCP's urgent mark, so
 // zero bytes do not prove that the stream has ended.
 func (s *Socket) ReadToPipe(p *SplicePipe, most int) (int, error) {
+	s.stopBlocking()
 	n, err := splice(s.FD, p.writer, most)
 	s.NoteReceived()
 	return n, err
@@ -53,6 +54,7 @@ func (s *Socket) ReadToPipe(p *SplicePipe, most int) (int, error) {
 
 // WriteFromPipe is Write out of a pipe.
 func (s *Socket) WriteFromPipe(p *SplicePipe, length int) (int, error) {
+	s.stopBlocking()
 	NoteSending()
 	return splice(p.reader, s.FD, length)
 }

@@ -2,11 +2,15 @@
 
 package sock
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
 
 // Read reads from a stream, and returns a bare errno.
 func (s *Socket) Read(p []byte) (int, error) {
-	n, err := unix.Read(s.FD, p)
+	n, _, err := unix.Recvfrom(s.FD, p, unix.MSG_DONTWAIT)
 	return max(n, 0), err
 }
 
@@ -15,7 +19,10 @@ func (s *Socket) Write(p []byte) (int, error) { return s.WriteVector([][]byte{p}
 
 // WriteVector is Write for several chunks.
 func (s *Socket) WriteVector(chunks [][]byte) (int, error) {
-	n, err := unix.SendmsgBuffers(s.FD, chunks, nil, nil, unix.MSG_NOSIGNAL)
+	if runtime.GOOS == "darwin" { // Its sends wait for room in spite of MSG_DONTWAIT.
+		s.stopBlocking()
+	}
+	n, err := unix.SendmsgBuffers(s.FD, chunks, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 	if err == unix.EPIPE {
 		// These kernels say EPIPE even while they hold the cause, such as a reset.
 		if cause, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_ERROR); cause > 0 {
@@ -25,13 +32,16 @@ func (s *Socket) WriteVector(chunks [][]byte) (int, error) {
 	return max(n, 0), err
 }
 
-func unacked(fd int) (int, error) {
-	n, err := sendQueueLength(fd)
-	if n == 0 && err == nil {
-		// A reset empties the queue too, and must not pass for an acknowledgement.
-		_, err = unix.Getpeername(fd)
-	}
-	return n, err
+func closeSocket(fd int) error { return unix.Close(fd) }
+
+// AskForUnread reports false, since a read here does not say what it has left.
+func (*Socket) AskForUnread() bool { return false }
+
+// ReadToEnd is Read here.
+func (s *Socket) ReadToEnd(p []byte) (n int, emptied bool, err error) {
+	n, err = s.Read(p)
+	return n, false, err
 }
 
-func closeSocket(fd int) error { return unix.Close(fd) }
+// Sever is PrepareClose here.
+func (s *Socket) Sever(reset bool) { s.PrepareClose(reset) }

@@ -50,8 +50,6 @@ func (s *Socket) WriteVector(chunks [][]byte) (int, error) {
 		uintptr(unsafe.Pointer(&message)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL))
 }
 
-func unacked(fd int) (int, error) { return unix.IoctlGetInt(fd, unix.SIOCOUTQ) }
-
 // closeSocket cannot block either, since no socket of a channel lingers.
 func closeSocket(fd int) error {
 	_, err := result(syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0))

@@ -1,4 +1,4 @@
-package sock
+package netsock
 
 import "golang.org/x/sys/unix"
 

@@ -7,3 +7,6 @@ func Unread(fd uintptr) (int, error) {
 	n, err := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
 	return int(n), err
 }
+
+// Unacked returns how much of a TCP socket's output its peer has yet to acknowledge.
+func Unacked(fd uintptr) (int, error) { return unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }

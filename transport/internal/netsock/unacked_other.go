@@ -1,6 +1,6 @@
-//go:build dragonfly || freebsd || netbsd || openbsd
+//go:build unix && !linux && !darwin
 
-package sock
+package netsock
 
 import (
 	"errors"
