@@ -62,7 +62,8 @@ type sqe struct {
 	length   uint32
 	opFlags  uint32
 	userData uint64
-	_        [3]uint64 // begins with the buffer group, and ours is zero
+	group    uint16 // the pool that a receive takes its buffer from
+	_        [11]uint16
 }
 
 // cqe is a request's result. A multishot request has many.
@@ -97,7 +98,8 @@ type timespec struct{ seconds, nanoseconds int64 }
 type bufferRingRegistration struct {
 	address uint64
 	entries uint32
-	_       [7]uint32
+	group   uint16
+	_       [13]uint16
 }
 
 // bufferEntry offers one buffer. The first entry ends with the ring's tail.

@@ -20,8 +20,9 @@
 //
 // # Memory
 //
-// A loop has two descriptors and 40 KiB of rings, which the kernel may count
-// against RLIMIT_MEMLOCK. Its first stream adds 2 MiB of receive buffers and
+// A loop has two descriptors and 44 KiB of rings, which the kernel may count
+// against RLIMIT_MEMLOCK. Its first stream adds 2.4 MiB of receive buffers and
 // its first datagram channel 1 MiB, however many follow. Input that was on its
-// way when a stream paused is kept, and is at most those 2 MiB.
+// way when a stream paused is kept, and counts towards the input budget. That is
+// at most 32 KiB, or 256 KiB if the stream had brought only small messages.
 package uring

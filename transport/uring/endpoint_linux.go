@@ -24,18 +24,17 @@ func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	common := endpoint{socket: *taken, link: link}
 	if link.Datagrams() {
 		if l.inbox == nil {
 			l.inbox = new(sock.Inbox)
 		}
-		d := &datagrams{endpoint: common}
+		d := &datagrams{endpoint: endpoint{socket: *taken, link: link}}
 		d.DatagramPort = sock.DatagramPort{Socket: &d.socket, Guard: &d.guard, Link: link, Calls: sock.SystemDatagrams{}}
 		l.add(&d.watch, d, taken.FD)
 		return d, nil
 	}
 	l.needBuffers()
-	s := &stream{endpoint: common}
+	s := &stream{endpoint: endpoint{socket: *taken, link: link}}
 	l.add(&s.watch, s, taken.FD)
 	return s, nil
 }

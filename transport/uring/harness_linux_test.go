@@ -25,6 +25,11 @@ var patience = testenv.Scaled(20 * time.Second)
 
 var usual = New().(transport).sizes
 
+// sized gives a loop two pools of the same size.
+func sized(requests, results uint32, pool poolSize) sizes {
+	return sizes{requests, results, [pools]poolSize{pool, pool}}
+}
+
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func skipIfForbidden(t *testing.T, err error) {
@@ -177,10 +182,12 @@ func (h *harness) line() *line {
 	return k
 }
 
+// readingLines returns lines that have a multishot receive in the kernel.
 func (h *harness) readingLines(count int) []*line {
 	lines := make([]*line, count)
 	for i := range lines {
 		lines[i] = h.line()
+		lines[i].calm = calmRun
 		lines[i].SetReading(true)
 	}
 	h.arm()

@@ -36,9 +36,8 @@ type loop struct {
 	dispatched int    // how much of completed is done with
 	cleared    uint32 // how many have ever left completed; an index plus this is a lasting number
 	quiet      bool   // the turn is unlikely to have sends to gather
-	turns      uint32
 
-	buffers []byte
+	buffers [pools][]byte
 	inbox   *sock.Inbox
 }
 
@@ -138,11 +137,9 @@ func (l *loop) reap() (count int) {
 
 // Dispatch implements [core.Poller]. What is reaped meanwhile waits a turn.
 func (l *loop) Dispatch() {
-	l.turns++
 	for end := len(l.completed); l.dispatched < end; {
 		c := l.completed[l.dispatched]
 		l.dispatched++
-		c.input = l.takeInput(c)
 		if l.dispatched < end {
 			next := &l.completed[l.dispatched]
 			c.followed = next.watch == c.watch && next.kind == c.kind
@@ -156,7 +153,7 @@ func (l *loop) Dispatch() {
 // armInputs asks for no more at once than there are buffers to answer with, so
 // that streams which ran out of them are served in turn.
 func (l *loop) armInputs() {
-	count := min(len(l.unarmed), max(l.sizes.buffers/2, 1))
+	count := min(len(l.unarmed), max(l.sizes.pools[largePool].buffers/2, 1))
 	for _, w := range l.unarmed[:count] {
 		w.arm()
 	}
@@ -220,7 +217,7 @@ func (l *loop) replaceRing(vacate func()) error {
 	vacate()
 	_ = l.leaveRing()
 	l.ring, l.wakerArmed = fresh, false
-	if l.buffers != nil {
+	if l.hasBuffers() {
 		l.offerIdleBuffers()
 	}
 	return nil
@@ -229,6 +226,6 @@ func (l *loop) replaceRing(vacate func()) error {
 // Release implements [core.Driver].
 func (l *loop) Release() error {
 	err := errors.Join(l.recall(), l.leaveRing(), l.waker.Close())
-	l.completed, l.dispatched, l.buffers, l.inbox = nil, 0, nil, nil
+	l.completed, l.dispatched, l.buffers, l.inbox = nil, 0, [pools][]byte{}, nil
 	return err
 }

@@ -51,7 +51,7 @@ func TestAnIdleWaitLastsItsTimeoutWithNoRequest(t *testing.T) {
 }
 
 func TestWaitArmsEveryStreamBeforeItSleeps(t *testing.T) {
-	h := newHarness(t, sizes{requests: 2, results: 64, buffers: 2, bufferSize: 512})
+	h := newHarness(t, sized(2, 64, poolSize{2, 512}))
 	var last *line
 	for range 10 {
 		last = h.line()
@@ -63,7 +63,7 @@ func TestWaitArmsEveryStreamBeforeItSleeps(t *testing.T) {
 }
 
 func TestRebuildKeepsReapedInputAndWhatIsInFlight(t *testing.T) {
-	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 2, bufferSize: 512})
+	h := newHarness(t, sized(64, 128, poolSize{2, 512}))
 	lines := h.readingLines(3)
 	lines[0].deliver([]byte("reaped"))
 	require.Equal(t, 1, h.wait(forever))
@@ -89,7 +89,7 @@ func checkEcho(t *testing.T, conn net.Conn, data []byte) {
 }
 
 func TestEchoSurvivesTinyRingsRebuildsAndLostThreads(t *testing.T) {
-	tiny := sizes{requests: 2, results: 4, buffers: 4, bufferSize: 2 << 10}
+	tiny := sized(2, 4, poolSize{4, 2 << 10})
 	group, addr := newEchoGroup(t, tiny, core.WithLogger(slog.New(slog.DiscardHandler)))
 	var clients sync.WaitGroup
 	conns := make([]net.Conn, 8)

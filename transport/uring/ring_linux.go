@@ -41,12 +41,17 @@ type ring struct {
 	sqes           []sqe
 	cqes           []cqe
 
-	offers    []bufferEntry
-	offerTail uint16
+	offers [pools]offerRing
 
 	// The kernel is given the addresses of these, so they must not be on a stack, which may move.
 	waitArgument waitArgument
 	timeout      timespec
+}
+
+// An offerRing is how the kernel is given one pool's empty buffers.
+type offerRing struct {
+	entries         []bufferEntry
+	tail, published uint16
 }
 
 func newRing(size sizes) (*ring, error) {
@@ -63,8 +68,8 @@ func newRing(size sizes) (*ring, error) {
 	if err == nil {
 		err = r.mapQueues(&params)
 	}
-	if err == nil {
-		err = r.mapOffers(size.buffers)
+	for pool := 0; pool < pools && err == nil; pool++ {
+		err = r.mapOffers(pool, size.pools[pool].buffers)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
@@ -117,13 +122,13 @@ func (r *ring) mapQueues(p *setupParams) error {
 	return nil
 }
 
-func (r *ring) mapOffers(count int) error {
+func (r *ring) mapOffers(pool, count int) error {
 	memory, err := r.mmap(-1, 0, count*int(unsafe.Sizeof(bufferEntry{})), unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return err
 	}
-	r.offers = unsafe.Slice(at[bufferEntry](memory, 0), count)
-	registration := bufferRingRegistration{address: addressOf(&memory[0]), entries: uint32(count)}
+	r.offers[pool].entries = unsafe.Slice(at[bufferEntry](memory, 0), count)
+	registration := bufferRingRegistration{address: addressOf(&memory[0]), entries: uint32(count), group: uint16(pool)}
 	return r.register(registerBufferRing, unsafe.Pointer(&registration), 1)
 }
 
@@ -135,19 +140,25 @@ func (r *ring) register(opcode uintptr, argument unsafe.Pointer, count uintptr) 
 }
 
 // offer adds a buffer to those that publishOffers gives the kernel.
-func (r *ring) offer(id uint16, buffer []byte) {
-	entry := &r.offers[int(r.offerTail)&(len(r.offers)-1)]
-	entry.address, entry.length, entry.id = addressOf(&buffer[0]), uint32(len(buffer)), id
-	r.offerTail++
+func (r *ring) offer(id bufferID, buffer []byte) {
+	o := &r.offers[id.pool()]
+	entry := &o.entries[int(o.tail)&(len(o.entries)-1)]
+	entry.address, entry.length, entry.id = addressOf(&buffer[0]), uint32(len(buffer)), uint16(id)
+	o.tail++
 }
 
 // publishOffers gives the kernel the offered buffers. Go has no 16-bit atomics, so it
-// stores the ring's tail in one word with the field before it.
+// stores a ring's tail in one word with the field before it.
 func (r *ring) publishOffers() {
-	var word uint32
-	first := &r.offers[0]
-	*(*[2]uint16)(unsafe.Pointer(&word)) = [2]uint16{first.id, r.offerTail}
-	atomic.StoreUint32((*uint32)(unsafe.Pointer(&first.id)), word)
+	for pool := range r.offers {
+		if o := &r.offers[pool]; o.published != o.tail {
+			var word uint32
+			first := &o.entries[0]
+			*(*[2]uint16)(unsafe.Pointer(&word)) = [2]uint16{first.id, o.tail}
+			atomic.StoreUint32((*uint32)(unsafe.Pointer(&first.id)), word)
+			o.published = o.tail
+		}
+	}
 }
 
 // hasWork reports whether entering would bring completions.

@@ -19,22 +19,14 @@ type stream struct {
 	chunk  *byte
 	vector *vector
 	full   bool // the kernel has just refused bytes, so the next send waits for room
-	// rationed makes the stream use single receives, and so take one buffer a turn.
-	// A multishot receive takes every buffer that it can fill, which would let a
-	// stream that has fallen behind starve its neighbours.
-	rationed bool
-	run      uint8 // receives in a row that left input waiting
-
-	reading  bool
-	reminded bool   // a completion of kindWake is due, for the surplus
-	share    uint8  // how many buffers it has reported in this turn
-	turn     uint32 // the loop's turn that share counts
-	surplus  []completion
+	// calm counts the receives in a row, up to calmRun, that fitted a small buffer and
+	// left nothing waiting.
+	calm uint8
 }
 
-// longestRun is how many receives in a row may leave input waiting before a stream is
-// rationed. Some kernels also stall a multishot receive that never catches up.
-const longestRun = 8
+// calmRun is how many calm receives earn a stream a multishot one. Ending that costs a
+// request, so a stream of mixed sizes should not change back and forth.
+const calmRun = 4
 
 // sendFlags keep a send from waiting for room by itself. After the peer's FIN
 // the kernel would do that on a worker thread, one for each such peer.
@@ -51,70 +43,67 @@ type vector struct {
 var vectors = sync.Pool{New: func() any { return new(vector) }}
 
 func (s *stream) SetReading(on bool) {
-	s.rationed = s.rationed || !on
-	s.reading = on
-	s.sync()
+	if !on {
+		s.calm = 0 // Input piles up during a pause.
+	}
+	s.wantInput(on)
 }
 
 func (s *stream) inputRequest() sqe {
-	request := sqe{opcode: opRecv, flags: sqeSelectBuffer}
+	request := sqe{opcode: opRecv, flags: sqeSelectBuffer, group: largePool}
 	// On a Unix socket, some kernels' multishot receive misses an EOF that
 	// arrives together with the last bytes.
-	if _, isTCP := s.socket.Local.(*net.TCPAddr); isTCP && !s.rationed {
-		request.modes = recvMultishot
+	if _, isTCP := s.socket.Local.(*net.TCPAddr); isTCP && s.calm == calmRun {
+		request.modes, request.group = recvMultishot, smallPool
 	}
 	return request
 }
 
 func (s *stream) complete(c completion) {
 	switch {
-	case c.kind == kindOutput && s.Gathering():
-		s.completeSend(c)
-	case s.closed, c.kind == kindCollected:
-	case c.kind == kindOutput:
-		s.completeWait(c)
-	case c.kind == kindWake:
-		s.reportSurplus()
-	case len(s.surplus) > 0 || c.result > 0 && !s.takeShare():
-		s.putOff(c)
-	default:
+	case c.kind == kindInput:
 		s.completeReceive(c)
+	case c.kind == kindCollected:
+	case s.Gathering():
+		s.completeSend(c)
+	case !s.closed:
+		s.completeWait(c)
 	}
 }
 
 func (s *stream) completeReceive(c completion) {
+	input := s.loop.takeInput(c)
 	switch {
+	case s.closed:
+		return
 	case c.result > 0:
-		s.pace(c.flags&cqeInputWaiting != 0)
+		s.pace(c)
 		s.socket.NoteReceived()
-		s.link.Received(c.input)
+		s.link.Received(input)
 	case c.result == 0:
 		s.endInput(io.EOF)
-	case c.result == -int32(unix.ENOBUFS):
-		s.rationed = true
 	case c.failure() != nil:
-		s.endInput(os.NewSyscallError("read", c.failure()))
+		s.endInput(s.socket.ReadError(c.failure()))
 	}
 	if !c.followed || s.closed { // a handler's close does not end its batch
 		s.link.BatchEnded()
 	}
 }
 
-func (s *stream) pace(behind bool) {
+// pace moves the stream between the pools, by what it has just received.
+func (s *stream) pace(c completion) {
+	id, _ := c.buffer()
 	switch {
-	case !behind:
-		s.rationed, s.run = false, 0
-	case s.rationed:
-	case s.run < longestRun:
-		s.run++
-	default:
-		s.rationed = true
-		s.cancel(kindInput)
+	case c.flags&cqeInputWaiting != 0 || int(c.result) > s.loop.sizes.pools[smallPool].bufferSize:
+		s.calm = 0
+		s.cancel(kindInput) // Only a multishot receive is still in the kernel.
+	case s.calm < calmRun && id.pool() == largePool:
+		s.calm++
 	}
 }
 
 func (s *stream) endInput(err error) {
-	s.reading, s.wanted = false, false
+	s.wanted = false
 	s.link.ReadFailed(err)
 }
 
@@ -215,7 +204,9 @@ func (s *stream) SendFile(file *os.File, offset int64, length int) (int, error) 
 func (s *stream) Unacked() (int, error) { return s.socket.Unacked() }
 
 func (s *stream) Close(reset bool) error {
-	s.surplus = nil
 	s.socket.PrepareClose(reset)
+	if reset && s.inKernel != 0 {
+		return s.closeAndWait()
+	}
 	return s.close()
 }

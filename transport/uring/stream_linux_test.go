@@ -45,13 +45,13 @@ func TestSubmitSendsAndLeavesTheAnswerToDispatch(t *testing.T) {
 }
 
 func TestSubmitInAHandlerLeavesItsBytesAlone(t *testing.T) {
-	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 1, bufferSize: 512})
+	h := newHarness(t, sized(64, 128, poolSize{1, 512}))
 	lines := h.readingLines(2)
 	lines[0].onInput = func() {
 		lines[1].deliver([]byte("next"))
 		lines[0].queue([]byte("answer"))
 		h.Submit()
-		assert.Equal(t, "lent", string(h.buffer(0)[:4]))
+		assert.Equal(t, "lent", string(h.buffer(newBufferID(smallPool, 0))[:4]))
 		assert.Equal(t, "answer", string(read(t, lines[0].peer, 6)))
 	}
 	lines[0].deliver([]byte("lent"))
@@ -60,7 +60,7 @@ func TestSubmitInAHandlerLeavesItsBytesAlone(t *testing.T) {
 
 func TestABatchEndsEvenIfItsHandlerCloses(t *testing.T) {
 	for _, buffers := range []int{1, 3} {
-		h := newHarness(t, sizes{requests: 64, results: 128, buffers: 8, bufferSize: 64})
+		h := newHarness(t, sized(64, 128, poolSize{8, 64}))
 		k := h.readingLines(1)[0]
 		k.onInput = func() { require.NoError(t, k.Close(true)) }
 		k.deliver(make([]byte, buffers*64))
@@ -157,7 +157,7 @@ func TestOfferedBytesLiveUntilTheKernelAnswers(t *testing.T) {
 			clear(offer)
 			require.Equal(t, 1, h.inKernel)
 
-			require.NoError(t, k.Close(true))
+			require.NoError(t, k.Close(false))
 			k.stream = &stream{endpoint: endpoint{watch: watch{closed: true}}} // as core forgets it
 			runtime.GC()
 			assert.NotNil(t, held.Value(), "collected while a request named it")
@@ -178,7 +178,8 @@ func TestCloseCancelsAndReapsWhatIsInFlight(t *testing.T) {
 	h.Submit()
 	require.Equal(t, 2, h.inKernel)
 
-	require.NoError(t, k.Close(true))
+	k.socket.PrepareClose(true) // Close(true) would wait for the requests.
+	require.NoError(t, k.Close(false))
 	assert.NotEqual(t, k.token, h.line().token, "the token was reused too soon")
 	h.until(func() bool { return h.inKernel == 0 })
 	_, err := io.Copy(io.Discard, k.peer)
@@ -199,7 +200,7 @@ func TestALateCompletionMissesTheDescriptorsNextUser(t *testing.T) {
 	old, next := h.readingLines(1)[0], h.line()
 	old.deliver([]byte("stale"))
 	require.Equal(t, 1, h.wait(forever))
-	require.NoError(t, old.Close(true))
+	require.NoError(t, old.Close(false))
 	next.moveTo(old.fd)
 	require.Equal(t, old.fd, next.fd)
 
@@ -214,7 +215,7 @@ func TestAQueuedSendMissesTheDescriptorsNextUser(t *testing.T) {
 	h := newHarness(t, usual)
 	old, next := h.line(), h.line()
 	old.queue([]byte("stale"))
-	require.NoError(t, old.Close(true))
+	require.NoError(t, old.Close(false))
 	next.moveTo(old.fd)
 	next.queue([]byte("fresh"))
 	h.turn(forever)
@@ -234,7 +235,7 @@ func pourAndCheck(h *harness, lines []*line, size int) {
 }
 
 func TestAnExhaustedBufferRingLosesNothing(t *testing.T) {
-	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 2, bufferSize: 512})
+	h := newHarness(t, sized(64, 128, poolSize{2, 512}))
 	lines := h.readingLines(12)
 	for _, k := range lines {
 		k.deliver([]byte("first"))
@@ -250,7 +251,7 @@ func TestAnExhaustedBufferRingLosesNothing(t *testing.T) {
 }
 
 func TestAnOverflowingCompletionQueueLosesNothing(t *testing.T) {
-	h := newHarness(t, sizes{requests: 2, results: 2, buffers: 64, bufferSize: 512})
+	h := newHarness(t, sized(2, 2, poolSize{64, 512}))
 	lines := h.readingLines(12)
 	for _, k := range lines {
 		k.deliver(make([]byte, 1500))
@@ -271,8 +272,8 @@ func TestAnOverflowingCompletionQueueLosesNothing(t *testing.T) {
 }
 
 func TestInputAfterAPauseIsBoundedAndKept(t *testing.T) {
-	size := sizes{requests: 64, results: 128, buffers: 8, bufferSize: 1 << 10}
-	h := newHarness(t, size)
+	size := poolSize{8, 1 << 10}
+	h := newHarness(t, sized(64, 128, size))
 	k, data := h.readingLines(1)[0], noise(1, 32<<10)
 	k.onInput = func() { k.SetReading(false) }
 	k.deliver(data)
@@ -290,11 +291,10 @@ func TestInputAfterAPauseIsBoundedAndKept(t *testing.T) {
 	k.SetReading(true)
 	h.until(func() bool { return len(k.input) >= len(data) })
 	assert.True(t, bytes.Equal(data, k.input))
-	assert.EqualValues(t, recvMultishot, k.inputRequest().modes, "it has caught up")
 }
 
 func TestPausedStreamsHoldNoBuffers(t *testing.T) {
-	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 2, bufferSize: 512})
+	h := newHarness(t, sized(64, 128, poolSize{2, 512}))
 	paused := h.readingLines(8)
 	for _, k := range paused {
 		k.onInput = func() { k.SetReading(false) }
@@ -316,7 +316,7 @@ func TestPausedStreamsHoldNoBuffers(t *testing.T) {
 
 func TestFloodsTakeTurnsWithTheirNeighbours(t *testing.T) {
 	const flood = 32 << 10
-	h := newHarness(t, sizes{requests: 64, results: 128, buffers: 4, bufferSize: 256})
+	h := newHarness(t, sized(64, 128, poolSize{4, 256}))
 	lines := h.readingLines(8)
 	for _, k := range lines[:7] {
 		k.deliver(make([]byte, flood))
@@ -328,42 +328,43 @@ func TestFloodsTakeTurnsWithTheirNeighbours(t *testing.T) {
 	}
 }
 
-func TestALongRunEndsAMultishotReceive(t *testing.T) {
-	h := newHarness(t, sizes{requests: 64, results: 1024, buffers: 256, bufferSize: 64})
-	k := h.readingLines(1)[0]
-	k.deliver(make([]byte, longestRun*64))
-	h.turn(forever)
-	assert.Zero(t, k.cancelled)
-	k.deliver(make([]byte, 2*longestRun*64))
-	h.turn(forever)
-	assert.Equal(t, kindInput, k.cancelled)
-	pourAndCheck(h, []*line{k}, 1000)
-	assert.Len(t, k.input, 3*longestRun*64+1000)
+func TestOnlyAStreamOfSmallMessagesHasAMultishotReceive(t *testing.T) {
+	h := newHarness(t, usual)
+	k, small := h.line(), usual.pools[smallPool].bufferSize
+	k.SetReading(true)
+	receive := func(size int) (multishot bool) {
+		want := len(k.input) + size
+		write(t, k.peer, make([]byte, size))
+		h.until(func() bool { return len(k.input) == want && k.cancelled == 0 })
+		return k.inputRequest().modes == recvMultishot
+	}
+	for range 2 {
+		for range calmRun - 1 {
+			require.False(t, receive(small))
+		}
+		require.True(t, receive(small))
+		requests := h.submitted
+		for range 10 {
+			require.True(t, receive(1))
+		}
+		assert.LessOrEqual(t, h.submitted-requests, uint64(1), "one request brings them all")
+		require.False(t, receive(small+1))
+	}
 }
 
-// Whoever is being fed can ask for a pause only between turns.
-func TestABurstIsReportedAShareEachTurnAndWaitsOutAPause(t *testing.T) {
-	const share = longestRun * 64
-	h := newHarness(t, sizes{requests: 64, results: 1024, buffers: 64, bufferSize: 64})
-	k, data := h.readingLines(1)[0], noise(1, 3*share+10)
+func TestABurstBringsAtMostTheSmallPoolBeforeAPauseHolds(t *testing.T) {
+	h := newHarness(t, sizes{64, 1024, [pools]poolSize{largePool: {64, 1 << 10}, smallPool: {16, 64}}})
+	k, data := h.readingLines(1)[0], noise(1, 32<<10)
 	k.deliver(data)
 	require.NoError(t, k.peer.CloseWrite())
 	h.turn(forever)
-	require.Equal(t, share, len(k.input))
 	assert.False(t, k.inBatch)
-
 	k.SetReading(false)
 	h.until(func() bool { return h.inKernel == 0 && h.ready() == 0 })
-	require.Equal(t, share, len(k.input))
+	require.Equal(t, 16*64, len(k.input))
 
 	k.SetReading(true)
-	for k.inputErr == nil {
-		before := len(k.input)
-		require.Positive(t, h.wait(patience))
-		h.Dispatch()
-		require.LessOrEqual(t, len(k.input)-before, share)
-		assert.False(t, k.inBatch)
-	}
+	h.until(func() bool { return k.inputErr != nil })
 	assert.Equal(t, io.EOF, k.inputErr)
 	assert.True(t, bytes.Equal(data, k.input))
 }

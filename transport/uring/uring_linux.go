@@ -13,13 +13,16 @@ import (
 
 // New returns the transport. Any goroutine may call it.
 func New() core.Transport {
-	return transport{sizes: sizes{requests: 256, results: 1024, buffers: 64, bufferSize: 32 << 10}}
+	return transport{sizes: sizes{requests: 256, results: 1024, pools: [pools]poolSize{
+		largePool: {buffers: 64, bufferSize: 32 << 10},
+		smallPool: {buffers: 128, bufferSize: 2 << 10},
+	}}}
 }
 
 // sizes are those of one loop. The counts are powers of two.
 type sizes struct {
-	requests, results   uint32
-	buffers, bufferSize int
+	requests, results uint32
+	pools             [pools]poolSize
 }
 
 type transport struct {

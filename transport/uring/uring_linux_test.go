@@ -95,8 +95,8 @@ func TestFixedMemoryIsAsDocumented(t *testing.T) {
 	for _, mapping := range h.ring.mappings {
 		rings += len(mapping)
 	}
-	assert.LessOrEqual(t, rings, 40<<10)
-	assert.Empty(t, h.buffers)
+	assert.LessOrEqual(t, rings, 44<<10)
+	assert.False(t, h.hasBuffers())
 	h.readingLines(3)
-	assert.InEpsilon(t, 2<<20, len(h.buffers), 0.02)
+	assert.InEpsilon(t, 2.4*(1<<20), len(h.buffers[largePool])+len(h.buffers[smallPool]), 0.03)
 }

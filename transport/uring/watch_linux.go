@@ -33,15 +33,14 @@ func pollRequest(events uint16) sqe { return sqe{opcode: opPoll, opFlags: pollEv
 // descriptor, so that it cannot reach a later socket that reuses those numbers.
 type completion struct {
 	watch    *watch
-	input    []byte
 	result   int32
 	flags    uint32
 	kind     kind
 	followed bool // the next completion has the same watch and kind
 }
 
-func (c completion) buffer() (id uint16, ok bool) {
-	return uint16(c.flags >> cqeBufferShift), c.flags&cqeHasBuffer != 0
+func (c completion) buffer() (id bufferID, ok bool) {
+	return bufferID(c.flags >> cqeBufferShift), c.flags&cqeHasBuffer != 0
 }
 
 // failure is the completion's bare errno, or nil if there is none or asking
@@ -193,7 +192,8 @@ func (w *watch) close() error {
 	return w.owner.closeSocket()
 }
 
-// closeAndWait is close for a socket whose address must be free on return.
+// closeAndWait is close for a socket that must be gone on return, to free its address
+// or to reset its peer.
 func (w *watch) closeAndWait() error {
 	w.wanted = false
 	w.cancel(kindInput | kindOutput)
