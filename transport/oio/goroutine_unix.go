@@ -3,15 +3,12 @@
 package oio
 
 import (
-	"errors"
-	"fmt"
 	"io"
-	"os"
-	"syscall"
+	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/transport/internal/netsock"
 	"github.com/gyre/gyre/transport/internal/readiness"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
@@ -19,20 +16,27 @@ import (
 // goroutineLoop blocks only to wait, and then reads without blocking, so it
 // needs no buffer while it sleeps. Its memory has usually left the CPU's cache when
 // it wakes, so all that a turn touches is held by value, in one allocation.
+//
+// Go's poller reports only changes, and forgets them between two calls of RawConn.Read. So
+// each call must begin with a system call that looks at the socket. To save that, the loop
+// is a [core.Host], and takes its turns inside one call for as long as it can.
 type goroutineLoop struct {
-	readiness.Loop
-	syscalls closingSyscalls
+	*core.Loop
+	epoch    time.Time
+	released atomic.Bool
+	syscalls stayingSyscalls
 	poller   runtimePoller
+	sockets  readiness.Loop
 }
 
 func newGoroutineLoop(base *core.Loop) (core.Driver, error) {
-	l := &goroutineLoop{}
-	l.syscalls.poller = &l.poller
+	l := &goroutineLoop{Loop: base, epoch: time.Now()}
+	l.syscalls.poller, l.poller.stay = &l.poller, l.stay
 	err := readiness.Transport{
 		NewPoller: func() (readiness.Poller, error) { return &l.poller, nil },
 		Syscalls:  &l.syscalls,
 		Splices:   true,
-	}.Init(&l.Loop, base)
+	}.Init(&l.sockets, base)
 	if err != nil {
 		return nil, err
 	}
@@ -46,151 +50,161 @@ func (l *goroutineLoop) Attach(socket io.Closer, link core.Link) (core.Endpoint,
 	if err != nil {
 		return nil, err
 	}
-	if _, err := l.poller.enroll(taken.FD, taken.FD); err != nil {
+	file, err := l.poller.enroll(taken.FD, taken.FD)
+	if err != nil {
 		taken.FD = -1 // enroll has closed it, so the caller's Close must not reach that number.
 		return nil, err
 	}
-	return l.Loop.Attach(taken, link)
+	file.hostsTurns = taken.AskForUnread()
+	return l.sockets.Attach(taken, link)
 }
 
-// closingSyscalls closes a socket through its os.File, so that Go's poller forgets it.
-type closingSyscalls struct {
+func (l *goroutineLoop) AttachListener(listener net.Listener, link core.ListenerLink) (core.Acceptor, error) {
+	return l.sockets.AttachListener(listener, link)
+}
+
+func (l *goroutineLoop) Start() error {
+	l.poller.sleeper.errands.Go(l.run)
+	return nil
+}
+
+func (l *goroutineLoop) Wake() { l.poller.Wake() }
+
+func (l *goroutineLoop) Release() error {
+	l.released.Store(true)
+	l.Wake()
+	return l.sockets.Release()
+}
+
+func (l *goroutineLoop) run() {
+	defer l.surviveGoexit()
+	sleeper := &l.poller.sleeper
+	sleeper.begin(l.Step(0))
+	for !l.released.Load() {
+		completed := sleeper.sleep()
+		if l.syscalls.stay.left {
+			l.syscalls.endStay() // The last turn inside the call has begun another wait.
+		} else {
+			l.turn(completed)
+		}
+	}
+}
+
+// turn ends one wait, serves what it has found and the loop's tasks, and begins the next.
+func (l *goroutineLoop) turn(completed bool) {
+	sleeper := &l.poller.sleeper
+	var ioTime time.Duration
+	sleeper.end(completed)
+	if ready, _ := l.sockets.Wait(0); ready > 0 {
+		start := time.Since(l.epoch)
+		l.sockets.Dispatch()
+		ioTime = time.Since(l.epoch) - start
+	}
+	sleeper.forgetWake()
+	sleeper.begin(l.Step(ioTime))
+}
+
+// stay takes turns inside the read call c, whose socket is ready. It returns false to have
+// that call sleep again, and true to leave it.
+func (l *goroutineLoop) stay(c *socketCall) (leaves bool) {
+	for s := &l.syscalls.stay; ; {
+		*s = stay{inside: true, fd: c.fd}
+		l.turn(true)
+		s.inside, s.left = false, l.poller.sleeper.own != &c.call
+		if s.left || s.input == inputSettled || !isReady(c.fd, readiness.Readable) {
+			return s.left
+		}
+	}
+}
+
+// surviveGoexit carries on in a new goroutine after runtime.Goexit, which a test's FailNow calls.
+func (l *goroutineLoop) surviveGoexit() {
+	if value := recover(); value != nil {
+		panic(value) // a fault in the transport: user code is guarded elsewhere
+	}
+	if !l.released.Load() {
+		l.syscalls.endStay()
+		l.poller.sleeper.errands.Go(l.run)
+	}
+}
+
+// A stay is one turn that the loop takes inside a socket's read call.
+type stay struct {
+	fd        int
+	inside    bool // the turn is under way
+	left      bool // the call has returned after it
+	closeOwed bool
+	input     inputState
+}
+
+// inputState is what a turn has learnt of the input that waits in its socket.
+type inputState uint8
+
+const (
+	inputUnknown inputState = iota
+	// inputEmptied means that a read has left neither bytes nor a FIN. A reset may still be
+	// behind them, of which the poller would say no more.
+	inputEmptied
+	// inputSettled means that nothing waits, so the poller will report whatever comes. A
+	// write that succeeds after inputEmptied shows that, since a reset would have failed it.
+	inputSettled
+)
+
+// stayingSyscalls are the socket layer's calls. They note what a stay needs to know.
+type stayingSyscalls struct {
 	readiness.System
 	poller *runtimePoller
+	stay   stay
 }
 
-func (c *closingSyscalls) Close(s *sock.Socket, reset bool) error {
+func (c *stayingSyscalls) staysIn(s *sock.Socket) bool { return c.stay.inside && c.stay.fd == s.FD }
+
+func (c *stayingSyscalls) Read(s *sock.Socket, p []byte) (int, error) {
+	if !c.staysIn(s) {
+		return s.Read(p)
+	}
+	n, emptied, err := s.ReadToEnd(p)
+	c.stay.input = inputUnknown
+	if emptied {
+		c.stay.input = inputEmptied
+	}
+	return n, err
+}
+
+func (c *stayingSyscalls) Write(s *sock.Socket, p []byte) (int, error) {
+	n, err := s.Write(p)
+	c.noteWritten(s, n)
+	return n, err
+}
+
+func (c *stayingSyscalls) WriteVector(s *sock.Socket, chunks [][]byte) (int, error) {
+	n, err := s.WriteVector(chunks)
+	c.noteWritten(s, n)
+	return n, err
+}
+
+func (c *stayingSyscalls) noteWritten(s *sock.Socket, n int) {
+	if n > 0 && c.staysIn(s) && c.stay.input == inputEmptied {
+		c.stay.input = inputSettled
+	}
+}
+
+// Close closes a socket through its os.File, so that Go's poller forgets it. That waits for
+// the file's calls to return, so inside one it only ends the connection.
+func (c *stayingSyscalls) Close(s *sock.Socket, reset bool) error {
+	if c.staysIn(s) {
+		s.Sever(reset)
+		c.stay.closeOwed = true
+		return nil
+	}
 	s.PrepareClose(reset)
 	return c.poller.withdraw(s.FD)
 }
 
-// runtimePoller is a [readiness.Poller] on the poller behind package net. It
-// goes through os.File, whose interrupted waits allocate no error.
-type runtimePoller struct {
-	found     []readiness.Event
-	sleeper   sleeper
-	firstCall socketCall // saves an allocation, since most loops need only one call
-	files     map[int]*watchedFile
-}
-
-type watchedFile struct {
-	file        *os.File
-	standsIn    bool        // file is a duplicate of a listener, which its acceptor closes
-	read, write *socketCall // made when first wanted
-}
-
-// A socketCall waits until a socket is ready in one direction.
-type socketCall struct {
-	call
-	event  readiness.Event
-	fd     int
-	looked bool
-	raw    syscall.RawConn
-	ready  func(uintptr) bool
-}
-
-// enroll has Go's poller watch fd by way of own, which is fd or a duplicate of it. It
-// takes own over, and closes it after an error.
-func (p *runtimePoller) enroll(fd, own int) (*watchedFile, error) {
-	w := &watchedFile{file: os.NewFile(uintptr(own), "socket"), standsIn: own != fd}
-	if err := w.file.SetDeadline(time.Time{}); err != nil {
-		return nil, errors.Join(fmt.Errorf("gyre: Go's poller refused a socket: %w", err), w.file.Close())
+// endStay follows the return of the read call.
+func (c *stayingSyscalls) endStay() {
+	if c.stay.closeOwed {
+		_ = c.poller.withdraw(c.stay.fd) // The channel has gone, so nobody is left to tell.
 	}
-	if p.files == nil {
-		p.files = map[int]*watchedFile{}
-	}
-	p.files[fd] = w
-	return w, nil
-}
-
-func (p *runtimePoller) withdraw(fd int) error {
-	file := p.files[fd].file
-	delete(p.files, fd)
-	// FreeBSD reports a reset from close too, though the descriptor is gone.
-	if err := file.Close(); !errors.Is(err, syscall.ECONNRESET) {
-		return err
-	}
-	return nil
-}
-
-func (p *runtimePoller) Watch(fd int, token int32, _, to readiness.Interest) error {
-	w := p.files[fd]
-	if w == nil { // a listener
-		duplicate, err := netsock.Duplicate(uintptr(fd))
-		if err != nil {
-			return err
-		}
-		if w, err = p.enroll(fd, duplicate); err != nil {
-			return err
-		}
-	}
-	p.want(w, &w.read, readiness.Event{Token: token, Ready: readiness.Readable}, to)
-	p.want(w, &w.write, readiness.Event{Token: token, Ready: readiness.Writable}, to)
-	if to == 0 && w.standsIn {
-		return p.withdraw(fd)
-	}
-	return nil
-}
-
-func (p *runtimePoller) want(w *watchedFile, c **socketCall, event readiness.Event, interest readiness.Interest) {
-	on := interest&event.Ready != 0
-	if *c == nil && on {
-		*c = p.newCall(w.file, event)
-	}
-	if *c != nil {
-		p.sleeper.want(&(*c).call, on)
-	}
-}
-
-func (p *runtimePoller) newCall(file *os.File, event readiness.Event) *socketCall {
-	c := &p.firstCall
-	if c.raw != nil {
-		c = &socketCall{}
-	}
-	c.raw, _ = file.SyscallConn()                            // it fails only for a nil file
-	_ = c.raw.Control(func(own uintptr) { c.fd = int(own) }) // the file is open
-	c.event, c.setDeadline = event, file.SetReadDeadline
-	if event.Ready == readiness.Writable {
-		c.setDeadline = file.SetWriteDeadline
-	}
-	c.block, c.ready, c.report = c.await, c.isOver, func() { p.found = append(p.found, c.event) }
-	c.probe = func() bool { return isReady(c.fd, c.event.Ready) }
-	return c
-}
-
-func (c *socketCall) await() bool {
-	c.looked = false
-	if c.event.Ready == readiness.Writable {
-		return c.raw.Write(c.ready) != os.ErrDeadlineExceeded
-	}
-	return c.raw.Read(c.ready) != os.ErrDeadlineExceeded
-}
-
-// isOver tells Go's poller whether the wait has ended. Before the wait it checks the
-// socket, because that poller reports only changes. Once woken it need not check
-// again, since the read or write that follows will tell.
-func (c *socketCall) isOver(uintptr) bool {
-	if c.looked {
-		return true
-	}
-	c.looked = true
-	return isReady(c.fd, c.event.Ready)
-}
-
-func (p *runtimePoller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {
-	p.found = events[:0]
-	for _, c := range p.sleeper.wait(timeout) {
-		// What does not fit is found again by the next wait.
-		if c.wanted && len(p.found) < len(events) {
-			c.report()
-		}
-	}
-	return len(p.found), nil
-}
-
-func (p *runtimePoller) Wake() { p.sleeper.wake() }
-
-func (p *runtimePoller) Close() error {
-	p.sleeper.release()
-	return nil
+	c.stay = stay{}
 }

@@ -23,7 +23,30 @@ func TestPortableDriverConforms(t *testing.T) {
 	if !testenv.Long() {
 		t.Skip("set " + testenv.LongVariable + " to run it")
 	}
-	conformance.Run(t, oio.NewPortable())
+	conformance.Run(t, oio.NewBlindPortable())
+}
+
+// The portable driver sees acknowledgements where the system shows them. With the kernel's own
+// buffers nothing else tells that a slow reader is alive.
+func TestPortableDriverSeesAcknowledgements(t *testing.T) {
+	accepted := make(chan *core.Context, 1)
+	peer := connect(t, listen(t, newGroup(t, oio.NewPortable()), func(ch *core.Channel) error {
+		return ch.Pipeline().Add(core.OnMessage(func(c *core.Context, _ *core.Buffer) {
+			c.Write(make([]byte, 16<<20))
+			accepted <- c
+		}))
+	}))
+	_, err := peer.Write([]byte("x"))
+	require.NoError(t, err)
+	c := <-accepted
+	defer c.Channel().Abort(nil)
+	assert.Eventually(t, func() bool {
+		unacked, _ := core.Submit(c.Loop(), func() (int64, error) {
+			_, sent := c.Progress()
+			return sent - c.Delivered(), nil
+		}).Wait(t.Context())
+		return unacked > 0 || runtime.GOOS == "openbsd" || runtime.GOOS == "dragonfly"
+	}, patience, time.Millisecond)
 }
 
 func init() { modes["threaded"], modes["portable"] = oio.NewThreaded, oio.NewPortable }

@@ -26,11 +26,21 @@ type portableLoop struct {
 
 func newPortableLoop(base *core.Loop) (core.Driver, error) { return &portableLoop{Loop: base}, nil }
 
+// maxDueWaits bounds how often one Wait waits a millisecond for input that seems to have arrived.
+const maxDueWaits = 100
+
 // Wait with a zero timeout still waits for a read whose input has arrived. Otherwise
 // core would take the peer for silent while another goroutine fetches its bytes.
 func (l *portableLoop) Wait(timeout time.Duration) (int, error) {
 	l.done = l.sleeper.wait(timeout)
-	for timeout == 0 && len(l.done) == 0 && slices.ContainsFunc(l.streams, (*streamEndpoint).inputIsDue) {
+	for waits := 0; timeout == 0 && len(l.done) == 0 && waits < maxDueWaits; waits++ {
+		due := slices.IndexFunc(l.streams, (*streamEndpoint).inputIsDue)
+		if due < 0 {
+			break
+		}
+		if waits > 0 {
+			l.streams[due].read.recall() // It may have been woken for nothing, and now be blocked.
+		}
 		l.done = l.sleeper.wait(time.Millisecond)
 	}
 	return len(l.done), nil
@@ -89,7 +99,7 @@ func (l *portableLoop) AttachListener(socket net.Listener, link core.ListenerLin
 
 type acceptor struct {
 	sleeper       *sleeper
-	listener      net.Listener
+	listener      deadlineListener
 	closeListener func() error
 	link          core.ListenerLink
 	options       core.SocketOptions
@@ -101,13 +111,20 @@ type acceptor struct {
 	running sync.Mutex // held throughout an accept
 }
 
+func stopBlocking(fd uintptr) error {
+	netsock.StopBlocking(fd)
+	return nil
+}
+
 func (a *acceptor) block() bool {
 	a.running.Lock()
 	defer a.running.Unlock()
 	if a.conn != nil {
 		return true // This connection arrived just as accepting stopped, and has not been reported.
 	}
-	if a.conn, a.err = a.listener.Accept(); a.err == nil {
+	_ = netsock.WithDescriptor(a.listener, stopBlocking) // A closed listener fails the accept too.
+	a.conn, a.err = a.listener.Accept()
+	if a.err == nil {
 		netsock.Tune(a.conn, a.options)
 		// The connection may have been waiting since before the listener had its options.
 		if socket, ok := a.conn.(syscall.Conn); ok {

@@ -31,7 +31,11 @@ type endpoint struct {
 	conn          socket
 	local, remote net.Addr
 	link          core.Link
-	closed        bool
+
+	// Package net's Close waits for each Control to return, so the last of those closes.
+	mu       sync.Mutex
+	closed   bool // only the loop sets it, and so may read it without mu
+	controls int
 
 	read     call
 	buffer   *[readSize]byte
@@ -63,12 +67,33 @@ func (e *endpoint) init(s *sleeper, conn socket, link core.Link) {
 
 // Control turns a positive SO_LINGER off after use, since it would make a close block the loop.
 func (e *endpoint) Control(use func(fd uintptr)) error {
+	e.mu.Lock()
+	if e.closed {
+		e.mu.Unlock()
+		return net.ErrClosed
+	}
+	e.controls++
+	e.mu.Unlock()
+	defer e.endControl()
 	return netsock.WithDescriptor(e.conn, func(fd uintptr) error {
 		defer netsock.StopLingering(fd)
 		use(fd)
 		return nil
 	})
 }
+
+func (e *endpoint) endControl() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.controls--
+	if e.closed && e.controls == 0 {
+		_ = e.conn.Close() // The channel has gone, so nobody is left to tell.
+	}
+}
+
+// stopBlocking comes before each call that may wait. One that waited in the kernel, and not
+// in Go's poller, would heed neither a deadline nor a close.
+func (e *endpoint) stopBlocking() { _ = e.raw.Control(netsock.StopBlocking) }
 
 func (e *endpoint) Unread() (int, error) {
 	if err := e.raw.Control(e.countUnread); err != nil {
@@ -84,6 +109,7 @@ func (e *endpoint) SetReading(on bool) { e.sleeper.want(&e.read, on) }
 
 // fill makes one read, and returns false if a deadline ended it with no input.
 func (e *endpoint) fill(read func(p []byte) (int, error)) bool {
+	e.stopBlocking()
 	e.buffer = readBuffers.Get().(*[readSize]byte)
 	e.received, e.readErr = read(e.buffer[:])
 	if e.received == 0 && errors.Is(e.readErr, os.ErrDeadlineExceeded) {
@@ -108,10 +134,15 @@ func (e *endpoint) reportSent() {
 }
 
 func (e *endpoint) Close(reset bool) error {
-	e.closed = true
 	e.SetReading(false)
 	if tcp, ok := e.conn.(*net.TCPConn); ok && reset {
 		_ = tcp.SetLinger(0) // it fails only if the connection is gone already
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = true
+	if e.controls > 0 {
+		return e.conn.SetDeadline(longAgo) // That ends the read and the write, as the close would.
 	}
 	return e.conn.Close()
 }
@@ -126,14 +157,16 @@ type streamEndpoint struct {
 	awaitInput func() error
 	taking     atomic.Bool // input is on its way from the kernel to the loop
 	chunks     [][]byte
+	piece      [][]byte
 	unsent     net.Buffers
+	unreported atomic.Int32 // how much of the write under way the kernel has taken
 }
 
 func newStreamEndpoint(s *sleeper, conn streamConn, link core.Link) *streamEndpoint {
 	e := &streamEndpoint{}
 	e.init(s, conn, link)
 	e.awaitInput = inputWaiter(e.raw)
-	e.read.block, e.read.report, e.write.block = e.receive, e.reportReceived, e.send
+	e.read.block, e.read.report, e.write.block, e.write.report = e.receive, e.reportReceived, e.send, e.reportSent
 	return e
 }
 
@@ -193,12 +226,59 @@ func (e *streamEndpoint) Send(chunks [][]byte) (int, error) {
 	return 0, nil
 }
 
+// A blocking write shows no progress until all of it has gone. So an offer is written in
+// pieces of writePiece, and once that has taken writeTime, core hears how much has gone.
+const (
+	writePiece = 32 << 10
+	writeTime  = 5 * time.Millisecond
+)
+
 func (e *streamEndpoint) send() bool {
-	e.unsent = e.chunks
-	n, err := e.unsent.WriteTo(e.conn)
-	e.sent, e.writeErr = int(n), commonError(err)
-	clear(e.chunks)
+	defer clear(e.chunks)
+	e.stopBlocking()
+	e.sent, e.writeErr = 0, nil
+	for rest, start := e.chunks, time.Now(); len(rest) > 0; {
+		e.piece, rest = cutPiece(e.piece[:0], rest)
+		e.unsent = e.piece
+		n, err := e.unsent.WriteTo(e.conn)
+		clear(e.piece)
+		e.sent, e.writeErr = e.sent+int(n), commonError(err)
+		e.unreported.Store(int32(e.sent))
+		if err != nil || time.Since(start) > writeTime {
+			break
+		}
+	}
 	return true
+}
+
+// cutPiece moves up to writePiece bytes from the front of chunks to piece.
+func cutPiece(piece, chunks [][]byte) (_, rest [][]byte) {
+	for room := writePiece; len(chunks) > 0 && room > 0; {
+		n := min(room, len(chunks[0]))
+		piece, chunks[0], room = append(piece, chunks[0][:n]), chunks[0][n:], room-n
+		if len(chunks[0]) == 0 {
+			chunks = chunks[1:]
+		}
+	}
+	return piece, chunks
+}
+
+func (e *streamEndpoint) reportSent() {
+	e.unreported.Store(0)
+	e.endpoint.reportSent()
+}
+
+// Unacked counts only output that has been reported as sent.
+func (e *streamEndpoint) Unacked() (n int, err error) {
+	if _, isTCP := e.conn.(*net.TCPConn); !isTCP {
+		return 0, nil // What was sent is in the peer's queue already.
+	}
+	unreported := int(e.unreported.Load())
+	err = netsock.WithDescriptor(e.conn, func(fd uintptr) (err error) {
+		n, err = netsock.Unacked(fd)
+		return err
+	})
+	return max(n-unreported, 0), err
 }
 
 func (e *streamEndpoint) CloseWrite() error {
@@ -209,71 +289,3 @@ func (e *streamEndpoint) CloseWrite() error {
 	}
 	return err
 }
-
-type datagramConn interface {
-	socket
-	net.PacketConn
-}
-
-type datagramEndpoint struct {
-	endpoint
-	socket   datagramConn
-	from     net.Addr
-	outgoing core.Datagram
-}
-
-func newDatagramEndpoint(s *sleeper, conn datagramConn, link core.Link) *datagramEndpoint {
-	e := &datagramEndpoint{socket: conn}
-	e.init(s, conn, link)
-	e.read.block, e.read.report, e.write.block = e.receive, e.reportReceived, e.send
-	return e
-}
-
-func (e *datagramEndpoint) receive() bool {
-	return e.fill(func(p []byte) (n int, err error) {
-		n, e.from, err = e.socket.ReadFrom(p)
-		return n, err
-	})
-}
-
-func (e *datagramEndpoint) reportReceived() {
-	defer e.returnBuffer()
-	switch {
-	case e.closed:
-	case e.readErr != nil:
-		e.link.ReadFailed(commonError(e.readErr))
-	case e.received == readSize:
-		e.link.ReadFailed(os.NewSyscallError("read", syscall.EMSGSIZE))
-	case e.from == nil: // an unbound Unix socket sent it
-		e.link.ReceivedDatagram(e.buffer[:e.received], &net.UnixAddr{Net: e.local.Network()})
-	default:
-		e.link.ReceivedDatagram(e.buffer[:e.received], e.from)
-	}
-	e.link.BatchEnded()
-}
-
-// SendDatagrams takes only the first. In a batch, one that blocked would hold up
-// the futures of those that had gone before it.
-func (e *datagramEndpoint) SendDatagrams(batch []core.Datagram) (int, error) {
-	e.outgoing = batch[0]
-	e.startWrite()
-	return 0, nil
-}
-
-func (e *datagramEndpoint) send() bool {
-	var err error
-	if d := e.outgoing; d.Addr == nil {
-		_, err = e.socket.Write(d.Data)
-	} else {
-		_, err = e.socket.WriteTo(d.Data, d.Addr)
-	}
-	e.outgoing, e.sent, e.writeErr = core.Datagram{}, 0, commonError(err)
-	if err == nil {
-		e.sent = 1
-	}
-	return true
-}
-
-func (e *datagramEndpoint) Send([][]byte) (int, error) { return 0, errors.ErrUnsupported }
-
-func (e *datagramEndpoint) CloseWrite() error { return nil }

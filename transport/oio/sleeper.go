@@ -3,6 +3,7 @@ package oio
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,6 +24,7 @@ type call struct {
 
 	wanted      bool
 	away        bool // on a goroutine of its own, or not yet back from it
+	completed   bool // what block returned while the call was away
 	hasDeadline bool
 	errand      func() // kept, so that sending the call away allocates nothing
 }
@@ -32,6 +34,7 @@ type call struct {
 // call is "sent away": it runs on a goroutine of its own, and comes back when it ends.
 // Only wake is called off the loop.
 type sleeper struct {
+	timeout time.Duration // that of the current wait
 	timer   *time.Timer
 	alarm   alarm
 	errands sync.WaitGroup
@@ -41,7 +44,7 @@ type sleeper struct {
 	firstWanted, firstDone [1]*call
 
 	mu       sync.Mutex
-	woken    bool
+	woken    atomic.Bool   // set under mu
 	own      *call         // the call that the loop is in
 	bell     chan struct{} // what the loop sleeps on when it has no call to make
 	idle     bool          // the loop is sleeping on bell
@@ -66,35 +69,45 @@ func (s *sleeper) want(c *call, on bool) {
 // wait returns the calls that have completed. Timeouts are those of
 // [core.Poller].
 func (s *sleeper) wait(timeout time.Duration) []*call {
+	s.begin(timeout)
+	return s.end(s.sleep())
+}
+
+// begin is the first step of a wait. From here on a wake ends the sleep.
+func (s *sleeper) begin(timeout time.Duration) {
 	clear(s.done)
 	s.done = s.done[:0]
 
 	s.mu.Lock()
-	sleeps := timeout != 0 && !s.woken
+	if s.woken.Load() || len(s.returned) > 0 {
+		timeout = 0
+	}
+	sleeps := timeout != 0
 	own := s.choose(sleeps)
 	if own != nil {
 		own.limit(timeout)
 	} else if sleeps && s.bell == nil {
 		s.bell = make(chan struct{}, 1)
 	}
-	s.own, s.idle = own, sleeps && own == nil
+	s.own, s.idle, s.timeout = own, sleeps && own == nil, timeout
 	s.mu.Unlock()
 
-	if sleeps && timeout > 0 {
+	if timeout > 0 {
 		s.alarm.set(s, timeout)
 	}
+}
+
+// sleep is the second step of a wait. It reports whether the loop's own call has completed.
+func (s *sleeper) sleep() (completed bool) {
 	switch {
-	case own != nil:
-		if own.block() {
-			s.done = append(s.done, own)
-		}
-	case sleeps:
-		s.awaitBell(timeout)
+	case s.own != nil:
+		return s.own.block()
+	case s.idle:
+		s.awaitBell(s.timeout)
 	default:
 		s.probeAll()
 	}
-	s.collect()
-	return s.done
+	return false
 }
 
 // choose returns the call for the loop to sleep in, and sends away those that
@@ -135,7 +148,7 @@ func (s *sleeper) sendAway(c *call) {
 	if c.errand == nil {
 		c.errand = func() {
 			defer s.errands.Done()
-			c.block()
+			c.completed = c.block()
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.returned = append(s.returned, c)
@@ -165,24 +178,45 @@ func (s *sleeper) awaitBell(timeout time.Duration) {
 	}
 }
 
-// collect ends a wait, and takes in the calls that have come back.
-func (s *sleeper) collect() {
+// end is the last step of a wait, and takes in the calls that have come back.
+func (s *sleeper) end(ownCompleted bool) []*call {
+	if ownCompleted {
+		s.done = append(s.done, s.own)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.idle && len(s.bell) > 0 { // The bell rang just as the timer fired.
 		<-s.bell
 	}
-	s.own, s.idle, s.woken = nil, false, false
+	s.own, s.idle = nil, false
+	s.forgetWake()
 	if len(s.returned) == 0 {
-		return
+		return s.done
 	}
 	for _, c := range s.returned {
 		c.away = false
 	}
+	s.returned = slices.DeleteFunc(s.returned, func(c *call) bool { return !c.completed })
 	// The returned calls go first, so that a write is reported before the answer to it.
 	s.done = slices.Insert(s.done, 0, s.returned...)
 	clear(s.returned)
 	s.returned = s.returned[:0]
+	return s.done
+}
+
+// forgetWake is for a loop that is between two waits, and has yet to look for its work.
+func (s *sleeper) forgetWake() {
+	if s.woken.Load() {
+		s.woken.Store(false)
+	}
+}
+
+// recall makes a call that is away come back, whether or not it has completed.
+func (c *call) recall() {
+	if c.away {
+		c.hasDeadline = true
+		_ = c.setDeadline(longAgo)
+	}
 }
 
 // wake ends the current wait, or else the next.
@@ -194,14 +228,14 @@ func (s *sleeper) wake() {
 
 func (s *sleeper) wakeLocked() {
 	switch {
-	case s.woken:
+	case s.woken.Load():
 	case s.own != nil:
 		s.own.hasDeadline = true
 		_ = s.own.setDeadline(longAgo)
 	case s.idle:
 		s.bell <- struct{}{}
 	}
-	s.woken = true
+	s.woken.Store(true)
 }
 
 // release waits for the calls that are away, which closing their sockets ends.
