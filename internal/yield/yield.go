@@ -31,6 +31,9 @@ const (
 	// rareInterval is the time between local yields once they have stopped bringing tasks.
 	// It is short enough that the runtime sees no reason to preempt the loop.
 	rareInterval = 5 * time.Millisecond
+	// calmTime is how long a loop must have gone without a task before it
+	// sleeps without yielding.
+	calmTime = time.Second
 
 	// NoLimit is the limit of a sleep that may last as long as the loop likes.
 	NoLimit time.Duration = -1
@@ -61,11 +64,13 @@ type Policy struct {
 	unyielded time.Duration // how long the loop has held the processor since its last yield of any kind
 	held      time.Duration // how long it has held the processor since it last yielded to all
 	slept     time.Duration // the part of held that it spent asleep
+	yieldedAt time.Duration // when it last yielded to all
+	stirredAt time.Duration // when it last ran a task
 	slice     time.Duration // the most that held may reach, or 0 if no goroutine seems to be computing
 
 	trust      int           // counts down from maxTrust with each yield to all that brings no task
 	unanswered int           // local yields in a row that brought no task
-	urgent     uint64        // the value of the package's urgent at the last local yield
+	urgent     uint64        // the value of the package's urgent at the last yield
 	inLine     bool          // whether the loop is still waiting for its turn, and runs only because Invite woke it
 	waitedFrom time.Duration // when that wait began
 	loopTime   int64         // the value of the package's loopTime at waitedFrom
@@ -111,7 +116,12 @@ func (p *Policy) BeforeSleep(ranTasks bool) (limit time.Duration) {
 		return NoLimit
 	}
 	p.sleeping = true
+	if ranTasks {
+		p.stirredAt = p.mark
+	}
 	switch {
+	case p.isAlone():
+		return NoLimit
 	case p.inSlice():
 		if p.wokeGoroutines() {
 			p.yieldLocally()
@@ -194,6 +204,14 @@ func (p *Policy) inSlice() bool {
 	return !p.inLine && p.held < p.slice && 2*p.slept < p.held+interval
 }
 
+// isAlone guesses that the loop's handlers wake no goroutines, so that a yield would only
+// take the scheduler's lock and perhaps wake a thread. A loop that is alone still yields
+// once an interval, and so before every sleep if its input is sparser than that.
+func (p *Policy) isAlone() bool {
+	return p.mark-p.yieldedAt < interval && p.mark-p.stirredAt > calmTime &&
+		p.trust == 0 && p.slice == 0 && p.urgent == urgent.Load()
+}
+
 // wokeGoroutines guesses whether a local yield would find anything to run.
 func (p *Policy) wokeGoroutines() bool {
 	return p.unanswered < maxUnanswered || p.urgent != urgent.Load()
@@ -207,6 +225,7 @@ func (p *Policy) yieldToAll() {
 	if !p.inLine {
 		p.waitedFrom, p.loopTime = p.mark, loopTime.Load()
 	}
+	p.urgent = urgent.Load()
 	if p.slice == 0 {
 		idle := !p.loop.HasTasks()
 		p.scheduler.yieldToAll()
@@ -219,6 +238,7 @@ func (p *Policy) yieldToAll() {
 		p.inLine = !p.scheduler.waitInLine()
 	}
 	p.mark = p.loop.Elapsed()
+	p.yieldedAt = p.mark
 	p.unyielded, p.held, p.slept, p.unanswered = 0, 0, 0, 0
 	if p.inLine {
 		return

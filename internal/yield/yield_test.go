@@ -104,6 +104,25 @@ func TestAloneALoopYieldsBeforeEachSleepAndOnceAnInterval(t *testing.T) {
 	assert.Zero(t, m.locally)
 }
 
+func TestALoopWithoutTasksYieldsOnlyOnceAnIntervalThoughItSleeps(t *testing.T) {
+	m := newModel(0)
+	yields := func(requests int) int {
+		m.toAll = 0
+		m.serve(requests, 10*us, 10*us)
+		return m.toAll
+	}
+	const calm = int(calmTime / (20 * us))
+	assert.Equal(t, calm, yields(calm), "a young loop has yet to learn what its handlers do")
+	assert.InDelta(t, 20, yields(1000), 2)
+
+	NoteUrgent()
+	assert.Equal(t, 1, yields(1))
+
+	m.BeforeSleep(true)
+	assert.Equal(t, calm, yields(calm), "a task is a sign that handlers wake goroutines")
+	assert.InDelta(t, 20, yields(1000), 2)
+}
+
 func TestBesideBusyGoroutinesALoopTakesItsShareAndNoMore(t *testing.T) {
 	for _, busy := range []int{1, 2, 4, 16} {
 		for _, answers := range []bool{false, true} {
