@@ -210,7 +210,8 @@ func broadcastEncodedOnce(x *trial) {
 }
 
 func sharedByBlocked(count int) func(x *trial) {
-	const clog, size = 48 * kib, 256 * kib
+	// The clog is more than the narrowest connection that macOS allows can hold.
+	const clog, size = 192 * kib, 256 * kib
 	return func(x *trial) {
 		g := x.group(core.WithLoops(2), core.WithScribbling(false))
 		s, set := x.serve(g, nil, narrow, core.WithWatermarks(kib, 2*kib)), core.NewChannelSet(core.WaitForSlow)

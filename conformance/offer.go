@@ -101,7 +101,8 @@ func fanOutWithinBudget(count int) func(x *trial) {
 	const size = 100 * kib
 	return func(x *trial) {
 		x.needImmediateSends()
-		s := x.serve(x.group(core.WithBacklogBudget(int64(count*size/4))), nil)
+		// A kernel may deliver nothing during the task, so the send buffer alone must hold it all.
+		s := x.serve(x.group(core.WithBacklogBudget(int64(count*size/4)), core.WithSendBuffer(2*size)), nil)
 		channels, peers := map[core.EventLoop][]*core.Channel{}, []*peer{}
 		for range count {
 			near, far := s.connect()

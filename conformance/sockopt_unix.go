@@ -46,17 +46,23 @@ func (x *trial) hasOptions(on bool, buffer int) func(*probe, *peer) {
 		assert.Equal(x, on, x.socketOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY) != 0, "TCP_NODELAY")
 		assert.Equal(x, on, x.socketOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE) != 0, "SO_KEEPALIVE")
 		if buffer != 0 {
-			// Linux doubles a size, and the BSDs round it up to whole segments.
-			assert.InDelta(x, 2*buffer, x.socketOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF), float64(buffer), "SO_RCVBUF")
-			assert.InDelta(x, 2*buffer, x.socketOption(fd, unix.SOL_SOCKET, unix.SO_SNDBUF), float64(buffer), "SO_SNDBUF")
+			for name, option := range map[string]int{"SO_RCVBUF": unix.SO_RCVBUF, "SO_SNDBUF": unix.SO_SNDBUF} {
+				// Linux doubles a size, and the BSDs round it up to whole segments.
+				size := x.socketOption(fd, unix.SOL_SOCKET, option)
+				assert.True(x, buffer <= size && size <= 2*buffer, "expected %s to be about %d, not %d", name, buffer, size)
+			}
 		}
 	}
 }
 
+// unusualBuffer is above every system's default and its least size for loopback, and below
+// the most that it allows by default.
+const unusualBuffer = 200 * kib
+
 func unusualOptions() []core.ChannelOption {
 	return []core.ChannelOption{
 		core.WithNoDelay(false), core.WithKeepAlive(net.KeepAliveConfig{}),
-		core.WithReceiveBuffer(20 * kib), core.WithSendBuffer(20 * kib), core.WithAcceptQueue(8),
+		core.WithReceiveBuffer(unusualBuffer), core.WithSendBuffer(unusualBuffer), core.WithAcceptQueue(8),
 	}
 }
 
@@ -64,7 +70,7 @@ func socketOptions(x *trial) {
 	before := takeInventory()
 	g := x.groupOn(x.transport, core.WithLoops(1))
 	x.bothWays(g, with(echo()), x.hasOptions(true, 0))
-	x.bothWays(g, with(echo()), x.hasOptions(false, 20*kib), unusualOptions()...)
+	x.bothWays(g, with(echo()), x.hasOptions(false, unusualBuffer), unusualOptions()...)
 	for _, fd := range before.newDescriptors() {
 		// A kqueue needs no flag, and gnet's has none: fork does not copy it.
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && !isKqueue(fd) {
@@ -85,7 +91,7 @@ func optionsOfWaitingConnections(x *trial) {
 	g := x.groupOn(x.transport, core.WithLoops(1))
 	x.hasOptions(true, 0)(x.adoptWaiting(g, x.listenNet()))
 	// This listener was made with no-delay on, which its waiting connection has inherited.
-	x.hasOptions(false, 20*kib)(x.adoptWaiting(g, x.listenRaw(), unusualOptions()...))
+	x.hasOptions(false, unusualBuffer)(x.adoptWaiting(g, x.listenRaw(), unusualOptions()...))
 }
 
 func (x *trial) setLinger(fd uintptr) {

@@ -18,6 +18,8 @@ type Profile struct {
 	UserFilter bool
 	// Unruly adds interrupted waits, short batches and transient socket errors.
 	Unruly bool
+	// DefersDelivery keeps what is written in its send buffer until some queue is next waited on.
+	DefersDelivery bool
 	// Seed decides every choice, given the same calls in the same order.
 	Seed uint64
 }
@@ -27,10 +29,11 @@ type Kernel struct {
 	profile Profile
 	report  func(violation string)
 
-	mu      sync.Mutex
-	queues  map[int]*queue
-	random  *rand.Rand
-	wasFull map[int]bool // the open sockets that have refused part of a write
+	mu          sync.Mutex
+	queues      map[int]*queue
+	random      *rand.Rand
+	wasFull     map[int]bool // the open sockets that have refused part of a write
+	undelivered map[int]int  // the bytes written to each socket since the last wait
 }
 
 // New returns a kernel with no queues. It calls report, which must not call the
@@ -38,11 +41,12 @@ type Kernel struct {
 func New(profile Profile, report func(violation string)) *Kernel {
 	return &Kernel{
 		profile: profile, report: report,
-		queues: map[int]*queue{}, wasFull: map[int]bool{}, random: rand.New(rand.NewPCG(profile.Seed, 0)),
+		queues: map[int]*queue{}, wasFull: map[int]bool{}, undelivered: map[int]int{},
+		random: rand.New(rand.NewPCG(profile.Seed, 0)),
 	}
 }
 
-// violate is called with the lock held, as is every unexported method here.
+// violate is called with the lock held, as is every unexported method in this file.
 func (k *Kernel) violate(format string, args ...any) { k.report(fmt.Sprintf(format, args...)) }
 
 func (k *Kernel) misbehaves(oneIn int) bool { return k.profile.Unruly && k.random.IntN(oneIn) == 0 }
@@ -108,6 +112,7 @@ func (k *Kernel) Kevent(queue int, changes, events []kevent.Event, timeout *unix
 	if err != nil {
 		return -1, err
 	}
+	clear(k.undelivered)
 	if k.misbehaves(32) {
 		return -1, unix.EINTR
 	}

@@ -65,7 +65,11 @@ func (c sockets) WriteVector(s *sock.Socket, chunks [][]byte) (int, error) {
 	if c.lacksBuffers(s.FD) {
 		return 0, unix.ENOBUFS
 	}
-	n, err := s.WriteVector(chunks)
+	n, err := 0, error(unix.EAGAIN)
+	if admitted := c.kernel.admit(s.FD, chunks); len(admitted) > 0 {
+		n, err = s.WriteVector(admitted)
+		c.kernel.noteUndelivered(s.FD, n)
+	}
 	if n < offered {
 		c.noteFull(s.FD)
 	}
@@ -99,6 +103,7 @@ func (c sockets) WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, err
 func (c sockets) Close(s *sock.Socket, reset bool) error {
 	c.kernel.mu.Lock()
 	delete(c.kernel.wasFull, s.FD)
+	delete(c.kernel.undelivered, s.FD)
 	if c.kernel.forget(s.FD) {
 		// The kernel would not mind, but the poller would keep a stale token.
 		c.kernel.violate("descriptor %d was closed while it was watched", s.FD)
