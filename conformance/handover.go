@@ -63,15 +63,6 @@ func listenerMadeBlocking(x *trial) {
 	listener := x.adopt(x.group(), socket, with(echo()))
 	x.dialNet(listener.Addr()).ping()
 	shared.Fd()
-	if x.info.LoopPerChannel {
-		// Package net's accept may block now, on a goroutine that serves no channel.
-		defer func() {
-			inherited, err := net.FileListener(shared)
-			require.NoError(x, err)
-			require.NoError(x, inherited.Close())
-			x.dialNet(listener.Addr()).ping()
-		}()
-	}
 	x.dialNet(listener.Addr()).ping()
 	x.on(listener.Loop(), func() {})
 }

@@ -27,7 +27,7 @@ func memoryRules() []rule {
 			by("InputBudgetOfMany", shortOfAFrame(300, mib, 32*mib)).long(),
 			by("InputBudgetVictim", inputBudgetTakesLongestStalled)),
 		must("What is counted is what is held, within a factor of 1.5, however it was cut into reads and writes.",
-			by("InputOnHeap", inputMatchesHeap).needing(core.CapOSSockets).long(),
+			by("InputOnHeap", inputMatchesHeap).needing(core.CapOSSockets).long(), by("ReadAhead", readAheadIsCounted).needing(core.CapOSSockets).long(),
 			by("OutputOnHeap", outputMatchesHeap).needing(core.CapOSSockets).varied().except(behindCodec|throughOffload|defaultBuffers).long()),
 	}
 }

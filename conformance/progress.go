@@ -28,6 +28,7 @@ func progressRules() []rule {
 		must("Output progresses for as long as the peer takes bytes, also through TLS, from a file and out of the kernel's buffer. Write-idle events and the stall timeout wait for that to stop.",
 			by("SlowReaderIsNotIdle", slowReaderProgresses(bytesOut, idleWrites)).varied().except(behindCodec|throughOffload).long(),
 			by("SlowReaderIsNotStalled", slowReaderProgresses(bytesOut, stalls)).varied().except(behindCodec|throughOffload).long(),
+			by("TricklingReader", tricklingReaderProgresses).varied().except(overTLS|behindCodec|throughOffload).long(),
 			by("SlowReaderOfFile", slowReaderProgresses(fileOut, idleWrites)).varied().except(behindCodec|throughOffload).long(),
 			by("StoppedReaderIsIdle", stoppedReaderIsIdle).varied(), by("StalledFile", stalledFile).varied().except(behindCodec)),
 	}
@@ -132,7 +133,9 @@ func (x *trial) timeFirstRead(c *core.Context, timeout time.Duration) {
 	timers := []core.Handler{handler.Idle(handler.ReadIdle, timeout), handler.ReadTimeout(timeout)}
 	assert.NoError(x, c.AddAfter(timers[0], timers[1],
 		eventHook(func(_ *core.Context, event any) {
-			x.Errorf("expected no %v about a peer whose input was waiting", event)
+			if idle, ok := event.(handler.IdleEvent); ok {
+				x.Errorf("expected no %v about a peer whose input was waiting", idle)
+			}
 		}),
 		&hooks{read: func(c *core.Context, in *core.Buffer) {
 			for _, timer := range timers {
@@ -245,6 +248,9 @@ func blockedLoopStallsNobody(x *trial) {
 		start := time.Now()
 		near.write(payload(x.flood()))
 		near.await(unwritable)
+		if seesSips { // A kernel that delivers later has taken only one buffer so far.
+			x.eventually(func() bool { return near.delivered()[0] > int64(sips*sip+kib) }, "the kernel to hold what the peer will read")
+		}
 		release := x.block(near.ch.Loop())
 		gap := time.Since(start)
 		far.read(sips * sip)

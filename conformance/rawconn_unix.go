@@ -64,9 +64,7 @@ func controlOutlivesClose(x *trial) {
 	require.NoError(x, err)
 	require.NoError(x, raw.Control(func(fd uintptr) {
 		near.ch.Abort(nil)
-		if !x.info.LoopPerChannel { // there the close may wait for Control, as package net's does
-			near.closesWith(core.ErrAborted)
-		}
+		near.closesWith(core.ErrAborted)
 		for range 4 {
 			x.dialRaw(s.Addr()).ping()
 		}
@@ -112,7 +110,7 @@ func adoptedSocketsTakeNamedOptions(x *trial) {
 	turnOff := func(conn *net.TCPConn) {
 		require.NoError(x, errors.Join(conn.SetNoDelay(false), conn.SetKeepAlive(false)))
 	}
-	x.hasOptions(false, 20*kib)(adopt(func(*net.TCPConn) {}, unusualOptions()...))
+	x.hasOptions(false, unusualBuffer)(adopt(func(*net.TCPConn) {}, unusualOptions()...))
 	x.hasOptions(false, 0)(adopt(turnOff))
 	x.hasOptions(true, 0)(adopt(turnOff, core.WithNoDelay(true), core.WithKeepAlive(net.KeepAliveConfig{Enable: true})))
 }

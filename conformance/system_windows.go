@@ -45,4 +45,8 @@ func optionsOfOpenChannel(x *trial) { socketOptions(x) }
 
 func controlOutlivesClose(x *trial) { socketOptions(x) }
 
+func abortInsideControl(x *trial) { socketOptions(x) }
+
+func wakeWithoutInput(x *trial) { x.skipOnThisMachine("offers no way to send an urgent byte") }
+
 func joinMulticast(x *trial) { socketOptions(x) }
