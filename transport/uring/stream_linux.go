@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gyre/gyre/internal/corehook"
+	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
@@ -119,12 +119,12 @@ func (s *stream) completeSend(c completion) {
 	}
 }
 
-var _ corehook.Gatherer = (*stream)(nil)
+var _ core.Gatherer = (*stream)(nil)
 
-// Gathering implements [corehook.Gatherer].
+// Gathering implements [core.Gatherer].
 func (s *stream) Gathering() bool { return s.chunk != nil || s.vector != nil }
 
-// CollectSend implements [corehook.Gatherer]. A send does not wait for room, so it
+// CollectSend implements [core.Gatherer]. A send does not wait for room, so it
 // has its result as soon as it has been submitted.
 func (s *stream) CollectSend() {
 	l := s.loop

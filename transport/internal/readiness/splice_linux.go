@@ -1,4 +1,4 @@
-// This file makes a stream's endpoint a [corehook.Splicer].
+// This file makes a stream's endpoint a [core.Splicer].
 
 package readiness
 
@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 
-	"github.com/gyre/gyre/internal/corehook"
+	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/sock"
 )
 
-var _ corehook.Splicer = (*endpoint)(nil)
+var _ core.Splicer = (*endpoint)(nil)
 
 func (e *endpoint) NewPipe() (io.ReadCloser, error) {
 	if !e.loop.splices {
@@ -36,7 +36,7 @@ func (e *endpoint) TrySendPipe(pipe io.ReadCloser, length int) (int, error) {
 // readToPipe reports whether it has dealt with the input. If not, an ordinary
 // read must follow, which is also how the end of the stream is found.
 func (e *endpoint) readToPipe() bool {
-	link, ok := e.link.(corehook.PipeLink)
+	link, ok := e.link.(core.PipeLink)
 	if !ok {
 		return false
 	}
