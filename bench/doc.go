@@ -13,8 +13,8 @@
 //	go run ./bench ws-hold                  100,000 WebSockets, and a broadcast to them
 //
 // Each server is a program of its own in internal/servers, built when it is
-// first needed, so none carries another's goroutines or memory. Those on
-// other libraries have the build tag peers, so that go test does not compile them.
+// first needed, so none carries another's goroutines or memory. They have
+// the build tag servers, so that go test compiles neither them nor the peers.
 //
 // With -bin the binaries are kept, and a later run with -prebuilt builds nothing.
 // To compare two versions, run the older one with -bin /tmp/b/old, and then the

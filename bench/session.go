@@ -100,7 +100,7 @@ func (s *session) build(ctx context.Context, p program) (string, error) {
 		}
 		return binary, nil
 	}
-	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", "peers,"+p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-tags", "servers,"+p.tag, "-o", binary, module+"/"+p.pkg).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", p.pkg, err, output)
 	}
 	s.built[p] = binary

@@ -1,3 +1,5 @@
+//go:build servers
+
 // Package gyreserver is the benchmarks' server on Gyre, on the transport that the build tag chooses.
 package gyreserver
 

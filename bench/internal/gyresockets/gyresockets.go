@@ -1,3 +1,5 @@
+//go:build servers
+
 // Package gyresockets serves the routes of examples/push inside a benchmark's server,
 // which can collect its garbage, take a profile and share its group when asked.
 // Any other path sends the request's body back.

@@ -1,3 +1,5 @@
+//go:build servers
+
 // Package wspeer is what the WebSocket peers on net/http share. Each serves what
 // examples/push does: /ws echoes, and /room sends each message to every member.
 package wspeer

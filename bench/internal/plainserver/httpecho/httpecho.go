@@ -1,3 +1,5 @@
+//go:build servers
+
 // Package httpecho is the net/http server of the benchmarks. It is a package of its
 // own so that the other servers do not link net/http.
 package httpecho

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build servers && linux
 
 // Command bare is an echo server on bare epoll loops. It does the least that a
 // correct server can, and so shows what Go's runtime allows any library.

@@ -1,4 +1,4 @@
-//go:build peers
+//go:build servers
 
 // Command coder is the benchmarks' WebSocket server on coder/websocket.
 package main

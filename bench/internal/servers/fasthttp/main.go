@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command fasthttp is the benchmarks' HTTP server on fasthttp.
 package main

@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command gnet is the benchmarks' server on gnet.
 package main

@@ -1,4 +1,4 @@
-//go:build peers
+//go:build servers
 
 // Command gorilla is the benchmarks' WebSocket server on gorilla/websocket.
 package main

@@ -1,4 +1,4 @@
-//go:build peers
+//go:build servers
 
 // Command gws is the benchmarks' WebSocket server on gws.
 package main

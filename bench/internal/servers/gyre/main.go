@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyre is the benchmarks' server on Gyre, without TLS.
 package main
 

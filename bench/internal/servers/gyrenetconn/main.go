@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyrenetconn runs the servers that are written for package net on netconn.
 package main
 

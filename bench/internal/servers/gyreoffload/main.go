@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyreoffload is the benchmarks' echo server with its handler on executors.
 package main
 

@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyrepush has the programs of a server that many peers stay connected to, on Gyre.
 package main
 

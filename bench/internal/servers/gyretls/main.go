@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyretls is the benchmarks' server on Gyre, with TLS. It is a program of
 // its own so that the memory of the plain one does not include crypto/tls.
 package main

@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyreudp is the benchmarks' UDP echo on Gyre.
 package main
 

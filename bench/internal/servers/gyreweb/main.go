@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyreweb serves examples/web's GET / in a process that can report its heap and take a profile.
 package main
 

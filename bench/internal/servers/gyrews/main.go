@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command gyrews is the benchmarks' WebSocket server on Gyre.
 package main
 

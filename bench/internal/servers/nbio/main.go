@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command nbio is the benchmarks' server on nbio.
 package main

@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command nbiohttp is the benchmarks' HTTP server on nbio.
 package main

@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command nbiows is the benchmarks' WebSocket server on nbio, with its handlers
 // on the poller, which is its fastest setting.

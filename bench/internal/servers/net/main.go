@@ -1,4 +1,4 @@
-//go:build linux
+//go:build servers && linux
 
 // Command net is the benchmarks' server on package net, with a goroutine for each connection.
 package main

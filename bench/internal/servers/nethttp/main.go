@@ -1,4 +1,4 @@
-//go:build linux
+//go:build servers && linux
 
 // Command nethttp is the benchmarks' HTTP server and HTTP/2 client on net/http.
 package main

@@ -1,3 +1,5 @@
+//go:build servers
+
 // Command nethttpecho is net/http on package net, for comparison with net/http on netconn.
 package main
 

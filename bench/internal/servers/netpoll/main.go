@@ -1,4 +1,4 @@
-//go:build peers && linux && (amd64 || arm64)
+//go:build servers && linux && (amd64 || arm64)
 
 // Command netpoll is the benchmarks' server on netpoll, which does not build on 32-bit systems.
 package main

@@ -1,4 +1,4 @@
-//go:build peers && linux
+//go:build servers && linux
 
 // Command redcon answers redis-benchmark's PING, SET, GET and INCR on tidwall/redcon.
 package main
