@@ -32,6 +32,7 @@ jobs:
         with:
           go-version: ${{ env.GO_VERSION }}
           cache-dependency-path: "**/go.sum"
+      - run: go test work
       - run: .ci/run
 
   desktop:
@@ -54,8 +55,7 @@ jobs:
         with:
           go-version: ${{ env.GO_VERSION }}
           cache-dependency-path: "**/go.sum"
-      - run: go vet ./...
-      - run: go test ./... ./examples/customtransport
+      - run: go test work
       - run: go test -race ./conformance ./transport/...
 
   freebsd:
@@ -66,20 +66,11 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-go@v6
-        with:
-          go-version: ${{ env.GO_VERSION }}
-          cache-dependency-path: "**/go.sum"
-      - name: Build the tests outside, so that the guest needs no Go
-        run: go test -c -o freebsd-tests/ ./transport/kqueue ./conformance
-        env:
-          GOOS: freebsd
       - uses: vmactions/freebsd-vm@v1
         with:
           usesh: true
           copyback: false
           envs: GYRE_TEST_TIME_SCALE
-          run: |
-            set -e
-            freebsd-tests/kqueue.test -test.v -test.timeout 5m
-            freebsd-tests/conformance.test -test.v -test.timeout 20m
+          # The go command fetches a newer toolchain if go.mod needs one.
+          prepare: pkg install -y go
+          run: env GOTOOLCHAIN=auto go test work
