@@ -98,6 +98,8 @@ func (m *mix) run(ctx context.Context, length time.Duration) error {
 	for i := range uint64(2) {
 		posts, talks := rand.New(rand.NewPCG(m.seed, 100+i)), rand.New(rand.NewPCG(m.seed, 200+i))
 		start("HTTP", func() error { return repeat(func() error { return m.web.post(ctx, posts, data) }) })
+		streams := rand.New(rand.NewPCG(m.seed, 300+i))
+		start("HTTP/2", func() error { return repeat(func() error { return m.web.multiplex(ctx, streams, data) }) })
 		start("WebSocket", func() error { return repeat(func() error { return m.web.talk(ctx, talks, data) }) })
 	}
 	start("rebuilds", func() error { return repeat(func() error { return m.rebuild(ctx, min(length, 2*time.Second)) }) })

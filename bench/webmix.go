@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gorilla/websocket"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/gyre/gyre/internal/tools/measure/load"
 )
@@ -27,14 +28,16 @@ import (
 type webMix struct {
 	addr netip.AddrPort
 
-	requests, abandoned                 atomic.Int64
+	requests, abandoned                 [2]atomic.Int64 // over HTTP/1.1, and over HTTP/2
 	lasting, delivered, echoed, dropped atomic.Int64
 }
 
 func (m *webMix) tally() [][]string {
 	return [][]string{
-		{"HTTP bodies echoed", count(m.requests.Load())},
-		{"HTTP answers abandoned part of the way", count(m.abandoned.Load())},
+		{"HTTP/1.1 bodies echoed", count(m.requests[0].Load())},
+		{"HTTP/1.1 answers abandoned part of the way", count(m.abandoned[0].Load())},
+		{"HTTP/2 bodies echoed, on concurrent streams", count(m.requests[1].Load())},
+		{"HTTP/2 streams reset part of the way", count(m.abandoned[1].Load())},
 		{"Round trips on lasting WebSockets", count(m.lasting.Load())},
 		{"Deliveries of WebSocket broadcasts", count(m.delivered.Load())},
 		{"WebSocket messages in fragments, plain and compressed", count(m.echoed.Load())},
@@ -62,36 +65,63 @@ func someOf(random *rand.Rand, data []byte) []byte {
 	return data[random.IntN(len(data)-size):][:size]
 }
 
-// post makes requests on one connection, with a length or in chunks, and may walk away from the last.
+// post makes HTTP/1.1 requests on one connection, and may walk away from the last.
 func (m *webMix) post(ctx context.Context, random *rand.Rand, data []byte) error {
 	client := &http.Client{Transport: &http.Transport{}, Timeout: patience}
 	defer client.CloseIdleConnections()
 	for left := 1 + random.IntN(20); left > 0; left-- {
-		want, done := someOf(random, data), &m.requests
-		var body io.Reader = bytes.NewReader(want)
-		if random.IntN(2) == 0 {
-			body = io.MultiReader(body) // which hides the length
-		}
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+m.addr.String(), body)
-		if err != nil {
+		if err := m.echo(ctx, client, someOf(random, data), random.IntN(2) == 0, left == 1 && random.IntN(2) == 0); err != nil {
 			return err
 		}
-		response, err := client.Do(request)
-		if err != nil {
-			return err
-		}
-		var answer io.Reader = response.Body
-		if left == 1 && random.IntN(2) == 0 {
-			want, done = want[:len(want)/2], &m.abandoned
-			answer = io.LimitReader(answer, int64(len(want)))
-		}
-		got, err := io.ReadAll(answer)
-		if _ = response.Body.Close(); err != nil || !bytes.Equal(got, want) {
-			return fmt.Errorf("%s, with %d of %d bytes: %w", response.Status, len(got), len(want), errors.Join(err, errCorrupt))
-		}
-		done.Add(1)
 	}
 	return pause(ctx, 10*time.Millisecond)
+}
+
+// multiplex makes HTTP/2 requests on one connection, several at a time, and resets some of them.
+func (m *webMix) multiplex(ctx context.Context, random *rand.Rand, data []byte) error {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	conn, err := transport.NewClientConn(ctx, "http", m.addr.String())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	client := &http.Client{Transport: conn, Timeout: 6 * patience}
+	var streams errgroup.Group
+	streams.SetLimit(1 + random.IntN(16))
+	for range 1 + random.IntN(50) {
+		body, sized, abandon := someOf(random, data), random.IntN(2) == 0, random.IntN(5) == 0
+		streams.Go(func() error { return m.echo(ctx, client, body, sized, abandon) })
+	}
+	return errors.Join(streams.Wait(), pause(ctx, 10*time.Millisecond))
+}
+
+// echo posts a body, with or without its length, and checks the whole answer or half of it.
+func (m *webMix) echo(ctx context.Context, client *http.Client, want []byte, sized, abandon bool) error {
+	var body io.Reader = bytes.NewReader(want)
+	if !sized {
+		body = io.MultiReader(body) // which hides the length
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+m.addr.String(), body)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	var answer io.Reader = response.Body
+	done := &m.requests
+	if abandon {
+		want, done = want[:len(want)/2], &m.abandoned
+		answer = io.LimitReader(answer, int64(len(want)))
+	}
+	if got, err := io.ReadAll(answer); err != nil || !bytes.Equal(got, want) {
+		return fmt.Errorf("%s, with %d of %d bytes: %w", response.Status, len(got), len(want), errors.Join(err, errCorrupt))
+	}
+	done[response.ProtoMajor-1].Add(1)
+	return nil
 }
 
 // talk echoes messages on one WebSocket, and then closes it or resets it inside a message.

@@ -23,10 +23,10 @@ type server struct {
 	initializer func(served.Spec) (core.Initializer, error)
 }
 
-// Main serves the programs that initializer knows. It never returns.
-func Main(initializer func(served.Spec) (core.Initializer, error)) {
+// Main serves the programs that initializer knows, and answers any further calls. It never returns.
+func Main(initializer func(served.Spec) (core.Initializer, error), more ...child.Handler) {
 	s := &server{initializer: initializer}
-	served.Main(s.listen, micro.Handoff.Handle(s.handoff), micro.Timers.Handle(s.timers), micro.Rebuild.Handle(s.rebuild))
+	served.Main(s.listen, append(more, micro.Handoff.Handle(s.handoff), micro.Timers.Handle(s.timers), micro.Rebuild.Handle(s.rebuild))...)
 }
 
 func (s *server) listen(spec served.Spec) (served.Server, error) {

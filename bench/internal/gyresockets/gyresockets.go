@@ -2,13 +2,14 @@
 
 // Package gyresockets serves the routes of examples/push inside a benchmark's server,
 // which can collect its garbage, take a profile and share its group when asked.
-// Any other path sends the request's body back.
+// Any other path sends the request's body back, over either version of HTTP.
 package gyresockets
 
 import (
 	"time"
 
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/http2"
 	"github.com/gyre/gyre/codec/websocket"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/tools/measure/programs"
@@ -33,7 +34,7 @@ func Initializer(spec served.Spec) (core.Initializer, error) {
 		members.Add(ch)
 		return ch.Pipeline().Add(speak)
 	}
-	web, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+	web, err := http2.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
 		switch r.Path() {
 		case "/ws":
 			sockets.Upgrade(w, r, echo)
