@@ -6,27 +6,20 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
 
 // An event is a line of go test -json.
-type event struct{ Action, Package, Test, Output string }
-
-// An outcome is that of one case on one transport, or of a whole transport.
-type outcome struct {
-	action string // "pass", "skip", or anything else for a failure
-	reason string // the last thing that it logged
-}
+type event struct{ Action, Package, Test string }
 
 type results struct {
 	transports []string
 	cases      []string // as Area/Case
-	outcomes   map[[2]string]outcome
+	// outcomes holds the last action of each transport and case: "pass", "skip", or
+	// anything else for a failure. The case "" stands for the whole transport.
+	outcomes map[[2]string]string
 }
-
-var logLine = regexp.MustCompile(`^\s+\w+\.go:\d+: (.*)`)
 
 func appendNew(list []string, item string) []string {
 	if slices.Contains(list, item) {
@@ -36,7 +29,7 @@ func appendNew(list []string, item string) []string {
 }
 
 func parse(events io.Reader) (*results, error) {
-	r := &results{outcomes: map[[2]string]outcome{}}
+	r := &results{outcomes: map[[2]string]string{}}
 	for decoder := json.NewDecoder(events); decoder.More(); {
 		var e event
 		if err := decoder.Decode(&e); err != nil {
@@ -67,18 +60,14 @@ func (r *results) add(e event) {
 	if variant := strings.Contains(key[1], "_"); key[1] != "" && (!variant || e.Action == "fail") {
 		r.cases = appendNew(r.cases, key[1])
 	}
-	o := r.outcomes[key]
-	if logged := logLine.FindStringSubmatch(e.Output); logged != nil {
-		o.reason = logged[1]
-	} else if e.Action != "output" {
-		o.action = e.Action
+	if e.Action != "output" {
+		r.outcomes[key] = e.Action
 	}
-	r.outcomes[key] = o
 }
 
 // of returns a case's outcome, which is its transport's if that was skipped.
-func (r *results) of(transport, name string) outcome {
-	if whole := r.outcomes[[2]string{transport, ""}]; whole.action == "skip" {
+func (r *results) of(transport, name string) string {
+	if whole := r.outcomes[[2]string{transport, ""}]; whole == "skip" {
 		return whole
 	}
 	return r.outcomes[[2]string{transport, name}]
@@ -98,13 +87,13 @@ func (r *results) markdown() string {
 	}
 	row(r.tally("**All**", r.cases)...)
 
-	out.WriteString("\n")
-	row("Transport", "Cases that did not pass", "Why")
-	out.WriteString("|---|---|---|\n")
 	for _, transport := range r.transports {
-		reasons, cases := r.exceptions(transport)
-		for _, reason := range reasons {
-			row(transport, strings.Join(cases[reason], ", "), strings.ReplaceAll(reason, "|", `\|`))
+		failed := slices.DeleteFunc(slices.Clone(r.cases), func(name string) bool {
+			action := r.of(transport, name)
+			return action == "pass" || action == "skip"
+		})
+		if len(failed) > 0 {
+			fmt.Fprintf(&out, "\n**Failed on %s:** %s\n", transport, strings.Join(failed, ", "))
 		}
 	}
 	return out.String()
@@ -116,7 +105,7 @@ func (r *results) tally(label string, cases []string) []string {
 	for _, transport := range r.transports {
 		counts := map[string]int{}
 		for _, name := range cases {
-			counts[r.of(transport, name).action]++
+			counts[r.of(transport, name)]++
 		}
 		cell := fmt.Sprint(counts["pass"])
 		if failed := len(cases) - counts["pass"] - counts["skip"]; failed > 0 {
@@ -125,20 +114,4 @@ func (r *results) tally(label string, cases []string) []string {
 		cells = append(cells, cell)
 	}
 	return cells
-}
-
-// exceptions groups the cases that a transport did not pass by their reasons.
-func (r *results) exceptions(transport string) (reasons []string, cases map[string][]string) {
-	cases = map[string][]string{}
-	for _, name := range r.cases {
-		reason := "**failed**"
-		switch o := r.of(transport, name); o.action {
-		case "pass":
-			continue
-		case "skip":
-			reason = "skipped: " + o.reason
-		}
-		reasons, cases[reason] = appendNew(reasons, reason), append(cases[reason], name)
-	}
-	return reasons, cases
 }

@@ -24,11 +24,7 @@ func TestOnlyAPassCountsAsOne(t *testing.T) {
 | Loop | 2 | 1 | 0 | 0, **2 failed** |
 | **All** | 2 | 1 | 0 | 0, **2 failed** |
 
-| Transport | Cases that did not pass | Why |
-|---|---|---|
-| a | Loop/Rebuild | skipped: it lacks x\|y |
-| b | Loop/FIFO, Loop/Rebuild | skipped: forbidden |
-| c | Loop/FIFO, Loop/Rebuild | **failed** |
+**Failed on c:** Loop/FIFO, Loop/Rebuild
 `, results.markdown())
 }
 
