@@ -1,8 +1,8 @@
 // Package websocket speaks WebSocket (RFC 6455) and permessage-deflate
 // (RFC 7692) on the event loops. A connection is a [core.Channel] with no
-// goroutine: [Server.Upgrade] makes one of an HTTP request, and [Dial] of a URL.
-// Both add a codec to the channel's pipeline. For a handshake that was made
-// elsewhere, add [ServerCodec] or [ClientCodec] yourself.
+// goroutine: [Server.Upgrade] makes one of a request of HTTP/1.1 or HTTP/2, and
+// [Dial] of a URL. Both add a codec to the channel's pipeline. For a handshake that
+// was made elsewhere, add [ServerCodec] or [ClientCodec] yourself.
 //
 // # Reading
 //

@@ -75,7 +75,7 @@ func ExampleServer_Upgrade_httpHandler() {
 	mux.HandleFunc("GET /shout", func(w http.ResponseWriter, r *http.Request) {
 		err := nethttp.Delegate(w, r, func(w http1.ResponseWriter, r *http1.Request) { sockets.Upgrade(w, r, shout) })
 		if err != nil {
-			http.Error(w, "WebSocket needs HTTP/1.1", http.StatusBadRequest)
+			http.Error(w, "no WebSocket on this server", http.StatusNotImplemented)
 		}
 	})
 	group, url, stop := serve(nethttp.Handler(mux))

@@ -37,6 +37,8 @@ func NewServer(options ...ServerOption) (*Server, error) {
 // request's channel and calls initialize, on the loop, to add the application's
 // handlers. Copy what they need from r before the call, since r may be reused afterwards.
 //
+// Over HTTP/2 the request is an extended CONNECT (RFC 8441), and the channel is its stream.
+//
 // Call it from the HTTP handler, or later from any goroutine. To refuse a
 // handshake, answer with w and do not call it. Fields that are set on w go out
 // with the answer, and a Sec-WebSocket-Protocol among them takes the place of
@@ -57,13 +59,34 @@ func (s *Server) Upgrade(w http1.ResponseWriter, r *http1.Request, initialize co
 		complete(nil, errors.Join(refusal, w.RespondText(status, fault+"\n")))
 		return future
 	}
-	w.Header().Set("Upgrade", "websocket")
-	w.Header().Set(acceptField, acceptFor(r.Header().Get(keyField)))
+	if !overHTTP2(r) {
+		w.Header().Set("Upgrade", "websocket")
+		w.Header().Set(acceptField, acceptFor(r.Header().Get(keyField)))
+	}
 	return w.Upgrade(func(ch *core.Channel) error { return agreed.install(ch, &s.config, initialize) })
 }
 
 // check returns what is wrong with a request, if anything, and the status for a refusal.
 func (s *Server) check(answer *http1.Header, r *http1.Request) (status int, fault string) {
+	if overHTTP2(r) {
+		status, fault = 400, checkConnect(answer, r)
+	} else {
+		status, fault = checkUpgrade(answer, r)
+	}
+	if fault == "" && r.Header().Has("Origin") && !s.allows(listOf(r.Header(), "Origin"), r.Host()) {
+		return 403, "pages of this origin may not connect: the server's WithOrigins can allow them"
+	}
+	return status, fault
+}
+
+const (
+	notASocket   = "this address takes only WebSocket connections"
+	wrongVersion = "this server speaks only version 13 of WebSocket"
+)
+
+func overHTTP2(r *http1.Request) bool { return r.Version() == "HTTP/2.0" }
+
+func checkUpgrade(answer *http1.Header, r *http1.Request) (status int, fault string) {
 	request := r.Header()
 	nonce, err := base64.StdEncoding.DecodeString(listOf(request, keyField))
 	switch {
@@ -72,16 +95,27 @@ func (s *Server) check(answer *http1.Header, r *http1.Request) (status int, faul
 		return 405, "a WebSocket handshake must be a GET"
 	case !r.Upgrading() || !request.HasToken("Upgrade", "websocket"):
 		askForUpgrade(answer)
-		return 426, "this address takes only WebSocket connections, over HTTP/1.1"
+		return 426, notASocket
 	case listOf(request, versionField) != version:
 		askForUpgrade(answer)
-		return 426, "this server speaks only version 13 of WebSocket"
+		return 426, wrongVersion
 	case err != nil || len(nonce) != nonceSize:
 		return 400, keyField + " must come once, and be 16 bytes in base64"
-	case request.Has("Origin") && !s.allows(listOf(request, "Origin"), r.Host()):
-		return 403, "pages of this origin may not connect: the server's WithOrigins can allow them"
 	}
 	return 400, ""
+}
+
+// checkConnect looks for the :protocol in the Upgrade field, where the HTTP server puts it.
+// There is no key, and no 426, since HTTP/2 cannot offer an upgrade.
+func checkConnect(answer *http1.Header, r *http1.Request) (fault string) {
+	switch {
+	case r.Method() != "CONNECT" || !r.Header().HasToken("Upgrade", "websocket"):
+		return notASocket
+	case listOf(r.Header(), versionField) != version:
+		answer.Set(versionField, version)
+		return wrongVersion
+	}
+	return ""
 }
 
 // askForUpgrade sets the fields that a client's request and a 426 answer have in common.
