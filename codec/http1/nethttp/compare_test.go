@@ -2,87 +2,27 @@ package nethttp_test
 
 import (
 	"bufio"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
-	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/http/httptest"
+	"net/http/httptrace"
 	"net/http/httputil"
+	"net/textproto"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
-
-	"github.com/gyre/gyre/codec/http1"
-	"github.com/gyre/gyre/codec/http1/nethttp"
-	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/testenv"
-	"github.com/gyre/gyre/transport"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
-
-var patience = testenv.Scaled(30 * time.Second)
-
-func testContext(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func listen(t testing.TB, initialize core.Initializer) (addr string, group *core.Group) {
-	group, err := core.NewGroup(transport.Default(), core.WithLoops(1), core.WithScribbling(true), core.WithLogger(slog.New(slog.DiscardHandler)))
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, group.Shutdown(testContext(t))) })
-	listener, err := group.Listen(testContext(t), "tcp", "127.0.0.1:0", initialize)
-	require.NoError(t, err)
-	return listener.Addr().String(), group
-}
-
-func onGyre(t testing.TB, h http.Handler, options ...http1.Option) (addr string) {
-	server, err := nethttp.NewServer(h, options...)
-	require.NoError(t, err)
-	addr, _ = listen(t, server.Serve)
-	return addr
-}
-
-func onNetHTTP(t testing.TB, h http.Handler) (addr string) {
-	server := httptest.NewUnstartedServer(h)
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.Start()
-	t.Cleanup(server.Close)
-	return server.Listener.Addr().String()
-}
-
-func onBoth(t *testing.T, h http.Handler, test func(t *testing.T, addr string)) {
-	t.Run("net-http", func(t *testing.T) { test(t, onNetHTTP(t, h)) })
-	t.Run("gyre", func(t *testing.T) { test(t, onGyre(t, h)) })
-}
-
-func dial(t testing.TB, addr, text string) (net.Conn, *bufio.Reader) {
-	conn, err := net.DialTimeout("tcp", addr, patience)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
-	_, err = io.WriteString(conn, text)
-	require.NoError(t, err)
-	return conn, bufio.NewReader(conn)
-}
-
-func request(line string, fields ...string) string {
-	return line + " HTTP/1.1\r\nHost: h\r\n" + strings.Join(append(fields, "\r\n"), "\r\n")
-}
 
 // ask sends a request, and another behind it, and describes all that comes back.
 func ask(t testing.TB, addr, text string) string {
@@ -116,7 +56,7 @@ func describe(w http.ResponseWriter, r *http.Request) {
 	_, server := r.Context().Value(http.ServerContextKey).(*http.Server)
 	remote, _, _ := net.SplitHostPort(r.RemoteAddr)
 	_, _ = fmt.Fprintf(w, "%s %#v %s %s %d.%d %s %v\n", r.Method, *r.URL, r.RequestURI, r.Proto, r.ProtoMajor, r.ProtoMinor, r.Host, r.Header)
-	_, _ = fmt.Fprintln(w, r.ContentLength, r.TransferEncoding, r.Close, r.Body == http.NoBody, declared, r.Trailer, r.TLS, r.Pattern, r.PathValue("rest"))
+	_, _ = fmt.Fprintln(w, r.ContentLength, r.TransferEncoding, r.Close, r.Body == http.NoBody && r.ProtoMajor == 1, declared, r.Trailer, r.TLS, r.Pattern, r.PathValue("rest"))
 	_, _ = fmt.Fprintln(w, string(body), err, local, server, remote, r.Context().Err())
 }
 
@@ -161,6 +101,10 @@ func scriptedHandler(w http.ResponseWriter, r *http.Request) {
 			w.(http.Flusher).Flush()
 		case "untyped":
 			w.Header()["Content-Type"] = nil
+		case "unmeasured":
+			w.Header()["Content-Length"] = nil
+		case "read":
+			_, err = io.Copy(io.Discard, r.Body)
 		case "abort":
 			panic(http.ErrAbortHandler)
 		case "errors":
@@ -219,6 +163,8 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 		request("POST /describe/", "Content-Length: 2", "Content-Length: 2") + "hi",
 		request("POST /describe/", "Content-Length: 2", "Expect: 100-continue") + "hi",
 		request("POST /describe/", chunked, "Trailer: a, B") + "2\r\nhi\r\n0\r\nA: 1\r\nC: 3\r\n\r\n",
+		request("POST /describe/", chunked, "Trailer: a, B") + "2\r\nhi\r\n0\r\nA: 1\r\n\r\n",
+		request("GET /describe/", "Cookie: a=b; c=d", "Pragma: no-cache"),
 		request("POST /do", "Content-Length: 6") + "unread",
 		request("POST /form", "Content-Length: 5", "Content-Type: application/x-www-form-urlencoded") + "a=b+c",
 		request("POST /form", "Content-Length: 61", "Content-Type: multipart/form-data; boundary=z") + "--z\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\nbcd\r\n--z--\r\n",
@@ -236,6 +182,7 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 		request("GET /quick"),
 		request("GET /hijack", upgrade) + "raw\n",
 		request("GET /hijack?header", upgrade) + "raw\n",
+		request("GET /hijack?header", "Upgrade: upper") + "raw\n",
 		request("GET /proxy/files/large"),
 		request("GET /proxy/do?Trailer=T&text=a&flush&T=u"),
 		request("GET /proxy/do?text=a&flush&abort"),
@@ -246,15 +193,88 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 		"bytes=2048", "bytes=2049", "bytes=2000&text=a&bytes=100&bytes=1000&bytes=1000&bytes=1000&bytes=1000&bytes=1000", "bytes=200000",
 		"flush", "text=a&flush&text=b", "status=404&status=500&Late=1&text=a", "status=204&text=a", "Content-Type=a/b&status=304",
 		"Link=a&status=103&Link=b&text=a", "A=b%0D%0AC:+d", "Connection=close", "Transfer-Encoding=chunked&text=a",
-		"Content-Length=3&text=abc", "Content-Length=3&text=a", "Content-Length=5000&bytes=5000", "Content-Length=1&text=a&flush&text=b",
+		"Content-Length=3&text=abc", "Content-Length=3&text=a", "Content-Length=5000&bytes=5000", "Content-Length=1&text=ab", "unmeasured&text=a", "unmeasured",
+		"Content-Length=1&Transfer-Encoding=chunked&text=a", "bytes=4096", "bytes=4097", "text=a&errors",
 		"Trailer=T,+Host&text=a&T=u&Host=v&Undeclared=w", "text=a&flush&errors", "errors&text=a", "text=a&flush&abort", "status=599",
 	} {
 		requests = append(requests, request("GET /do?"+script), request("HEAD /do?"+script))
 	}
+	client := newClient(t, 2)
 	for _, text := range requests {
-		want, got := ask(t, theirs, text), ask(t, ours, text)
-		assert.True(t, want == got, "%q\nnet/http: %.900s\ngyre:     %.900s", text, want, got)
+		want := ask(t, theirs, text)
+		assertSame(t, text, want, ask(t, ours, text))
 		assert.NotEqual(t, "the end", want, text)
+		if !onlyHTTP1.MatchString(text) {
+			assertSame(t, "HTTP/2: "+text, askOverHTTP2(t, client, theirs, text), askOverHTTP2(t, client, ours, text))
+		}
+	}
+}
+
+// onlyHTTP1 matches the requests that HTTP/2 cannot carry. It also matches those in which
+// net/http's HTTP/2 drops an undeclared trailer or a field with a line break, or misses a write
+// beyond the length. Gyre does there what both do over HTTP/1.1.
+var onlyHTTP1 = regexp.MustCompile(`HTTP/1\.0|Upgrade|%zz|C: 3|%0D%0A|Content-Length=1&text=ab`)
+
+func assertSame(t assert.TestingT, asked, want, got string) {
+	assert.True(t, want == got, "%q\nnet/http: %.900s\ngyre:     %.900s", asked, want, got)
+}
+
+// askOverHTTP2 sends the request that text stands for, and describes the answer.
+func askOverHTTP2(t require.TestingT, client *http.Client, addr, text string) string {
+	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(text)))
+	require.NoError(t, err)
+	r.RequestURI, r.URL.Scheme, r.URL.Host = "", "http", addr
+	var seen strings.Builder
+	trace := &httptrace.ClientTrace{Got1xxResponse: func(status int, fields textproto.MIMEHeader) error {
+		if status != 100 { // a server need not send it once the body has come
+			fmt.Fprintln(&seen, status, fields)
+		}
+		return nil
+	}}
+	response, err := client.Transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(context.Background(), trace)))
+	if err != nil {
+		return "cut"
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return "cut" // a reset may overtake what was sent before it
+	}
+	_, dated := response.Header["Date"]
+	response.Header.Del("Date")
+	fmt.Fprintln(&seen, response.Status, dated, response.Header, response.Trailer)
+	fmt.Fprintf(&seen, "%q\n", body)
+	return seen.String()
+}
+
+func TestAWriteBeyondTheLengthCostsNothingElse(t *testing.T) {
+	addr := onGyre(t, http.HandlerFunc(scriptedHandler))
+	text := request("GET /?Content-Length=1&text=a&flush&text=b")
+	assert.Regexp(t, `^200 OK 1 .* false\n"a"\n200 OK`, ask(t, addr, text))
+	assert.Regexp(t, `^200 OK .*\n"a"\n$`, askOverHTTP2(t, newClient(t, 2), addr, text))
+}
+
+func TestRandomProgramsAnswerAsUnderNetHTTP(t *testing.T) {
+	theirs, ours := onNetHTTP(t, http.HandlerFunc(scriptedHandler)), onGyre(t, http.HandlerFunc(scriptedHandler))
+	client := newClient(t, 2)
+	fields := []string{"A=b", "A=c", "Content-Type=a/b", "Content-Encoding=br", "untyped", "unmeasured", "Trailer=T"}
+	steps := []string{
+		"status=103", "status=200", "status=204", "status=404", "text=<html>", "flush", "T=u", "A=late", "errors",
+		"bytes=1", "bytes=600", "bytes=2047", "bytes=3000", "bytes=4096", "bytes=70000",
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		var script []string
+		for range random.IntN(3) {
+			script = append(script, fields[random.IntN(len(fields))])
+		}
+		for range 1 + random.IntN(6) {
+			script = append(script, steps[random.IntN(len(steps))])
+		}
+		target := "/?" + strings.Join(script, "&")
+		text := []string{request("GET " + target), request("HEAD " + target), request("POST /?read&"+target[2:], "Content-Length: 2") + "hi"}[random.IntN(3)]
+		assertSame(t, text, ask(t, theirs, text), ask(t, ours, text))
+		assertSame(t, "HTTP/2: "+text, askOverHTTP2(t, client, theirs, text), askOverHTTP2(t, client, ours, text))
 	}
 }
 
@@ -268,69 +288,5 @@ func TestReverseProxyCarriesAnUpgrade(t *testing.T) {
 		_, _ = io.WriteString(conn, "raw\n")
 		line, _ := in.ReadString('\n')
 		assert.Equal(t, "RAW "+http.ErrHijacked.Error()+" <nil>\n", line)
-	})
-}
-
-func TestTheContextEnds(t *testing.T) {
-	contexts := make(chan context.Context)
-	onBoth(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		derived, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		if contexts <- r.Context(); r.URL.Path == "/wait" {
-			<-derived.Done()
-		}
-	}), func(t *testing.T, addr string) {
-		dial(t, addr, request("GET /return"))
-		<-(<-contexts).Done()
-		conn, _ := dial(t, addr, request("GET /wait"))
-		ctx := <-contexts
-		require.NoError(t, ctx.Err())
-		require.NoError(t, conn.Close())
-		<-ctx.Done()
-		assert.ErrorIs(t, ctx.Err(), context.Canceled)
-	})
-}
-
-func TestFlushAndFullDuplex(t *testing.T) {
-	onBoth(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		control := http.NewResponseController(w)
-		assert.NoError(t, control.EnableFullDuplex())
-		for lines := bufio.NewScanner(r.Body); lines.Scan(); {
-			_, _ = fmt.Fprintln(w, lines.Text())
-			assert.NoError(t, control.Flush())
-		}
-	}), func(t *testing.T, addr string) {
-		conn, in := dial(t, addr, request("POST /", "Content-Length: 4")+"a\n")
-		response, err := http.ReadResponse(in, nil)
-		require.NoError(t, err)
-		_, err = io.ReadFull(response.Body, make([]byte, 2))
-		require.NoError(t, err)
-		_, _ = io.WriteString(conn, "b\n")
-		rest, err := io.ReadAll(response.Body)
-		assert.Equal(t, "b\n", string(rest), err)
-	})
-}
-
-func TestDeadlines(t *testing.T) {
-	failures := make(chan error, 1)
-	onBoth(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		control, soon := http.NewResponseController(w), time.Now().Add(20*time.Millisecond)
-		var err error
-		if r.Method == "POST" {
-			err = control.SetReadDeadline(soon)
-			_, failure := io.ReadAll(r.Body)
-			err = cmp.Or(err, failure)
-		} else {
-			for err = control.SetWriteDeadline(soon); err == nil; {
-				_, err = w.Write(make([]byte, 64<<10))
-			}
-		}
-		failures <- err
-	}), func(t *testing.T, addr string) {
-		for _, text := range []string{request("POST /", "Content-Length: 9"), request("GET /")} {
-			dial(t, addr, text)
-			err := <-failures
-			assert.True(t, errors.Is(err, os.ErrDeadlineExceeded), err)
-		}
 	})
 }

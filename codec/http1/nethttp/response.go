@@ -1,29 +1,28 @@
-// This file owns the http.ResponseWriter that a handler is given.
+// This file owns the http.ResponseWriter that a handler is given. It joins small writes as
+// net/http does, and leaves the rest to the exchange.
 
 package nethttp
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/core"
 )
 
 const (
-	// maxUnstarted is how much a handler can write and still have its Content-Length
-	// worked out. net/http has the same limit, so both frame every answer alike.
-	maxUnstarted = 2 << 10
-	// bufferSize is the size of the buffer that joins small writes once the head has been sent.
+	// bufferSize is the size of the buffer that joins small writes. An answer that fits it has
+	// its Content-Length worked out.
 	bufferSize = 4 << 10
+	// maxMeasured is that limit over HTTP/1.1. net/http has the same two, so both frame every
+	// answer alike.
+	maxMeasured = 2 << 10
 )
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
@@ -36,29 +35,34 @@ const (
 )
 
 type response struct {
+	// These are set before the handler runs.
 	out    http1.ResponseWriter
 	in     *http1.Request
 	server *http.Server
 	method string
-	body   *requestBody
-	ctx    requestContext
-	owner  atomic.Int32
-	next   *response // in the workers' queue
+	body   *requestBody // nil if the request has none
+	next   *response    // in the workers' queue
+	style  style
 
-	header   http.Header
-	status   int   // zero until WriteHeader
-	declared int64 // the handler's Content-Length, or -1
-	written  int64
-	sniff    bool     // Content-Type is to be worked out from the body
-	chunked  bool     // the handler has asked for chunks or trailers
-	trailers []string // the names that it has declared
-	started  bool     // the head has been sent
-	overrun  bool     // the handler has tried to write more than it declared
-	finished bool
+	// Any goroutine may use these.
+	owner    atomic.Int32
+	ctx      requestContext
+	deadline deadline // of writes
+	tunnel   atomic.Pointer[tunnel]
+	draining atomic.Pointer[drainWatch]
+	stopFile atomic.Pointer[context.CancelFunc] // ends the wait for a file to be sent
 
-	memory        *[bufferSize]byte
-	buffered      []byte
-	writeDeadline time.Time
+	// These belong to the one goroutine at a time that writes.
+	header     http.Header
+	status     int   // zero until WriteHeader
+	declared   int64 // the handler's Content-Length, or -1
+	written    int64
+	trailers   []string // the names that it has declared
+	buffered   []byte   // nil, or the start of one of buffers
+	err        error    // why nothing more can be written
+	sniff      bool     // Content-Type is to be worked out from the body
+	unmeasured bool     // the handler wants no Content-Length worked out
+	started    bool     // the head has been sent
 }
 
 func (w *response) Header() http.Header {
@@ -84,71 +88,17 @@ func (w *response) WriteHeader(status int) {
 	if !w.owner.CompareAndSwap(unowned, ownedHere) {
 		return
 	}
+	if w.style == upgradeOverHTTP2 {
+		status = statusForStream(status)
+	}
 	// The fields are copied now, so the handler's later changes affect only trailers.
-	w.status, w.declared, w.sniff = status, -1, bodyAllowed(status)
+	w.status, w.declared = status, -1
+	w.sniff = w.bodyAllowed() && !w.switches()
 	copyFields(w.out.Header(), w.header, w.noteField)
 }
 
-// noteField looks at a field of the final head, and reports whether to send it.
-func (w *response) noteField(name string, values []string) bool {
-	first := ""
-	if len(values) > 0 {
-		first = values[0]
-	}
-	switch name {
-	case "Content-Type":
-		w.sniff = false
-		return w.status != http.StatusNotModified
-	case "Content-Encoding":
-		w.sniff = w.sniff && first == ""
-	case "Content-Length":
-		if length, err := strconv.ParseInt(first, 10, 64); err == nil && length >= 0 {
-			w.declared = length
-		}
-	case "Transfer-Encoding":
-		w.chunked, w.sniff = w.chunked || first == "chunked", w.sniff && first == ""
-	case "Trailer":
-		w.chunked, w.trailers = true, listedNames(values)
-	default:
-		w.chunked = w.chunked || strings.HasPrefix(name, http.TrailerPrefix)
-	}
-	return true
-}
-
-// copyFields adds fields in the order of their names. Like net/http, it drops a name
-// that is not a token, and puts spaces for the control characters of a value.
-func copyFields(to *http1.Header, from http.Header, wanted func(name string, values []string) bool) {
-	names := make([]string, 0, 16)
-	for name := range from {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		values := from[name]
-		if wanted != nil && !wanted(name, values) || !httpguts.ValidHeaderFieldName(name) {
-			continue
-		}
-		for _, value := range values {
-			to.Add(name, withoutControls(value))
-		}
-	}
-}
-
-func withoutControls(value string) string {
-	if httpguts.ValidHeaderFieldValue(value) {
-		return value
-	}
-	clean := []byte(value)
-	for i, b := range clean {
-		if b < ' ' && b != '\t' || b == 0x7f {
-			clean[i] = ' '
-		}
-	}
-	return string(clean)
-}
-
-func bodyAllowed(status int) bool {
-	return status >= 200 && status != http.StatusNoContent && status != http.StatusNotModified
+func (w *response) bodyAllowed() bool {
+	return w.status >= 200 && w.status != http.StatusNoContent && w.status != http.StatusNotModified
 }
 
 // admit checks that size more bytes of body may be written, and counts them.
@@ -157,27 +107,25 @@ func (w *response) admit(size int64) error {
 	switch {
 	case w.owner.Load() == ownedElsewhere:
 		return http.ErrHijacked
-	case w.finished:
-		return http1.ErrAnswered
-	case size > 0 && (!bodyAllowed(w.status) || w.switches()):
+	case w.err != nil:
+		return w.err
+	case size > 0 && !w.bodyAllowed():
 		return http.ErrBodyNotAllowed
 	case w.declared >= 0 && size > w.declared-w.written:
-		w.overrun = w.method != http.MethodHead
 		return http.ErrContentLength
 	}
 	w.written += size
 	return nil
 }
 
-// buffers reports whether size more bytes fit the buffer, which it allocates if need be.
+// buffers reports whether size more bytes fit the buffer, which it takes if need be.
 func (w *response) buffers(size int) bool {
 	total := len(w.buffered) + size
-	if total > bufferSize || total > maxUnstarted && !w.started {
+	if total > bufferSize || total > maxMeasured && !w.started && w.style == overHTTP1 {
 		return false
 	}
-	if w.memory == nil {
-		w.memory = buffers.Get().(*[bufferSize]byte)
-		w.buffered = w.memory[:0]
+	if w.buffered == nil {
+		w.buffered = buffers.Get().(*[bufferSize]byte)[:0]
 	}
 	return true
 }
@@ -190,7 +138,7 @@ func (w *response) Write(p []byte) (int, error) {
 		if err := w.drain(p); err != nil {
 			return 0, err
 		}
-		if len(p) >= maxUnstarted || !w.buffers(len(p)) {
+		if len(p) >= maxMeasured || !w.buffers(len(p)) {
 			return w.send(p)
 		}
 	}
@@ -199,7 +147,7 @@ func (w *response) Write(p []byte) (int, error) {
 }
 
 func (w *response) WriteString(s string) (int, error) {
-	if w.finished || !w.buffers(len(s)) {
+	if w.err != nil || !w.buffers(len(s)) {
 		return w.Write([]byte(s))
 	}
 	if err := w.admit(int64(len(s))); err != nil {
@@ -209,13 +157,24 @@ func (w *response) WriteString(s string) (int, error) {
 	return len(s), nil
 }
 
+func (w *response) Flush() { _ = w.FlushError() }
+
+func (w *response) FlushError() error {
+	if err := w.admit(0); err != nil {
+		return err
+	}
+	return w.drain(nil)
+}
+
+func (w *response) EnableFullDuplex() error { return nil }
+
 // drain sends the head and what is buffered. next is the part of the body that will
 // follow, and is used only to detect the content type.
 func (w *response) drain(next []byte) error {
 	if !w.started {
 		w.started = true
-		w.detectType(next)
-		if err := w.within(func() error { return w.out.Start(w.status, w.declared) }); err != nil {
+		w.completeHead(next)
+		if err := w.attempt(w.start); err != nil {
 			return err
 		}
 	}
@@ -225,86 +184,149 @@ func (w *response) drain(next []byte) error {
 	return err
 }
 
+func (w *response) start() error {
+	if w.switches() {
+		return w.lazyTunnel().open(w.out.Upgrade)
+	}
+	return w.out.Start(w.status, w.declared)
+}
+
 func (w *response) send(p []byte) (n int, err error) {
-	err = w.within(func() error {
-		n, err = w.out.Write(p)
+	err = w.attempt(func() (err error) {
+		if w.switches() {
+			n, err = w.tunnel.Load().Write(p)
+		} else {
+			n, err = w.out.Write(p)
+		}
 		return err
 	})
 	return n, err
 }
 
-// within runs a write, and ends the connection if the write deadline passes first.
-func (w *response) within(write func() error) error {
-	if w.writeDeadline.IsZero() {
-		return write()
+// attempt runs a write under the deadline. After a failure every later write fails, the
+// buffered ones too, and the handler finds its context ended.
+func (w *response) attempt(write func() error) error {
+	if w.err != nil {
+		return w.err
 	}
-	expire := func() { w.in.Channel().Abort(os.ErrDeadlineExceeded) }
-	left := time.Until(w.writeDeadline)
-	if left <= 0 {
-		expire()
-		return os.ErrDeadlineExceeded
+	w.deadline.enter()
+	err := write()
+	w.deadline.leave()
+	if err != nil {
+		if w.err = err; w.deadline.missed() {
+			w.err = os.ErrDeadlineExceeded
+		}
+		w.ctx.end()
 	}
-	defer time.AfterFunc(left, expire).Stop()
-	return write()
+	return w.err
 }
 
-func (w *response) detectType(next []byte) {
-	const sniffed = 512
-	if !w.sniff || len(w.buffered)+len(next) == 0 {
-		return
+// abort gives up the answer, so that the client cannot take a part for the whole.
+func (w *response) abort(cause error) {
+	w.out.Abort(cause)
+	if stop := w.stopFile.Load(); stop != nil {
+		(*stop)()
 	}
-	start := w.buffered
-	if len(start) < sniffed && len(next) > 0 {
-		start = slices.Concat(start, next[:min(len(next), sniffed)])
+	if t := w.tunnel.Load(); t != nil && t.isSettled() && t.conn != nil && w.owner.Load() == ownedHere {
+		t.conn.Channel().Abort(cause)
 	}
-	w.out.Header().Add("Content-Type", http.DetectContentType(start))
+}
+
+// ReadFrom recognises the part of a file that http.ServeContent copies, and sends it as a
+// FileRegion, which can use sendfile. It copies any other reader.
+func (w *response) ReadFrom(from io.Reader) (int64, error) {
+	limited, _ := from.(*io.LimitedReader)
+	region, ok := regionOf(limited)
+	if ok {
+		w.WriteHeader(http.StatusOK)
+	}
+	if !ok || w.sniff && !w.started || w.switches() {
+		return io.Copy(struct{ io.Writer }{w}, from) // the wrapper hides ReadFrom, which io.Copy would call again
+	}
+	if err := w.admit(region.Length); err != nil {
+		return 0, err
+	}
+	if err := w.drain(nil); err != nil {
+		return 0, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	w.stopFile.Store(&stop)
+	if err := w.attempt(func() error {
+		_, err := w.out.WriteFile(region).Wait(ctx)
+		return err
+	}); err != nil {
+		return 0, err
+	}
+	limited.N -= region.Length
+	_, err := region.File.Seek(region.Length, io.SeekCurrent)
+	return region.Length, err
+}
+
+// regionOf returns the rest of r as a region, if r reads a file and the rest is larger than
+// the write buffer.
+func regionOf(r *io.LimitedReader) (region core.FileRegion, ok bool) {
+	if r == nil || r.N <= bufferSize {
+		return region, false
+	}
+	file, ok := r.R.(*os.File)
+	if !ok {
+		return region, false
+	}
+	offset, err := file.Seek(0, io.SeekCurrent)
+	region = core.FileRegion{File: file, Offset: offset, Length: r.N}
+	return region, err == nil && region.Validate() == nil
 }
 
 // finish ends the answer when the handler has returned. It ignores errors, since the
-// connection reports them.
+// exchange reports them.
 func (w *response) finish() {
 	w.WriteHeader(http.StatusOK)
-	switch size := int64(len(w.buffered)); {
-	case w.owner.Load() == ownedElsewhere:
-	case w.switches():
-		if conn, _, err := w.Hijack(); err == nil {
-			_ = conn.Close()
-		}
-	case w.overrun:
+	if w.owner.Load() == ownedElsewhere {
+		return
+	}
+	if w.switches() {
 		_ = w.drain(nil)
-		w.out.Abort(http.ErrContentLength)
-	case !w.started && (w.declared == size || w.declared < 0 && !w.chunked && (size > 0 || w.method != http.MethodHead)):
-		w.detectType(nil)
-		_ = w.within(func() error { return w.out.Respond(w.status, w.buffered) })
-	case w.drain(nil) == nil:
-		w.copyTrailers()
+		_ = w.lazyTunnel().Close()
+		return
+	}
+	size := int64(len(w.buffered))
+	if w.measurable() {
+		w.declared = size
+	}
+	whole := !w.started && w.declared == size
+	var trailer http.Header
+	if !whole || w.style != overHTTP1 { // HTTP/1.1 has no trailers behind a declared length
+		trailer = w.trailer()
+	}
+	if whole && trailer == nil {
+		w.completeHead(nil)
+		_ = w.attempt(func() error { return w.out.Respond(w.status, w.buffered) })
+	} else if w.drain(nil) == nil {
+		copyFields(w.out.Trailer(), trailer, nil)
 		_ = w.out.End()
 	}
 }
 
-func (w *response) copyTrailers() {
-	trailers := http.Header{}
-	for name, values := range w.header {
-		if name, prefixed := strings.CutPrefix(name, http.TrailerPrefix); prefixed {
-			trailers[name] = values
-		}
-	}
-	for _, name := range w.trailers {
-		if httpguts.ValidTrailerHeader(name) {
-			trailers[name] = slices.Concat(trailers[name], w.header[name])
-		}
-	}
-	copyFields(w.out.Trailer(), trailers, nil)
+// measurable reports whether the buffer holds the whole body of a handler that has returned,
+// and its size can serve as the Content-Length. A handler may skip the body for HEAD.
+func (w *response) measurable() bool {
+	wantsChunks := w.unmeasured || w.trailers != nil && w.style == overHTTP1
+	return !w.started && w.declared < 0 && !wantsChunks && (len(w.buffered) > 0 || w.method != http.MethodHead)
 }
 
+// release frees what the handler had use of.
 func (w *response) release() {
-	w.finished = true
+	w.err = http1.ErrAnswered
 	w.ctx.end()
-	if w.body != nil {
-		w.body.setDeadline(time.Time{})
+	if w.body != nil && w.owner.Load() != ownedElsewhere {
+		_ = w.body.Close()
 	}
-	if w.memory != nil {
-		buffers.Put(w.memory)
-		w.memory, w.buffered = nil, nil
+	if t := w.tunnel.Load(); t != nil && w.owner.Load() != ownedElsewhere {
+		_ = t.Close() // a refused CONNECT may have a reader that waits for its tunnel
+	}
+	if w.buffered != nil {
+		buffers.Put((*[bufferSize]byte)(w.buffered[:bufferSize]))
+		w.buffered = nil
 	}
 }

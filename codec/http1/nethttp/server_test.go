@@ -55,7 +55,7 @@ func TestBothVersionsShareAPortAndAHandler(t *testing.T) {
 	url, clients, _ := onTLS(t, func(w http.ResponseWriter, r *http.Request) {
 		n, err := io.Copy(io.Discard, r.Body)
 		if err != nil {
-			w.WriteHeader(http.StatusRequestEntityTooLarge)
+			return // the server has answered
 		}
 		_, _ = fmt.Fprint(w, r.ProtoMajor, " ", r.TLS.ServerName, " ", n)
 	}, http1.WithMaxBody(1<<20))
