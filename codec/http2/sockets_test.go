@@ -221,13 +221,14 @@ func (s *service) ourCaller(t testing.TB, group *core.Group, options ...http1.Cl
 func TestOneHandlerServesBothVersionsToBothClients(t *testing.T) {
 	everywhere(t, func(t *testing.T, on core.Transport, authority *testcert.Authority) {
 		ended := make(chan error, 1)
-		s := start(t, newGroup(t, on, core.WithMaxBacklog(2<<20)), authority, serving(t, fullSite(t, ended)))
-		for name, call := range map[string]caller{
-			"HTTP/1.1 from Go":   goCaller(s.goClient(t, 1), s.url()),
-			"HTTP/2.0 from Go":   goCaller(s.goClient(t, 2), s.url()),
-			"HTTP/2.0 from Gyre": s.ourCaller(t, newGroup(t, on)),
+		group, serve := newGroup(t, on, core.WithMaxBacklog(2<<20)), serving(t, fullSite(t, ended))
+		for name, connect := range map[string]func(*service) caller{
+			"HTTP/1.1 from Go":   func(s *service) caller { return goCaller(s.goClient(t, 1), s.url()) },
+			"HTTP/2.0 from Go":   func(s *service) caller { return goCaller(s.goClient(t, 2), s.url()) },
+			"HTTP/2.0 from Gyre": func(s *service) caller { return s.ourCaller(t, newGroup(t, on)) },
 		} {
-			before := s.connections.Load()
+			s := start(t, group, authority, serve)
+			call := connect(s)
 			_, who := call.fetch(t, "GET", "/who?a", nil)
 			assert.Equal(t, fmt.Sprint(name[:8], " ", authority != nil, " a"), string(who))
 			exercise(t, call)
@@ -245,7 +246,7 @@ func TestOneHandlerServesBothVersionsToBothClients(t *testing.T) {
 			require.NoError(t, stalled.body.Close())
 			assert.ErrorIs(t, <-ended, net.ErrClosed, name)
 			if name[5] == '2' {
-				assert.Equal(t, before+1, s.connections.Load(), "%s keeps its one connection", name)
+				assert.EqualValues(t, 1, s.connections.Load(), "%s keeps its one connection", name)
 			}
 		}
 	})
