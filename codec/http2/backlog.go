@@ -41,7 +41,6 @@ func (b *backlog) finish(trailer *hpack.Block) {
 // abandon leaves the channel to send what it holds. An answer that has not ended is then reset.
 func (b *backlog) abandon(cause error) {
 	b.stream.consumer, b.orphaned = orphan{channel: b.c.Channel()}, true
-	b.c.SetHeld(false)
 	if b.whole {
 		b.advance()
 	} else {
@@ -70,10 +69,7 @@ func (o orphan) abort(cause error) { o.channel.Abort(cause) }
 // backlogHandler is the only handler of a backlog's channel.
 type backlogHandler struct{ backlog *backlog }
 
-func (h backlogHandler) OnAdded(c *core.Context) {
-	h.backlog.c = c
-	c.SetHeld(true) // A shutdown waits for the answer.
-}
+func (h backlogHandler) OnAdded(c *core.Context) { h.backlog.c = c }
 
 func (h backlogHandler) OnWritability(_ *core.Context, writable bool) {
 	if writable {

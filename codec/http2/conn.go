@@ -53,10 +53,11 @@ type conn struct {
 	accept     func(n *conn) *stream
 	setStreams func(count int)
 
-	streams  []*stream // the open ones, by rising identifier
-	channels int32     // child channels that are open, some perhaps without an open stream
-	unsent   int32     // a client's streams whose head, and so identifier, is still to come
-	lastID   uint32    // the highest stream that the client has opened
+	streams   []*stream // the open ones, by rising identifier
+	channels  int32     // child channels that are open, some perhaps without an open stream
+	exchanges int32     // a server's that are not over; a shutdown waits for them, while channels take their own holds
+	unsent    int32     // a client's streams whose head, and so identifier, is still to come
+	lastID    uint32    // the highest stream that the client has opened
 	// lastTaken is the highest stream that a server has not ignored after its GOAWAY.
 	lastTaken uint32
 	// lastReset is the highest stream that this end has reset or ignored. Frames for closed
@@ -177,8 +178,7 @@ func (n *conn) stallOption(timeout time.Duration) core.ChannelOption {
 }
 
 // OnShutdown has a server send the first of two GOAWAYs. Requests that were sent before
-// the client saw it arrive ahead of the answer to the PING, and are all served. A client
-// only holds its channel while it has streams.
+// the client saw it arrive ahead of the answer to the PING, and are all served.
 func (n *conn) OnShutdown(c *core.Context) {
 	n.shutdown = true
 	if !n.isClient() && n.stage == serving {
@@ -325,7 +325,7 @@ func (n *conn) review() {
 		return
 	}
 	if n.shutdown {
-		n.c.SetHeld(busy || n.stage == warned)
+		n.c.SetHeld(n.exchanges > 0 || n.stage == warned)
 	}
 	want, limit := awaitingNothing, time.Duration(0)
 	switch {

@@ -29,7 +29,7 @@ var discard = core.OnWrite(func(*core.Context, *core.Buffer) error { return nil 
 
 // requests returns a function that sends a batch of requests whose fields are all indexed.
 func requests(t testing.TB, batch int) (send func()) {
-	p := dial(t, sayHello)
+	p := dialOn(t, looptest.NewLoop(t, core.WithScribbling(false)), serving(t, sayHello))
 	p.openWindows()
 	fields := request("GET", "/", "user-agent", "a client of some kind", "accept", "*/*")
 	p.headers(1, true, fields...)

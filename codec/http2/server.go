@@ -80,6 +80,7 @@ func (s *serverStream) head(m *message) {
 	s.exchange = s.server.Begin(s.conn.c, s, r)
 	*r = wire.Request{}
 	w.release()
+	s.conn.exchanges++
 	s.exchange.Serve()
 	if s.conn.shutdown {
 		s.exchange.Shutdown()
@@ -214,6 +215,7 @@ var errNoTunnel = fmt.Errorf("http2: a stream cannot be taken over before its an
 
 // HandOver implements [wire.Stream].
 func (s *serverStream) HandOver(initialize core.Initializer, unread []byte, done func(*core.Channel, error)) {
+	defer s.endExchange()
 	if !s.headSent {
 		s.release(&Error{Code: CodeHTTP11Required})
 		done(nil, errNoTunnel)
@@ -253,4 +255,10 @@ func (s *serverStream) Close(cause error) {
 	default:
 		s.backlog.abandon(cause)
 	}
+	s.endExchange()
+}
+
+func (s *serverStream) endExchange() {
+	s.conn.exchanges--
+	s.conn.review()
 }

@@ -232,3 +232,15 @@ func FuzzServer(f *testing.F) {
 		p.feed(input, int(piece)+1)
 	})
 }
+
+func TestShutdownClosesTunnels(t *testing.T) {
+	p := dial(t, func(w http1.ResponseWriter, _ *http1.Request) { w.Upgrade(adding(echo)) })
+	p.headers(1, false, ":method", "CONNECT", ":authority", "example.test:443")
+	p.sync()
+	loop := p.ch.Loop()
+	loop.Shutdown()
+	loop.Await(func() bool { p.sync(); return len(p.pings) > 0 })
+	_ = p.WritePing(true, p.pings[0])
+	assert.True(t, p.stream(1).ended)
+	assert.True(t, p.ch.OutputEnded())
+}
