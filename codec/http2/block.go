@@ -111,7 +111,7 @@ func (n *conn) refuseHead(start blockStart, w *workspace) {
 	s := &stream{conn: n, consumer: nobody{}, headReceived: true, inputEnded: start.ends, expected: -1}
 	n.add(s, start.stream)
 	w.block.Reset()
-	hpack.Add(&w.block, ":status", "431", false)
+	hpack.AddKnown(&w.block, hpack.Status, "431")
 	s.appendBlock(w, true)
 	n.flush(w)
 	s.release(nil)

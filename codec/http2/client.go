@@ -119,14 +119,14 @@ func (h *callCodec) writeHead(head *http1.RequestHead) error {
 		}
 		scheme, path = whole.Scheme, whole.RequestURI()
 	}
-	hpack.Add(b, ":method", method, false)
+	hpack.AddKnown(b, hpack.Method, method)
 	if h.owed = head.ContentLength; method == "CONNECT" {
 		h.owed = -1
-		hpack.Add(b, ":authority", head.Target, false)
+		hpack.AddKnown(b, hpack.Authority, head.Target)
 	} else {
-		hpack.Add(b, ":scheme", scheme, false)
-		hpack.Add(b, ":authority", head.Header.Get("Host"), false)
-		hpack.Add(b, ":path", path, false)
+		hpack.AddKnown(b, hpack.Scheme, scheme)
+		hpack.AddKnown(b, hpack.Authority, head.Header.Get("Host"))
+		hpack.AddKnown(b, hpack.Path, path)
 	}
 	for name, value := range head.Header.All() {
 		if strings.HasPrefix(name, ":") {
@@ -137,7 +137,7 @@ func (h *callCodec) writeHead(head *http1.RequestHead) error {
 		}
 	}
 	if h.owed > 0 || h.owed == 0 && (method == "POST" || method == "PUT" || method == "PATCH") {
-		addNumber(b, "content-length", h.owed)
+		addNumber(b, hpack.ContentLength, h.owed)
 	}
 	if err := w.message.checkOutbound(b, requestHead, h.owed == 0); err != nil {
 		return err

@@ -4,6 +4,7 @@ package http2
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"strconv"
 	"strings"
@@ -80,71 +81,69 @@ func (m *message) checkOutbound(b *hpack.Block, kind blockKind, ends bool) error
 func invalid(problem string) error { return fmt.Errorf("%w: %s", http1.ErrInvalidMessage, problem) }
 
 func (m *message) checkFields(kind blockKind) (problem string) {
-	for i := range m.block.Len() {
-		name, value := m.block.At(i)
-		switch {
-		case !consistsOf(value, &valueBytes):
-			return "a field's value has a control character"
-		case kind == requestHead && len(value) > 0 && (isBlank(value[0]) || isBlank(value[len(value)-1])):
-			// Real servers send such values, so in a response they are trimmed instead.
+	b := m.block
+	if hasControl(b.Text()) {
+		return "a field has a control character"
+	}
+	for i := range b.Len() {
+		name, value := b.At(i)
+		// Real servers send blanks around values, so in a response they are trimmed instead.
+		if kind == requestHead && len(value) > 0 && (isBlank(value[0]) || isBlank(value[len(value)-1])) {
 			return "a field's value starts or ends with a blank"
-		case len(name) > 0 && name[0] == ':':
-			place := m.placeOf(name, kind)
+		}
+		if len(name) > 0 && name[0] == ':' {
+			place := m.placeOf(b.Name(i), name, kind)
 			if place == nil || *place != nil || i != m.pseudo {
 				return "a pseudo-field is unknown, repeated or out of place"
 			}
 			*place = value
 			m.pseudo++
-		case len(name) == 0 || !consistsOf(name, &nameBytes):
-			return "a field's name is not a token in lower case"
-		default:
-			if problem = m.noteField(name, value); problem != "" {
-				return problem
-			}
+		} else if problem = m.noteField(b.Name(i), name, value); problem != "" {
+			return problem
 		}
 	}
 	return ""
 }
 
-func (m *message) placeOf(name []byte, kind blockKind) *[]byte {
-	if kind == responseHead && string(name) == ":status" {
+func (m *message) placeOf(known hpack.Name, name []byte, kind blockKind) *[]byte {
+	switch {
+	case kind == responseHead && known == hpack.Status:
 		return &m.statusText
-	}
-	if kind != requestHead {
-		return nil
-	}
-	switch string(name) {
-	case ":method":
+	case kind != requestHead:
+	case known == hpack.Method:
 		return &m.method
-	case ":scheme":
+	case known == hpack.Scheme:
 		return &m.scheme
-	case ":authority":
+	case known == hpack.Authority:
 		return &m.authority
-	case ":path":
+	case known == hpack.Path:
 		return &m.path
-	case ":protocol":
+	case string(name) == ":protocol":
 		return &m.protocol
 	}
 	return nil
 }
 
-func (m *message) noteField(name, value []byte) (problem string) {
-	switch string(name) {
-	case "cookie":
+func (m *message) noteField(known hpack.Name, name, value []byte) (problem string) {
+	switch known {
+	case hpack.Cookie:
 		m.cookies++
-	case "host":
+	case hpack.Host:
 		if m.authority == nil {
 			m.authority = value
 		} else if !bytes.EqualFold(m.authority, value) {
 			return "the Host field and :authority disagree"
 		}
-	case "content-length":
+	case hpack.ContentLength:
 		length, err := strconv.ParseUint(string(value), 10, 63)
 		if err != nil || m.length >= 0 && m.length != int64(length) {
 			return "Content-Length is not one number of bytes"
 		}
 		m.length = int64(length)
-	default:
+	case 0, hpack.TransferEncoding:
+		if !isName(name) {
+			return "a field's name is not a token in lower case"
+		}
 		if concernsConnection(name, value) {
 			return "a field concerns the connection, which HTTP/2 forbids"
 		}
@@ -225,7 +224,7 @@ func (m *message) forExchange(spare *hpack.Block) {
 // sender writes it itself.
 func addField[Text string | []byte](b *hpack.Block, name, value Text) {
 	hpack.Add(b, name, value, false)
-	if name, value := b.At(b.Len() - 1); concernsConnection(name, value) || string(name) == "content-length" {
+	if name, value := b.At(b.Len() - 1); concernsConnection(name, value) || b.Name(b.Len()-1) == hpack.ContentLength {
 		b.DropLast()
 	}
 }
@@ -239,27 +238,45 @@ func addFields(b *hpack.Block, fields wire.Fields) {
 	}
 }
 
-func addNumber(b *hpack.Block, name string, number int64) {
+func addNumber(b *hpack.Block, name hpack.Name, number int64) {
 	var digits [20]byte
-	hpack.Add(b, name, strconv.AppendInt(digits[:0], number, 10), false)
+	hpack.AddKnown(b, name, strconv.AppendInt(digits[:0], number, 10))
 }
 
 func isBlank(c byte) bool { return c == ' ' || c == '\t' }
 
-// nameBytes and valueBytes mark the bytes that a field's name and value may have.
-var nameBytes, valueBytes = func() (name, value [256]bool) {
+// nameBytes marks the bytes that a field's name may have.
+var nameBytes = func() (allowed [256]bool) {
 	for c := range 256 {
-		name[c] = 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || strings.IndexByte("!#$%&'*+-.^_`|~", byte(c)) >= 0
-		value[c] = c >= ' ' && c != 0x7f || c == '\t'
+		allowed[c] = 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || strings.IndexByte("!#$%&'*+-.^_`|~", byte(c)) >= 0
 	}
-	return name, value
+	return allowed
 }()
 
-func consistsOf(p []byte, allowed *[256]bool) bool {
+func isName(p []byte) bool {
 	for _, c := range p {
-		if !allowed[c] {
+		if !nameBytes[c] {
 			return false
 		}
 	}
-	return true
+	return len(p) > 0
+}
+
+// hasControl reports whether p has a control character other than a tab. It skips eight bytes
+// at a time while none of them is below a space or above a tilde.
+func hasControl(p []byte) bool {
+	const each = 0x0101010101010101
+	for len(p) >= 8 {
+		word := binary.LittleEndian.Uint64(p)
+		if ((word-' '*each)|(word+each)|word)&(0x80*each) != 0 {
+			break
+		}
+		p = p[8:]
+	}
+	for _, c := range p {
+		if c < ' ' && c != '\t' || c == 0x7f {
+			return true
+		}
+	}
+	return false
 }

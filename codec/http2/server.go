@@ -122,13 +122,13 @@ func (s *serverStream) SendHead(head wire.Response, body []byte, end bool) {
 		return
 	}
 	w := newWorkspace()
-	addNumber(&w.block, ":status", int64(head.Status))
+	addNumber(&w.block, hpack.Status, int64(head.Status))
 	addFields(&w.block, head.Fields)
 	if head.Length >= 0 {
-		addNumber(&w.block, "content-length", head.Length)
+		addNumber(&w.block, hpack.ContentLength, head.Length)
 	}
 	if head.Date != nil {
-		hpack.Add(&w.block, "date", head.Date, false)
+		hpack.AddKnown(&w.block, hpack.Date, head.Date)
 	}
 	s.headSent = head.Status >= 200
 	s.appendBlock(w, s.headSent && end && len(body) == 0)

@@ -12,6 +12,7 @@ type Block struct {
 // A span locates a field in its block's text.
 type span struct {
 	name, value, end uint32
+	known            Name
 	sensitive        bool
 }
 
@@ -23,6 +24,12 @@ func (b *Block) At(i int) (name, value []byte) {
 	f := &b.fields[i]
 	return b.text[f.name:f.value:f.value], b.text[f.value:f.end:f.end]
 }
+
+// Text returns all the names and values, one after the other.
+func (b *Block) Text() []byte { return b.text }
+
+// Name returns which of the static table's names a field has, or zero.
+func (b *Block) Name(i int) Name { return b.fields[i].known }
 
 // Sensitive reports whether a field must never enter a table.
 func (b *Block) Sensitive(i int) bool { return b.fields[i].sensitive }
@@ -38,7 +45,7 @@ func (b *Block) Cap() int { return cap(b.text) + 16*cap(b.fields) }
 func (b *Block) Reset() { b.text, b.fields, b.size = b.text[:0], b.fields[:0], 0 }
 
 // Add appends a field to b, with its name in lower case.
-func Add[Name, Value string | []byte](b *Block, name Name, value Value, sensitive bool) {
+func Add[Text, Value string | []byte](b *Block, name Text, value Value, sensitive bool) {
 	start := len(b.text)
 	b.text = append(append(b.text, name...), value...)
 	lowered := b.text[start : start+len(name)]
@@ -48,7 +55,15 @@ func Add[Name, Value string | []byte](b *Block, name Name, value Value, sensitiv
 		}
 	}
 	b.size += int64(len(name) + len(value) + FieldOverhead)
-	b.mark(start, start+len(name), sensitive)
+	b.mark(nameOf(lowered), start, start+len(name), sensitive)
+}
+
+// AddKnown is Add for a name of the static table.
+func AddKnown[Value string | []byte](b *Block, known Name, value Value) {
+	start, name := len(b.text), static[known].name
+	b.text = append(append(b.text, name...), value...)
+	b.size += int64(len(name) + len(value) + FieldOverhead)
+	b.mark(known, start, start+len(name), false)
 }
 
 // Extend appends to the value of the last field.
@@ -66,10 +81,10 @@ func (b *Block) DropLast() {
 }
 
 // mark makes a field of the end of the text.
-func (b *Block) mark(name, value int, sensitive bool) {
+func (b *Block) mark(known Name, name, value int, sensitive bool) {
 	b.fields = append(b.fields, span{})
 	f := &b.fields[len(b.fields)-1]
-	f.name, f.value, f.end, f.sensitive = uint32(name), uint32(value), uint32(len(b.text)), sensitive
+	f.name, f.value, f.end, f.known, f.sensitive = uint32(name), uint32(value), uint32(len(b.text)), known, sensitive
 }
 
 // blockText lets the Huffman decoder append to a block's text.

@@ -51,16 +51,18 @@ func (d *Decoder) Decode(b *Block, p []byte, limit int) (err error) {
 }
 
 func (d *Decoder) indexed(b *Block, p []byte, limit int) (rest []byte, err error) {
-	index, rest, err := readInteger(p, 7)
-	if err != nil {
-		return nil, err
+	index, rest := int(p[0]&0x7f), p[1:]
+	if index == 0x7f { // Most fields of most blocks are this one byte, which then costs no call.
+		if index, rest, err = readInteger(p, 7); err != nil {
+			return nil, err
+		}
 	}
 	start := len(b.text)
 	if e, found := d.dynamic(index); found {
 		b.size += int64(e.end-e.name) + FieldOverhead
 		if b.size <= int64(limit) {
 			b.text = append(b.text, d.table.text[e.name:e.end]...)
-			b.mark(start, start+int(e.value-e.name), false)
+			b.mark(e.known, start, start+int(e.value-e.name), false)
 		}
 		return rest, nil
 	}
@@ -71,7 +73,7 @@ func (d *Decoder) indexed(b *Block, p []byte, limit int) (rest []byte, err error
 	b.size += int64(len(f.name) + len(f.value) + FieldOverhead)
 	if b.size <= int64(limit) {
 		b.text = append(append(b.text, f.name...), f.value...)
-		b.mark(start, start+len(f.name), false)
+		b.mark(nameAt[index], start, start+len(f.name), false)
 	}
 	return rest, nil
 }
@@ -82,29 +84,30 @@ func (d *Decoder) literal(b *Block, p []byte, bits uint, limit int) (rest []byte
 	if err != nil {
 		return nil, err
 	}
-	name := len(b.text)
+	name, known := len(b.text), Name(0)
 	switch e, found := d.dynamic(index); {
 	case found:
-		b.text = append(b.text, d.table.text[e.name:e.value]...)
+		b.text, known = append(b.text, d.table.text[e.name:e.value]...), e.known
 	case index >= firstDynamic:
 		return nil, errIndex
 	case index > 0:
-		b.text = append(b.text, static[index].name...)
+		b.text, known = append(b.text, static[index].name...), nameAt[index]
 	default:
 		if rest, err = readString(b, rest); err != nil {
 			return nil, err
 		}
+		known = nameOf(b.text[name:])
 	}
 	value := len(b.text)
 	if rest, err = readString(b, rest); err != nil {
 		return nil, err
 	}
 	if bits == 6 {
-		d.table.add(b.text[name:value], b.text[value:])
+		d.table.add(known, b.text[name:value], b.text[value:])
 	}
 	b.size += int64(len(b.text) - name + FieldOverhead)
 	if b.size <= int64(limit) {
-		b.mark(name, value, p[0]&0xf0 == 0x10)
+		b.mark(known, name, value, p[0]&0xf0 == 0x10)
 	} else {
 		b.text = b.text[:name]
 	}

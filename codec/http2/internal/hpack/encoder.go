@@ -3,6 +3,7 @@
 package hpack
 
 import (
+	"slices"
 	"unsafe"
 
 	huffman "golang.org/x/net/http2/hpack"
@@ -39,84 +40,67 @@ func (e *Encoder) Append(out []byte, b *Block) []byte {
 		out = appendInteger(out, 0x20, 5, e.table.limit())
 	}
 	for i := range b.fields {
-		name, value := b.At(i)
-		out = e.appendField(out, name, value, b.fields[i].sensitive)
+		f := &b.fields[i]
+		if index := e.find(f.known, b.text[f.name:f.value], b.text[f.value:f.end]); index != 0 && !f.sensitive {
+			out = appendInteger(out, 0x80, 7, index)
+		} else {
+			out = e.appendLiteral(out, b, i)
+		}
 	}
 	return out
 }
 
-func (e *Encoder) appendField(out, name, value []byte, sensitive bool) []byte {
-	index, whole := findStatic(name, value)
-	habit := habits[index]
-	// A short cookie could be guessed by whoever shares the connection and sees its sizes.
-	sensitive = sensitive || habit == secret || habit == secretIfShort && len(value) < 20
-	indexable := !sensitive && habit != varying && len(name)+len(value)+FieldOverhead <= e.table.limit()/2
-	if indexable && !whole {
-		index, whole = e.findDynamic(name, value, index)
+// find returns the index of a field, or zero.
+func (e *Encoder) find(known Name, name, value []byte) (index int) {
+	for index := int(known); index < len(static) && nameAt[index] == known && static[index].value != ""; index++ {
+		if static[index].value == string(value) {
+			return index
+		}
 	}
-	switch {
-	case sensitive:
+	if habits[known] == varying {
+		return 0
+	}
+	text, entries := e.table.text, e.table.entries
+	for i := len(entries) - 1; i >= 0; i-- {
+		f := &entries[i]
+		if f.known == known && string(text[f.value:f.end]) == string(value) && (known != 0 || string(text[f.name:f.value]) == string(name)) {
+			return firstDynamic + len(entries) - 1 - i
+		}
+	}
+	return 0
+}
+
+// findName returns an index of a name that is not in the static table, or zero.
+func (e *Encoder) findName(name []byte) (index int) {
+	for i, f := range slices.Backward(e.table.entries) {
+		if string(e.table.text[f.name:f.value]) == string(name) {
+			return firstDynamic + len(e.table.entries) - 1 - i
+		}
+	}
+	return 0
+}
+
+func (e *Encoder) appendLiteral(out []byte, b *Block, i int) []byte {
+	name, value := b.At(i)
+	known := b.Name(i)
+	index := int(known)
+	if index == 0 {
+		index = e.findName(name)
+	}
+	// A short cookie could be guessed by whoever shares the connection and sees its sizes.
+	switch habit := habits[known]; {
+	case b.Sensitive(i) || habit == secret || habit == secretIfShort && len(value) < 20:
 		out = appendInteger(out, 0x10, 4, index)
-	case whole:
-		return appendInteger(out, 0x80, 7, index)
-	case indexable:
-		out = appendInteger(out, 0x40, 6, index)
-		e.table.add(name, value)
-	default:
+	case habit == varying || len(name)+len(value)+FieldOverhead > e.table.limit()/2:
 		out = appendInteger(out, 0, 4, index)
+	default:
+		out = appendInteger(out, 0x40, 6, index)
+		e.table.add(known, name, value)
 	}
 	if index == 0 {
 		out = appendString(out, name)
 	}
 	return appendString(out, value)
-}
-
-// findDynamic returns the index of a field, or else one of its name, which is named if
-// that is not zero.
-func (e *Encoder) findDynamic(name, value []byte, named int) (index int, whole bool) {
-	text, entries := e.table.text, e.table.entries
-	for age := range entries {
-		f := entries[len(entries)-1-age]
-		if named != 0 && int(f.end-f.value) != len(value) || string(text[f.name:f.value]) != string(name) {
-			continue
-		}
-		if string(text[f.value:f.end]) == string(value) {
-			return firstDynamic + age, true
-		}
-		if named == 0 {
-			named = firstDynamic + age
-		}
-	}
-	return named, false
-}
-
-// staticByLength lists the static table's indexes by the length of their names.
-var staticByLength = func() (lists [28][]uint8) {
-	for index := 1; index < len(static); index++ {
-		length := len(static[index].name)
-		lists[length] = append(lists[length], uint8(index))
-	}
-	return lists
-}()
-
-// findStatic returns the index of a field, or else the first of its name, or zero.
-func findStatic(name, value []byte) (index int, whole bool) {
-	if len(name) >= len(staticByLength) {
-		return 0, false
-	}
-	for _, i := range staticByLength[len(name)] {
-		f := &static[i]
-		if f.name[len(f.name)-1] != name[len(name)-1] || f.name != string(name) {
-			continue
-		}
-		if f.value == string(value) {
-			return int(i), true
-		}
-		if index == 0 {
-			index = int(i)
-		}
-	}
-	return index, false
 }
 
 // A habit says why the values of a name are kept out of the table.

@@ -166,3 +166,12 @@ func FuzzDecoder(f *testing.F) {
 		}
 	})
 }
+
+func TestKnownNames(t *testing.T) {
+	for text, known := range map[string]Name{
+		":authority": Authority, ":method": Method, ":path": Path, ":scheme": Scheme, ":status": Status, "content-length": ContentLength,
+		"cookie": Cookie, "date": Date, "host": Host, "transfer-encoding": TransferEncoding, "hose": 0, "": 0,
+	} {
+		assert.Equal(t, known, nameOf([]byte(text)), text)
+	}
+}

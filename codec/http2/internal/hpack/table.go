@@ -30,6 +30,49 @@ var static = [...]struct{ name, value string }{
 	{"user-agent", ""}, {"vary", ""}, {"via", ""}, {"www-authenticate", ""},
 }
 
+// A Name is a name of the static table, as its first index there. Any other name is zero.
+// It spares comparing a name's text more than once.
+type Name uint8
+
+// These are the names that HTTP/2 acts on.
+const (
+	Authority        Name = 1
+	Method           Name = 2
+	Path             Name = 4
+	Scheme           Name = 6
+	Status           Name = 8
+	ContentLength    Name = 28
+	Cookie           Name = 32
+	Date             Name = 33
+	Host             Name = 38
+	TransferEncoding Name = 57
+)
+
+// nameAt has the Name of each static index, and namesByLength lists the Names by their length.
+var nameAt, namesByLength = func() (at [len(static)]Name, byLength [28][]Name) {
+	for index := 1; index < len(static); index++ {
+		name := static[index].name
+		if name == static[index-1].name {
+			at[index] = at[index-1]
+		} else {
+			at[index] = Name(index)
+			byLength[len(name)] = append(byLength[len(name)], Name(index))
+		}
+	}
+	return at, byLength
+}()
+
+func nameOf(text []byte) Name {
+	if len(text) < len(namesByLength) {
+		for _, known := range namesByLength[len(text)] {
+			if name := static[known].name; name[len(name)-1] == text[len(text)-1] && name == string(text) {
+				return known
+			}
+		}
+	}
+	return 0
+}
+
 // firstDynamic is the index of a dynamic table's newest entry.
 const firstDynamic = len(static)
 
@@ -41,7 +84,10 @@ type table struct {
 }
 
 // An entry locates a field in its table's text.
-type entry struct{ name, value, end uint16 }
+type entry struct {
+	name, value, end uint16
+	known            Name
+}
 
 func (t *table) limit() int { return TableSize - int(t.cut) }
 
@@ -52,7 +98,7 @@ func (t *table) resize(limit int) {
 
 // add inserts a field that does not lie in the table's own text. One that is larger than
 // the table empties it.
-func (t *table) add(name, value []byte) {
+func (t *table) add(known Name, name, value []byte) {
 	size := len(name) + len(value) + FieldOverhead
 	t.evict(size)
 	if size > t.limit() {
@@ -64,7 +110,7 @@ func (t *table) add(name, value []byte) {
 		t.text = append(make([]byte, 0, min(max(end+end/2, 64), TableSize)), t.text...)
 	}
 	t.text = append(append(t.text, name...), value...)
-	t.entries = append(t.entries, entry{uint16(start), uint16(start + len(name)), uint16(end)})
+	t.entries = append(t.entries, entry{uint16(start), uint16(start + len(name)), uint16(end), known})
 }
 
 // evict drops the oldest entries until there is that much room, or none is left.
@@ -81,6 +127,6 @@ func (t *table) evict(room int) {
 	t.text = t.text[:copy(t.text, t.text[bytes:])]
 	t.entries = slices.Delete(t.entries, 0, count)
 	for i, e := range t.entries {
-		t.entries[i] = entry{e.name - bytes, e.value - bytes, e.end - bytes}
+		t.entries[i] = entry{e.name - bytes, e.value - bytes, e.end - bytes, e.known}
 	}
 }
