@@ -59,9 +59,6 @@ func (m *message) parse(w *workspace, kind blockKind, ends bool, limits *setting
 	if m.Len()-max(m.cookies-1, 0) > limits.MaxFields {
 		return tooLarge
 	}
-	if m.protocol != nil && limits.NoExtendedConnect {
-		return "extended CONNECT is not enabled"
-	}
 	return m.checkHead(kind)
 }
 

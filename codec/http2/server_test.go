@@ -241,6 +241,6 @@ func TestShutdownClosesTunnels(t *testing.T) {
 	loop.Shutdown()
 	loop.Await(func() bool { p.sync(); return len(p.pings) > 0 })
 	_ = p.WritePing(true, p.pings[0])
+	loop.Await(func() bool { p.sync(); return p.ch.OutputEnded() })
 	assert.True(t, p.stream(1).ended)
-	assert.True(t, p.ch.OutputEnded())
 }

@@ -44,9 +44,7 @@ func (n *conn) greet() {
 		set(settingPush, 0)
 	} else {
 		set(settingMaxStreams, n.limits.MaxStreams)
-		if !n.limits.NoExtendedConnect {
-			set(settingConnectProtocol, 1)
-		}
+		set(settingConnectProtocol, 1)
 	}
 	set(settingWindow, firstWindow)
 	set(settingMaxList, listLimit(n.limits))

@@ -49,8 +49,6 @@ type Settings struct {
 	// whose client has chosen "h2" by ALPN, or has begun the preface in cleartext. That handler
 	// reads the connection from its first byte.
 	ServeHTTP2 func(server wire.Server, limits *Settings) core.Handler
-	// NoExtendedConnect keeps an HTTP/2 server from offering RFC 8441.
-	NoExtendedConnect bool
 
 	MaxConnections int
 	MaxWaiting     int
