@@ -40,7 +40,7 @@ func (c *Conn) Close() error {
 	var deadline time.Time
 	err := c.whileOpen("close", func() {
 		c.closed, deadline = true, c.writeDeadline.at
-		c.dropUnread()
+		c.in.unread.Reset(c.ch)
 		c.readDeadline.set(time.Time{})
 		c.writeDeadline.set(time.Time{})
 		c.readable.Broadcast()

@@ -199,7 +199,8 @@ func TestUnreadInputIsBounded(t *testing.T) {
 	for p := make([]byte, 5000); ; {
 		require.LessOrEqual(t, group.Stats().BytesRead-int64(len(got)), int64(512<<10))
 		n, err := conn.Read(p)
-		if got = append(got, p[:n]...); err != nil {
+		got = append(got, p[:n]...)
+		if err != nil {
 			require.Equal(t, io.EOF, err)
 			break
 		}

@@ -8,8 +8,8 @@ import (
 	"net"
 	"os"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/bytequeue"
 )
 
 // Reading pauses at maxUnread bytes, and goes on at half of that.
@@ -17,7 +17,7 @@ const maxUnread = 128 << 10
 
 // input is guarded by the connection's mutex.
 type input struct {
-	unread bytequeue.Queue
+	unread codec.Store
 	end    error  // what Read returns after the unread bytes
 	resume func() // ends the pause that lasts while too much is unread
 
@@ -69,9 +69,7 @@ func (c *Conn) awaitInput(p []byte) (n int) {
 
 func (c *Conn) takeUnread(p []byte) int {
 	n := copy(p, c.in.unread.Bytes())
-	c.in.unread.Discard(n)
-	c.in.unread.Trim()
-	c.ch.CountInput(-n)
+	c.in.unread.Discard(c.ch, n)
 	if c.in.unread.Len() <= maxUnread/2 {
 		callOnce(&c.in.resume)
 	}
@@ -91,8 +89,7 @@ func (c *Conn) receive(p []byte) {
 		p = p[n:]
 	}
 	if len(p) > 0 {
-		c.in.unread.Append(p)
-		c.ch.CountInput(len(p))
+		c.in.unread.Append(c.ch, p)
 		if c.in.unread.Len() >= maxUnread && c.in.resume == nil {
 			c.in.resume = c.ch.Pause()
 		}
@@ -106,16 +103,11 @@ func (c *Conn) endInput(err error) {
 	defer c.mu.Unlock()
 	// The budget closes a channel to free memory, which must not wait for the owner to read.
 	if errors.Is(err, core.ErrOverInputBudget) {
-		c.dropUnread()
+		c.in.unread.Reset(c.ch)
 		c.in.end = err
 		c.readable.Broadcast()
 	} else if c.in.end == nil {
 		c.in.end = err
 		c.readable.Broadcast()
 	}
-}
-
-func (c *Conn) dropUnread() {
-	c.ch.CountInput(-c.in.unread.Len())
-	c.in.unread.Reset()
 }

@@ -49,7 +49,8 @@ func TestEveryByteThatWriteCountsArrivesWhoeverCloses(t *testing.T) {
 				written := inBackground(func() error {
 					for piece := make([]byte, 100); ; {
 						n, err := conn.Write(piece)
-						if counted += n; err != nil {
+						counted += n
+						if err != nil {
 							return err
 						}
 					}
