@@ -92,30 +92,35 @@ func (h *frameCodec) OnEOF(*core.Context) {
 }
 
 func (h *frameCodec) OnClose(c *core.Context) {
-	h.sayFarewell(outputCloseWaits)
-	h.startTimeout(h.config.closeTimeout)
-	c.KeepReading()
-	h.read(nil) // The peer's Close frame may be among those that a pause held back.
+	c.EndWrites()
+	h.behindSlices(false, func() {
+		h.sayFarewell(outputCloseWaits)
+		h.startTimeout(h.config.closeTimeout)
+		c.KeepReading()
+		h.read(nil) // The peer's Close frame may be among those that a pause held back.
+	})
 }
 
 // OnCloseWrite sends the Close frame. Unlike after OnClose, handlers still get messages.
-func (h *frameCodec) OnCloseWrite(*core.Context) {
-	h.sayFarewell(outputFINWaits)
-	h.advanceClosing()
+func (h *frameCodec) OnCloseWrite(c *core.Context) {
+	c.EndWrites()
+	h.behindSlices(false, func() {
+		h.sayFarewell(outputFINWaits)
+		h.advanceClosing()
+	})
 }
 
 var errStranded = fmt.Errorf("websocket: messages were not sent, as they waited for a last Piece that was never written: %w", net.ErrClosed)
 
-// sayFarewell sends the Close frame of an orderly close, behind every write that has been
-// accepted. If it has to give some of those up, it fails the channel so that the program knows.
+// sayFarewell sends the Close frame of an orderly close. If that gives up messages whose
+// writes had been accepted, it fails the channel so that the program knows.
 func (h *frameCodec) sayFarewell(next outputStage) {
 	c := h.owner.Context()
-	c.EndWrites()
 	status, chosen := ownStatusKey.Get(c.Channel())
 	if !chosen {
 		status.Code = h.closing.code
 	}
-	stranded := h.writer != nil && (len(h.writer.waiting) > 0 || h.isSlicing())
+	stranded := h.writer != nil && len(h.writer.waiting) > 0
 	h.writeClose(status, next)
 	if stranded {
 		c.Fail(errStranded)
@@ -195,18 +200,18 @@ func (h *frameCodec) endInput(answer Code) {
 // fail closes the channel for a fault of the peer. OnFlush sends the code.
 func (h *frameCodec) fail(err error) {
 	h.closing.input = inputFaulted
-	h.failBehindSlices(err, false)
+	h.behindSlices(false, func() { h.owner.Context().Fail(err) })
 }
 
-// failBehindSlices fails the channel once no message is going out in slices. After the
-// last slice it waits one more turn, in which the writes queued behind that message pass.
-func (h *frameCodec) failBehindSlices(cause error, wasSlicing bool) {
+// behindSlices calls then once no message is going out in slices. After the last slice it
+// waits one more turn, in which the writes queued behind that message pass.
+func (h *frameCodec) behindSlices(wasSlicing bool, then func()) {
 	slicing := h.isSlicing()
 	if !slicing && !wasSlicing {
-		h.owner.Context().Fail(cause)
+		then()
 		return
 	}
-	_, _ = h.channel().Schedule(0, func() { h.failBehindSlices(cause, slicing) }) // fails only once the channel has closed
+	_, _ = h.channel().Schedule(0, func() { h.behindSlices(slicing, then) }) // fails only once the channel has closed
 }
 
 // advanceClosing passes on a close or a CloseWrite once the handshake is complete. The

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -283,6 +284,30 @@ func TestAFailureWaitsForALargeMessage(t *testing.T) {
 		assert.Equal(t, code, lastCode(t, sent))
 		assert.True(t, slices.Equal([]string{large, large, "behind"}, contents(t, sent, false)), "code %d", code)
 	}
+}
+
+// lateWriter has another goroutine's writes accepted while a close is on its way to the codec.
+type lateWriter []string
+
+func (w lateWriter) OnClose(c *core.Context) {
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for _, message := range w {
+			_ = c.Channel().Write(message) // A refusal shows in the output.
+		}
+	})
+	writing.Wait()
+	c.Close()
+}
+
+func TestALargeMessageThatRacesACloseIsSent(t *testing.T) {
+	late := lateWriter{strings.Repeat("x", 1<<19), strings.Repeat("y", 1<<19), "behind"}
+	e := server.open(t, server.codec(alone), late, core.OnMessage(func(c *core.Context, _ *websocket.Message) { c.Close() }))
+	e.feed(frame{fin | text, ""})
+	sent := e.sent()
+	assert.NoError(t, e.Err())
+	assert.Equal(t, websocket.CodeNormalClosure, lastCode(t, sent))
+	assert.True(t, slices.Equal(late, contents(t, sent, false)))
 }
 
 func TestAnAbortInsideALargeMessageLeavesNothing(t *testing.T) {

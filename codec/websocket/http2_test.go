@@ -138,3 +138,12 @@ func TestConnectsThatAreRefused(t *testing.T) {
 	}
 	assert.Empty(t, m.accepted)
 }
+
+func TestAShutdownSaysGoingAwayOnEachStream(t *testing.T) {
+	m := newMultiplexed(t)
+	s := m.connect(nil)
+	terminated := m.loop.Shutdown()
+	m.loop.Await(func() bool { m.loop.Advance(time.Millisecond); return isDone(terminated) })
+	assert.Equal(t, websocket.CodeGoingAway, websocket.PeerStatus(s.Channel).Code)
+	assert.NoError(t, m.accepted[0].Err())
+}
