@@ -1,14 +1,14 @@
-package codec
+package codec_test
 
 import (
 	"bytes"
 	"slices"
 	"testing"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/looptest"
 )
@@ -17,13 +17,13 @@ import (
 type framing struct{ decoder, encoder core.Handler }
 
 func framings(size int) map[string]framing {
-	field := LengthField{Width: 4}
+	field := codec.LengthField{Width: 4}
 	return map[string]framing{
-		"line":      {LineDecoder(size), LineEncoder("\r\n")},
-		"delimiter": {DelimiterDecoder(size, "<->", ";"), DelimiterEncoder("<->")},
-		"fixed":     {FixedLengthDecoder(size), FixedLengthEncoder(size)},
-		"length":    {LengthFieldDecoder(size, field), LengthFieldEncoder(field)},
-		"varint":    {VarintDecoder(size), VarintEncoder()},
+		"line":      {codec.LineDecoder(size), codec.LineEncoder("\r\n")},
+		"delimiter": {codec.DelimiterDecoder(size, "<->", ";"), codec.DelimiterEncoder("<->")},
+		"fixed":     {codec.FixedLengthDecoder(size), codec.FixedLengthEncoder(size)},
+		"length":    {codec.LengthFieldDecoder(size, field), codec.LengthFieldEncoder(field)},
+		"varint":    {codec.VarintDecoder(size), codec.VarintEncoder()},
 	}
 }
 
@@ -40,7 +40,8 @@ type sink struct {
 }
 
 func (s *sink) OnRead(_ *core.Context, msg any) {
-	if s.frames++; s.onFrame != nil {
+	s.frames++
+	if s.onFrame != nil {
 		s.onFrame(msg.(*core.Buffer).Bytes())
 	}
 }
@@ -70,7 +71,7 @@ func TestWholeFramesAreDeliveredInPlace(t *testing.T) {
 			s.onFrame = func(frame []byte) { frame[0] = '!' }
 			ch.Feed(read[:7], read[7:])
 			assert.Equal(t, 49, bytes.Count(read, []byte("!")), "only the frame that was split is copied")
-			assert.Zero(t, f.decoder.(*decoder).held, "an idle decoder holds no buffer")
+			assert.Zero(t, codec.HeldBy(f.decoder).Cap(), "an idle decoder holds no buffer")
 		})
 	}
 }
@@ -101,7 +102,7 @@ func TestARefusedFrameIsNotBuffered(t *testing.T) {
 			ch := plainChannel(t, f.decoder, s)
 			for read := range slices.Chunk(f.frame(t, size), 1000) {
 				ch.Feed(read)
-				require.Zero(t, f.decoder.(*decoder).held)
+				require.Zero(t, codec.HeldBy(f.decoder).Cap())
 				require.Equal(t, 1, s.errors)
 			}
 			ch.Feed(f.frame(t, 100))
@@ -110,25 +111,21 @@ func TestARefusedFrameIsNotBuffered(t *testing.T) {
 	}
 }
 
-func TestADecoderIsSmall(t *testing.T) {
-	assert.LessOrEqual(t, unsafe.Sizeof(decoder{}), uintptr(128))
-}
-
 func TestAStoreNeverGrowsPastTheLargestFrame(t *testing.T) {
 	const size = 1 << 20
 	f := framings(size)["length"]
-	frame, held := f.frame(t, size), &f.decoder.(*decoder).held
+	frame, held := f.frame(t, size), codec.HeldBy(f.decoder)
 	ch := plainChannel(t, f.decoder)
 	for read := range slices.Chunk(frame[:len(frame)-1], 10_000) {
 		ch.Feed(read)
-		require.LessOrEqual(t, held.queue.Cap(), min(held.Len()*3/2, len(frame)))
+		require.LessOrEqual(t, held.Cap(), min(held.Len()*3/2, len(frame)))
 	}
 }
 
 func TestAnAnnouncedLengthReservesNothing(t *testing.T) {
-	d := LengthFieldDecoder(1<<30, LengthField{Width: 4})
+	d := codec.LengthFieldDecoder(1<<30, codec.LengthField{Width: 4})
 	plainChannel(t, d).FeedString("\x3f\x00\x00\x00a")
-	assert.LessOrEqual(t, d.(*decoder).held.queue.Cap(), 64)
+	assert.LessOrEqual(t, codec.HeldBy(d).Cap(), 64)
 }
 
 // Linear time is counted here rather than timed. Package bytequeue counts the moves.
@@ -141,8 +138,9 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 	}
 	t.Run("is not looked at until Need is met", func(t *testing.T) {
 		calls := 0
-		trickle(plainChannel(t, Decoder(size, func(_ *core.Context, in *Input) error {
-			if calls++; in.Need(size) {
+		trickle(plainChannel(t, codec.Decoder(size, func(_ *core.Context, in *codec.Input) error {
+			calls++
+			if in.Need(size) {
 				in.Next(size)
 			}
 			return nil
@@ -157,7 +155,7 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 			s.onFrame = func(frame []byte) { got = len(frame) }
 			ch := plainChannel(t, f.decoder, s)
 			trickle(ch, frame[:size/2])
-			copy(f.decoder.(*decoder).held.Bytes()[size/2-20:], "\n<->;")
+			copy(codec.HeldBy(f.decoder).Bytes()[size/2-20:], "\n<->;")
 			trickle(ch, frame[size/2:])
 			assert.Equal(t, []int{1, size}, []int{s.frames, got})
 		})
@@ -165,29 +163,12 @@ func TestAFrameThatArrivesAByteAtATime(t *testing.T) {
 }
 
 func TestARefusedLineIsNotSearchedOverAndOver(t *testing.T) {
-	d, s, shown := LineDecoder(16).(*decoder), &sink{}, 0
-	cut := d.cutWhole
-	d.cutWhole = func(p []byte) (start, end, next int) {
-		shown += len(p)
-		return cut(p)
-	}
+	d, s, shown := codec.LineDecoder(16), &sink{}, 0
+	codec.CountShown(d, &shown)
 	read := append(bytes.Repeat([]byte("x"), 64<<10), "\nshort\n"...)
 	plainChannel(t, d, s).Feed(read)
 	assert.Equal(t, &sink{frames: 1, errors: 1}, s)
 	assert.Less(t, shown, 2*len(read))
-}
-
-func TestSearchesAreBoundedAndStayCorrect(t *testing.T) {
-	const letters = "abcdefghijklmnop"
-	in := &Input{data: []byte(letters)}
-	for range 2 {
-		for i := range letters {
-			assert.Equal(t, i, in.Index(letters[i:i+1]))
-		}
-	}
-	assert.Len(t, *in.searches, maxSearches)
-	in.Next(2)
-	assert.Equal(t, []int{-1, 1}, []int{in.Index("a"), in.Index("d")})
 }
 
 func BenchmarkDecode(b *testing.B) {

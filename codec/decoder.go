@@ -8,7 +8,6 @@ import (
 	"math"
 
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // A DecodeFunc decodes at most one frame. It consumes the frame from in, and
@@ -62,7 +61,7 @@ type decoder struct {
 	// start of p. It returns where the message starts and ends, and where the next
 	// frame begins. For any other input next is zero, and decode is called instead.
 	cutWhole func(p []byte) (start, end, next int)
-	owner    handlerkit.Owner
+	owner    Owner
 	in       Input
 	held     Store
 	stage    inputStage
@@ -91,7 +90,7 @@ func (d *decoder) OnEOF(c *core.Context) {
 func (d *decoder) OnResume(c *core.Context) { d.run(c, nil) }
 
 func (d *decoder) OnRemoved(c *core.Context) {
-	if d.owner.Owns(c) {
+	if d.owner.Context() == c {
 		d.removed = true
 		d.run(c, nil)
 	}

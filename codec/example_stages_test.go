@@ -44,7 +44,8 @@ func ExampleInput_SetMax() {
 		return ch.Pipeline().Add(codec.Decoder(8, func(c *core.Context, in *codec.Input) error {
 			if end := in.Index("\n"); end >= 0 {
 				c.FireBytes(bytes.ToUpper(in.Next(end + 1)))
-				if named = !named; named {
+				named = !named
+				if named {
 					in.SetMax(1024)
 				} else {
 					in.SetMax(8)
@@ -65,7 +66,8 @@ func ExampleInput_CallAtEOF() {
 		size := 0
 		return ch.Pipeline().Add(codec.Decoder(4096, func(c *core.Context, in *codec.Input) error {
 			in.CallAtEOF()
-			if size += len(in.Next(len(in.Bytes()))); in.AtEOF() {
+			size += len(in.Next(len(in.Bytes())))
+			if in.AtEOF() {
 				c.Write(fmt.Sprint(size, " bytes"))
 			}
 			return nil

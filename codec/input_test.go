@@ -23,7 +23,8 @@ func TestTheMaximumCanChangeBetweenParts(t *testing.T) {
 					}
 					if end := in.Index(" "); end >= 0 {
 						c.FireBytes(in.Next(end + 1)[:end])
-						if count++; afterTheWord {
+						count++
+						if afterTheWord {
 							in.SetMax(limits[count%2])
 						}
 					}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/corehook"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // IdleKind says which traffic an [Idle] handler watches.
@@ -67,7 +67,7 @@ func Idle(kind IdleKind, period time.Duration) core.Handler {
 
 // idle restarts its timer once for each batch of reads.
 type idle struct {
-	owner  handlerkit.Owner
+	owner  codec.Owner
 	timer  *core.Timeout // nil if the period never ends, or the handler has left
 	period time.Duration
 	count  int32
@@ -106,7 +106,7 @@ func (h *idle) OnReadComplete(*core.Context) {
 }
 
 func (h *idle) OnRemoved(c *core.Context) {
-	if h.owner.Owns(c) {
+	if h.owner.Context() == c {
 		discard(&h.timer)
 	}
 }
@@ -157,7 +157,7 @@ func (h *outputIdle) OnFlush(*core.Context) {
 
 func (h *outputIdle) OnRemoved(c *core.Context) {
 	h.idle.OnRemoved(c)
-	if h.owner.Owns(c) {
+	if h.owner.Context() == c {
 		h.poll.end()
 	}
 }

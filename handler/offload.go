@@ -5,6 +5,7 @@ package handler
 import (
 	"errors"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
@@ -37,7 +38,7 @@ func Offload[T any](offloader *Offloader, work func(ch *core.Channel, msg T) err
 
 // offload keeps its queue on the loop, and has one job out at a time.
 type offload[T any] struct {
-	owner     handlerkit.Owner
+	owner     codec.Owner
 	offloader *Offloader
 	work      func(*core.Channel, T) error
 	job       *offloadJob[T] // nil until the first message
@@ -129,7 +130,7 @@ func (h *offload[T]) OnInactive(c *core.Context) { h.stop(c) }
 
 // OnRemoved leaves the queue of an open channel to be finished.
 func (h *offload[T]) OnRemoved(c *core.Context) {
-	if h.owner.Owns(c) {
+	if h.owner.Context() == c {
 		undo(&h.restart)
 		if len(h.queue) > 0 {
 			h.release = c.Channel().Hold()

@@ -114,7 +114,8 @@ func TestWriteTimeoutFindsAPeerWhoseOutputAllFitsInTheKernel(t *testing.T) {
 		err := ch.Pipeline().Add(h)
 		return err == nil && ch.Pipeline().Context(h).Delivered() < 100<<10, err
 	}).Wait(bounded(t))
-	if require.NoError(t, err); !unacknowledged {
+	require.NoError(t, err)
+	if !unacknowledged {
 		t.Skip("this system does not show what a peer has acknowledged")
 	}
 	_, err = ch.Closed().Wait(bounded(t))
@@ -139,7 +140,8 @@ func TestABlockedLoopFailsNoHandshake(t *testing.T) {
 	// The loop is blocked before each of the client's flights can be read.
 	var blocks int
 	require.NoError(t, near.Pipeline().AddFirst(core.OnMessage(func(c *core.Context, in *core.Buffer) {
-		if blocks++; blocks <= 2 {
+		blocks++
+		if blocks <= 2 {
 			time.Sleep(timeout + timeout/4)
 		}
 		c.FireRead(in)

@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // These causes close a channel that ran out of time. Each also matches
@@ -42,7 +42,7 @@ func (timeoutError) Unwrap() error   { return os.ErrDeadlineExceeded }
 func ReadTimeout(timeout time.Duration) core.Handler { return &readTimeout{timeout: timeout} }
 
 type readTimeout struct {
-	owner   handlerkit.Owner
+	owner   codec.Owner
 	timer   *core.Timeout // nil if there is no limit, or no more input
 	timeout time.Duration
 	heard   bool // a message has come in this batch
@@ -75,7 +75,7 @@ func (h *readTimeout) OnEOF(c *core.Context) {
 }
 
 func (h *readTimeout) OnRemoved(c *core.Context) {
-	if h.owner.Owns(c) {
+	if h.owner.Context() == c {
 		discard(&h.timer)
 	}
 }
@@ -103,7 +103,7 @@ func WriteTimeout(timeout time.Duration) core.Handler { return &writeTimeout{tim
 // how much has been written, and that much must have been sent eight looks later. It
 // counts looks and not time, so that a blocked loop costs the peer only one look.
 type writeTimeout struct {
-	owner   handlerkit.Owner
+	owner   codec.Owner
 	timeout time.Duration
 	poll    outputPoll
 	due     [slicesInPeriod]int64 // a ring of what had been written at the last eight looks
@@ -129,7 +129,7 @@ func (h *writeTimeout) OnFlush(c *core.Context) {
 }
 
 func (h *writeTimeout) OnRemoved(c *core.Context) {
-	if h.owner.Owns(c) {
+	if h.owner.Context() == c {
 		h.poll.end()
 	}
 }

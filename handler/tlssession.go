@@ -9,10 +9,10 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/bytequeue"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 const (
@@ -33,7 +33,7 @@ var (
 // session is the TLS handler of one channel. Every idle channel pays for it, so what only
 // a handshake or a transfer needs is kept there.
 type session struct {
-	owner    handlerkit.Owner
+	owner    codec.Owner
 	settings *TLS
 	conn     *tls.Conn
 	wire     wire
@@ -71,7 +71,7 @@ func (s *session) OnActive(*core.Context) {
 }
 
 func (s *session) OnRemoved(c *core.Context) {
-	if !s.owner.Owns(c) {
+	if s.owner.Context() != c {
 		return
 	}
 	if ch := c.Channel(); ch.Active() {

@@ -3,15 +3,15 @@
 package looptest
 
 import (
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // A Tap is a handler that stands in for a codec, so that the handlers behind it
 // can be tested with their own types of message. Add a new one where the codec
 // would be, in one channel of this package.
 type Tap struct {
-	owner   handlerkit.Owner
+	owner   codec.Owner
 	waiting []any // the messages that were fed during a pause
 	written []any
 }

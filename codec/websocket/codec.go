@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // ServerCodec returns the handler for the server's end of a connection whose
@@ -48,7 +48,7 @@ func codecFor(client bool, extensions string, options []Option) core.Handler {
 // cache line.
 type frameCodec struct {
 	config      *config
-	owner       handlerkit.Owner
+	owner       codec.Owner
 	reader      *reader      // nil unless input is being handled or held
 	writer      *writer      // nil unless a message is partly sent
 	compression *compression // nil unless permessage-deflate was agreed
@@ -82,7 +82,7 @@ func (h *frameCodec) OnActive(*core.Context) {
 }
 
 func (h *frameCodec) OnRemoved(c *core.Context) {
-	if !h.owner.Owns(c) {
+	if h.owner.Context() != c {
 		return
 	}
 	if h.timeout != nil {

@@ -106,7 +106,8 @@ type turnCounter struct {
 }
 
 func (n *turnCounter) run(loop core.EventLoop) {
-	if n.turns++; n.watch != nil {
+	n.turns++
+	if n.watch != nil {
 		n.watch()
 	}
 	if !n.until() {

@@ -249,7 +249,8 @@ func TestTheLimitsOfADialDoNotOutliveIt(t *testing.T) {
 	for timeout := 20 * time.Millisecond; ; timeout *= 2 {
 		ctx, cancel := context.WithCancel(patient(t))
 		ch, err := websocket.DialAsync(ctx, group, url, collect, websocket.WithHandshakeTimeout(timeout)).Wait(ctx)
-		if cancel(); errors.Is(err, websocket.ErrTimeout) {
+		cancel()
+		if errors.Is(err, websocket.ErrTimeout) {
 			continue
 		}
 		require.NoError(t, err)

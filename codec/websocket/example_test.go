@@ -165,7 +165,8 @@ func ExamplePiece() {
 		sockets.Upgrade(w, r, func(ch *core.Channel) error {
 			size := 0
 			return ch.Pipeline().Add(core.OnMessage(func(_ *core.Context, piece *websocket.Piece) {
-				if size += len(piece.Data); piece.Last {
+				size += len(piece.Data)
+				if piece.Last {
 					fmt.Println(size, "bytes")
 				}
 			}))

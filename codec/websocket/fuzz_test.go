@@ -59,7 +59,8 @@ func FuzzRoundTrip(f *testing.F) {
 		var want []any
 		for repeats := range 4 {
 			message := strings.Repeat(content, repeats)
-			if want = append(want, "B:"+message); pieceSize == 0 {
+			want = append(want, "B:"+message)
+			if pieceSize == 0 {
 				from.write(message)
 				continue
 			}

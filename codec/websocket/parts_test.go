@@ -60,7 +60,8 @@ func FuzzTextChecker(f *testing.F) {
 			next := min(at+1+int(step), len(text))
 			valid := checker.check(text[at:next], false)
 			require.Equal(t, canBeText(text[:next]), valid, "after %q", text[:next])
-			if at = next; !valid {
+			at = next
+			if !valid {
 				return
 			}
 		}

@@ -166,7 +166,8 @@ func TestAHandshakeIsDecidedLaterOnAGoroutine(t *testing.T) {
 		e := accept(t, func(w http1.ResponseWriter, r *http1.Request) {
 			go func() {
 				defer close(decided)
-				if <-decide; r.Header().Get("Authorization") == "right" {
+				<-decide
+				if r.Header().Get("Authorization") == "right" {
 					echoing(newServer(t))(w, r)
 				} else {
 					assert.NoError(t, w.RespondText(401, "who?"))
@@ -180,7 +181,8 @@ func TestAHandshakeIsDecidedLaterOnAGoroutine(t *testing.T) {
 		<-decided
 		e.Loop().Run()
 		response, rest := answerOf(t, e.Output())
-		if assert.Equal(t, status, response.StatusCode); status == 101 {
+		assert.Equal(t, status, response.StatusCode)
+		if status == 101 {
 			assert.Equal(t, []frame{{fin | text, "early"}}, server.frames(t, rest))
 		}
 	}

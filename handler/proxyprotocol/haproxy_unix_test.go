@@ -36,7 +36,8 @@ var patience = testenv.Scaled(20 * time.Second)
 func behindHAProxy(t *testing.T, backend net.Addr, options string) net.Conn {
 	program, err := exec.LookPath("haproxy")
 	if err != nil {
-		if program, err = exec.LookPath("/usr/sbin/haproxy"); err != nil {
+		program, err = exec.LookPath("/usr/sbin/haproxy")
+		if err != nil {
 			t.Skip("haproxy is not installed")
 		}
 	}

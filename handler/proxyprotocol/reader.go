@@ -10,12 +10,11 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 type headerReader struct {
 	receiver *Receiver
-	owner    handlerkit.Owner
+	owner    codec.Owner
 	held     codec.Store // the start of the header, and later what came behind it
 	timeout  *core.Timeout
 	// These are nil unless the header is awaited.
@@ -110,7 +109,7 @@ func (h *headerReader) OnShutdown(c *core.Context) {
 }
 
 func (h *headerReader) OnRemoved(c *core.Context) {
-	if !h.owner.Owns(c) {
+	if h.owner.Context() != c {
 		return
 	}
 	h.stopWaiting()

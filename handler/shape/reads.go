@@ -10,7 +10,6 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // Reads returns a handler for one channel that passes input on no faster than
@@ -27,7 +26,7 @@ func Reads(limiter *rate.Limiter) core.Handler {
 }
 
 type reader struct {
-	owner     handlerkit.Owner
+	owner     codec.Owner
 	allowance allowance
 	held      codec.Store
 	end       error // io.EOF while that waits behind the held bytes
@@ -74,7 +73,7 @@ func (r *reader) OnEOF(c *core.Context) {
 }
 
 func (r *reader) OnRemoved(c *core.Context) {
-	if r.owner.Owns(c) {
+	if r.owner.Context() == c {
 		r.removed = true
 		r.allowance.stop(c)
 		r.OnResume(c)

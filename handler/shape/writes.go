@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/core"
-	"github.com/gyre/gyre/internal/oncore/handlerkit"
 )
 
 // Writes returns a handler for one channel that lets output pass no faster than
@@ -28,7 +28,7 @@ func Writes(limiter *rate.Limiter) core.Handler {
 // A writer keeps the unsent part of at most one message, and pauses writes meanwhile.
 // Core holds the later messages, and completes that message's future afterwards.
 type writer struct {
-	owner     handlerkit.Owner
+	owner     codec.Owner
 	allowance allowance
 	bytes     []byte
 	copySize  int             // of the private copy that bytes is the end of, or zero if they are shared
@@ -146,7 +146,7 @@ func (w *writer) cut(n int) any {
 
 // OnRemoved lifts the limit, so what was kept goes at once.
 func (w *writer) OnRemoved(c *core.Context) {
-	if !w.owner.Owns(c) {
+	if w.owner.Context() != c {
 		return
 	}
 	w.allowance.stop(c)

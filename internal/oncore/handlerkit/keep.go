@@ -1,5 +1,4 @@
-// This file owns the copying of an inbound message that is only lent.
-
+// Package handlerkit copies an inbound message that is only lent.
 package handlerkit
 
 import (
@@ -21,7 +20,7 @@ func Keep(msg any) (kept any, size int) {
 		return bytes.Clone(m), len(m)
 	case string:
 		return msg, len(m)
-	case interface{ Keep() any }:
+	case core.Keeper:
 		msg = m.Keep()
 	}
 	if sizer, ok := msg.(core.Sizer); ok {

@@ -1,6 +1,6 @@
-// Package handlerkit holds what the library's own handlers have in common: the
-// guard against adding one twice, and the copying of a lent message.
-package handlerkit
+// This file owns the guard against adding a handler that keeps state twice.
+
+package codec
 
 import (
 	"fmt"
@@ -9,8 +9,9 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// An Owner ties a handler that keeps state to the one pipeline that it serves.
-// Hold it in a named field, or its methods become the handler's.
+// An Owner ties a handler that keeps state to the one pipeline that it serves, so that
+// sharing it by mistake cannot mix two channels' bytes. The zero value is unclaimed. Hold
+// it in a named field, or its methods become the handler's.
 type Owner struct{ context atomic.Pointer[core.Context] }
 
 // Claim is for OnAdded, and reports whether the handler was free. If not, this
@@ -27,8 +28,6 @@ func (o *Owner) Claim(c *core.Context, what string) bool {
 	return false
 }
 
-// Owns is for OnRemoved, which the pipeline that was refused delivers too.
-func (o *Owner) Owns(c *core.Context) bool { return o.context.Load() == c }
-
-// Context returns the context that made the claim, or nil.
+// Context returns the context that made the claim, or nil. A pipeline that was refused
+// calls OnRemoved too, which should therefore do nothing for any other context.
 func (o *Owner) Context() *core.Context { return o.context.Load() }
