@@ -67,13 +67,18 @@ func (r *Request) Channel() *core.Channel { return r.x.c.Channel() }
 //
 // The content stays readable after the answer, unless it is long and had not been taken by then.
 func (r *Request) Body() *Body {
-	x := r.x
-	if x.body != nil {
-		return x.body
+	// This is inlined, so an empty body whose length is all that the caller wants is not allocated.
+	body := r.x.body
+	if body == nil {
+		body = new(Body)
+		r.initEmpty(body)
 	}
-	empty := newBody(x.c.Loop(), x.c.Channel(), x, 0)
-	empty.err, empty.uncounted = io.EOF, true
-	return empty
+	return body
+}
+
+func (r *Request) initEmpty(b *Body) {
+	b.init(r.x.c.Loop(), r.x.c.Channel(), r.x, 0)
+	b.err, b.uncounted = io.EOF, true
 }
 
 // Context returns a context that ends when the client has gone, or the answer has

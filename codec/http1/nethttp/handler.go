@@ -30,8 +30,8 @@ func Handler(h http.Handler) http1.Handler {
 
 var errGoexit = errors.New("nethttp: the handler ended its goroutine with runtime.Goexit")
 
-func (w *response) serve() {
-	r, err := w.newRequest()
+func (w *response) serve(from *peer) {
+	r, err := w.newRequest(from)
 	returned := false
 	defer func() {
 		if !returned {

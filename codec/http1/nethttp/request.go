@@ -3,17 +3,22 @@
 package nethttp
 
 import (
+	"crypto/tls"
 	"errors"
 	"io"
 	"net/http"
 	"net/textproto"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 )
 
@@ -39,15 +44,40 @@ func styleOf(in *http1.Request) style {
 	return tunnelOverHTTP2
 }
 
-func (w *response) newRequest() (*http.Request, error) {
-	in, ch := w.in, w.in.Channel()
+// A peer is what all the requests of one connection have in common. A goroutine keeps that of
+// its last request, since the streams of HTTP/2 come in runs.
+type peer struct {
+	ch   *core.Channel
+	addr string
+	tls  *tls.ConnectionState
+}
+
+func (p *peer) describe(ch *core.Channel) {
+	if p.ch == ch {
+		return
+	}
+	*p = peer{ch: ch}
+	p.tls, _ = handler.TLSState(ch)
+	if addr := ch.RemoteAddr(); addr != nil {
+		p.addr = addr.String()
+	}
+}
+
+func (w *response) newRequest(from *peer) (*http.Request, error) {
+	in := w.in
 	w.ctx.response, w.style = w, styleOf(in)
-	r := (&http.Request{}).WithContext(&w.ctx)
+	memory := new(struct { // one allocation serves the usual request
+		request http.Request
+		url     url.URL
+		values  [3]string
+	})
+	r := &memory.request
+	*r = *r.WithContext(&w.ctx)
 	r.Method, r.RequestURI, r.Proto, r.Host, r.Body = in.Method(), in.Target(), in.Version(), in.Host(), http.NoBody
-	r.Header = headerOf(in.Header())
+	r.Header = headerOf(in.Header(), memory.values[:0])
 	switch w.style {
 	case overHTTP1:
-		describeHTTP1(r, in.Header())
+		describeHTTP1(r)
 	case upgradeOverHTTP2:
 		describeHTTP2(r)
 		showAsUpgrade(r)
@@ -55,22 +85,21 @@ func (w *response) newRequest() (*http.Request, error) {
 		describeHTTP2(r)
 	}
 	w.method = r.Method
-	if addr := ch.RemoteAddr(); addr != nil {
-		r.RemoteAddr = addr.String()
-	}
-	r.TLS, _ = handler.TLSState(ch)
+	from.describe(in.Channel())
+	r.RemoteAddr, r.TLS = from.addr, from.tls
 	var err error
-	if r.URL, err = parseTarget(r.Method, r.RequestURI); err != nil {
+	if r.URL, err = parseTarget(r.Method, r.RequestURI, &memory.url); err != nil {
 		return nil, err
 	}
 	return r, w.attachBody(r)
 }
 
-func describeHTTP1(r *http.Request, fields *http1.Header) {
+func describeHTTP1(r *http.Request) {
 	if r.ProtoMajor = 1; r.Proto == "HTTP/1.1" {
 		r.ProtoMinor = 1
 	}
-	r.Close = fields.HasToken("Connection", "close") || r.ProtoMinor == 0 && !fields.HasToken("Connection", "keep-alive")
+	connection := r.Header["Connection"]
+	r.Close = httpguts.HeaderValuesContainsToken(connection, "close") || r.ProtoMinor == 0 && !httpguts.HeaderValuesContainsToken(connection, "keep-alive")
 	if pragma := r.Header["Pragma"]; len(pragma) > 0 && pragma[0] == "no-cache" && r.Header["Cache-Control"] == nil {
 		r.Header["Cache-Control"] = []string{"no-cache"}
 	}
@@ -84,7 +113,12 @@ func describeHTTP2(r *http.Request) {
 	}
 }
 
-func parseTarget(method, target string) (*url.URL, error) {
+// parseTarget returns the target's URL, which is plain itself if the path needs no decoding.
+func parseTarget(method, target string, plain *url.URL) (*url.URL, error) {
+	if path, query, asked := strings.Cut(target, "?"); isPlainPath(path) {
+		plain.Path, plain.RawQuery, plain.ForceQuery = path, query, asked && query == ""
+		return plain, nil
+	}
 	if method != http.MethodConnect || strings.HasPrefix(target, "/") { // net/rpc connects to a path
 		return url.ParseRequestURI(target)
 	}
@@ -95,11 +129,21 @@ func parseTarget(method, target string) (*url.URL, error) {
 	return authority, err
 }
 
+func isPlainPath(path string) bool {
+	for _, c := range []byte(path) {
+		if letter := c | 0x20; (letter < 'a' || letter > 'z') && (c < '-' || c > '9') && c != '_' { // "-./" precede the digits
+			return false
+		}
+	}
+	return strings.HasPrefix(path, "/")
+}
+
 // headerOf converts the fields, less Host and Transfer-Encoding, which an http.Request
-// keeps elsewhere.
-func headerOf(fields *http1.Header) http.Header {
-	header := make(http.Header, fields.Len())
-	values := make([]string, 0, fields.Len()) // one allocation serves most fields
+// keeps elsewhere. Their values go in one slice, which is values if they fit.
+func headerOf(fields *http1.Header, values []string) http.Header {
+	count := max(fields.Len()-1, 0) // less Host
+	header := make(http.Header, count)
+	values = slices.Grow(values, count)
 	for name, value := range fields.All() {
 		name = textproto.CanonicalMIMEHeaderKey(name)
 		switch {

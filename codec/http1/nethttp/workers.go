@@ -61,8 +61,9 @@ func (ws *workers) summon(q *queue) {
 
 func (ws *workers) work(q *queue) {
 	defer ws.retire(q) // a handler may end the goroutine with runtime.Goexit
+	var from peer
 	for w := ws.take(q, true); w != nil; w = ws.take(q, false) {
-		w.serve()
+		w.serve(&from)
 	}
 }
 
