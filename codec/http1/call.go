@@ -16,8 +16,13 @@ import (
 	"github.com/gyre/gyre/core"
 )
 
-// maxRefusals is how often a call is sent again after a server has turned it away unhandled.
-const maxRefusals = 8
+const (
+	// maxRefusals is how often a call is sent again after a server has turned it away unhandled.
+	maxRefusals = 8
+	// smallBody is the most content that is worth copying, and that is taken to have reached a
+	// server without asking the kernel.
+	smallBody = 16 << 10
+)
 
 type callStage uint8
 
@@ -57,13 +62,15 @@ type call struct {
 	left      bool // a gateway's client has closed its sending side
 	delivered bool
 	received  int64
-	response  Response
-	body      Body
+	length    int64 // as the response declares it
+	response  *Response
+	// lentHead takes the place of response if a gateway is to be lent the whole body at once.
+	lentHead *ResponseHead
 
 	// memory is enough for the head of a usual request.
 	memory struct {
-		text   [192]byte
-		fields [8]field
+		text   [288]byte
+		fields [10]field
 	}
 }
 
@@ -82,8 +89,7 @@ func (c *call) check(options []Option) (err error) {
 			return err
 		}
 	}
-	var scratch [512]byte
-	_, _, c.asked, err = appendRequest(scratch[:0], &c.head)
+	c.asked, err = checkRequest(&c.head)
 	switch {
 	case err != nil:
 		return err
@@ -169,18 +175,20 @@ func (c *call) tellInterim(head *ResponseHead) {
 	}
 }
 
-// answered takes the head of the final response.
-func (c *call) answered(head *ResponseHead) {
+// answered takes the head of the final response. One whose body is empty, or small and at hand,
+// waits for that. The program then gets it whole, and finds its connection free.
+func (c *call) answered(head *ResponseHead, atHand bool) {
 	empty := head.ContentLength == 0 || c.asked.headOnly || !statusAllowsBody(head.Status)
 	if !empty && head.ContentLength > c.limits.MaxBody {
 		c.carrier.fail(bodyTooLarge(c.limits.MaxBody))
 		return
 	}
-	c.stage, c.response = callReceiving, Response{ResponseHead: *head, Body: &c.body, call: c}
-	c.body.init(c.home, c.carrier.c.Channel(), c, head.ContentLength)
-	c.body.header = &c.response.Header
-	if c.gateway != nil && !empty {
-		c.body.length = forwardedLength(head.ContentLength, &head.Header)
+	c.stage, c.length = callReceiving, head.ContentLength
+	small := !empty && atHand && head.ContentLength <= smallBody
+	if small && c.gateway != nil && c.home == c.loop {
+		c.lentHead = head
+	} else {
+		c.makeResponse(head, empty)
 	}
 	c.reviewUpload(head)
 	switch {
@@ -188,11 +196,25 @@ func (c *call) answered(head *ResponseHead) {
 	case c.asked.switchedBy(head.Status):
 		c.stage = callSwitched
 		c.carrier.awaitUpgrade()
-		c.body.finish(io.EOF, Header{})
-		c.deliver(&c.response, nil)
-	case !empty: // an empty response waits for its End, so that its connection is free by then
-		c.deliver(&c.response, nil)
+		c.response.Body.finish(io.EOF, Header{})
+		c.deliver(c.response, nil)
+	case !empty && !small:
+		c.deliver(c.response, nil)
 	}
+}
+
+func (c *call) makeResponse(head *ResponseHead, empty bool) {
+	both := &struct {
+		Response
+		body Body
+	}{}
+	c.response, both.Response = &both.Response, Response{ResponseHead: *head, Body: &both.body, call: c}
+	length := head.ContentLength
+	if c.gateway != nil && !empty {
+		length = forwardedLength(length, &head.Header)
+	}
+	both.body.init(c.home, c.carrier.c.Channel(), c, length)
+	both.body.header = &both.Header
 }
 
 func (c *call) deliver(response *Response, err error) {
@@ -210,22 +232,26 @@ func (c *call) deliver(response *Response, err error) {
 // receive takes a piece of the response's body.
 func (c *call) receive(p []byte) {
 	c.received += int64(len(p))
-	if c.received > c.limits.MaxBody {
+	switch {
+	case c.received > c.limits.MaxBody:
 		c.carrier.fail(bodyTooLarge(c.limits.MaxBody))
-		return
+	case c.lentHead != nil:
+		c.delivered = true
+		c.gateway.Respond(c.lentHead, p)
+	default:
+		c.response.Body.push(p)
+		c.reviewBody()
 	}
-	c.body.push(p)
-	c.reviewBody()
 }
 
 // reviewBody pauses the response while the program is behind, and ends the call if the program
 // has closed the body.
 func (c *call) reviewBody() {
-	if c.stage != callReceiving {
+	if c.stage != callReceiving || c.response == nil || !c.delivered {
 		return
 	}
-	if state := c.body.state(); state.closed {
-		c.carrier.abandon(c.response.ContentLength - c.received)
+	if state := c.response.Body.state(); state.closed {
+		c.carrier.abandon(c.length - c.received)
 		c.finish(ErrBodyClosed, nil)
 	} else {
 		c.carrier.c.SetPaused(state.full)
@@ -301,7 +327,6 @@ func (c *call) repeatable() bool {
 
 // finish ends a call that has no carrier. err is io.EOF for a whole response, which end closes.
 func (c *call) finish(err error, end *End) {
-	hasBody := c.stage >= callReceiving
 	c.stage = callEnded
 	if c.stopWatch != nil {
 		c.stopWatch()
@@ -310,19 +335,16 @@ func (c *call) finish(err error, end *End) {
 		c.stopWaiting()
 	}
 	c.endUpload()
-	response, failure, trailer := &c.response, error(nil), Header{}
-	if end != nil {
-		trailer = end.Trailer
-	} else {
-		err = fmt.Errorf("http1: %s to %s: %w", c.head.Method, c.server.Address, err)
-		response, failure = nil, err
+	if end == nil {
+		err, end = fmt.Errorf("http1: %s to %s: %w", c.head.Method, c.server.Address, err), bareEnd
 	}
-	if hasBody {
-		c.body.disown()
-		c.body.finish(err, trailer)
+	if c.response != nil {
+		c.response.Body.disown()
+		c.response.Body.finish(err, end.Trailer)
+		err = nil
 	}
 	if !c.delivered {
-		c.deliver(response, failure)
+		c.deliver(c.response, err)
 	}
 }
 

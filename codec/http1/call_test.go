@@ -20,6 +20,7 @@ import (
 
 	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/http2"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/internal/testcert"
@@ -316,4 +317,53 @@ func TestLoopsOfOneChannelShareTheirConnections(t *testing.T) {
 		assert.True(t, bytes.Equal(patternOf(size), body))
 	}
 	assert.EqualValues(t, 1, connections.Load())
+}
+
+func TestACallIsTheSameOverBothVersions(t *testing.T) {
+	const soon = 20 * time.Millisecond
+	group, left := newGroup(t), make(chan struct{}, 1)
+	server, err := http2.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		switch r.Path() {
+		case "/":
+			_ = w.Inform(103, nil)
+			echo(w, r)
+			return
+		case "/refuse":
+			_ = w.Respond(403, nil)
+			return
+		case "/begun":
+			_ = w.Start(200, -1)
+		}
+		context.AfterFunc(r.Context(), func() {
+			w.Abort(nil)
+			left <- struct{}{}
+		})
+	})
+	require.NoError(t, err)
+	addr := listen(t, newGroup(t), server.Serve)
+	client, err := http2.NewClient(group, http1.WithPoolLimit(1, 1))
+	require.NoError(t, err)
+	for _, url := range []string{"http://" + addr, "h2c://" + addr} {
+		var interim []int
+		content := patternOf(1 << 20)
+		answer := mustFetch(t, client, &http1.ClientRequest{
+			Method: "PUT", URL: url, Header: headerOf("Expect: 100-continue"), Stream: bytes.NewReader(content),
+			Interim: func(head *http1.ResponseHead) { interim = append(interim, head.Status) },
+		})
+		assert.True(t, answer == "200 "+string(content))
+		assert.Equal(t, []int{103, 100}, interim)
+		assert.Equal(t, "403 ", mustFetch(t, client, &http1.ClientRequest{Method: "PUT", URL: url + "/refuse", Stream: &pattern{}}))
+
+		_, err := fetch(t, client, &http1.ClientRequest{Method: "PUT", URL: url, Stream: strings.NewReader("hi"), Options: []http1.Option{http1.WithMaxBody(1)}})
+		assert.ErrorIs(t, err, codec.ErrFrameTooLong)
+		_, err = fetch(t, client, &http1.ClientRequest{Method: "PUT", URL: url, Stream: strings.NewReader("hi"), StreamLength: 3})
+		assert.ErrorIs(t, err, http1.ErrInvalidMessage)
+		for path, option := range map[string]http1.Option{"/silent": http1.WithHeadTimeout(10 * soon), "/begun": http1.WithBodyTimeout(soon)} {
+			_, err = fetch(t, client, &http1.ClientRequest{URL: url + path, Options: []http1.Option{option}})
+			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+			<-left
+		}
+	}
+	client.Close()
+	eventually(t, func() bool { return group.Stats().Channels == 0 })
 }

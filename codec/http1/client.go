@@ -29,6 +29,8 @@ import (
 type Client struct {
 	group  *core.Group
 	limits *settings.Settings
+	// codecLimits lack the limit on a body, since each call has its own.
+	codecLimits *settings.Settings
 	// onlyLoop has all the connections if the transport has a loop for each channel. Pools of
 	// the callers' loops would then never be used twice.
 	onlyLoop core.EventLoop
@@ -107,7 +109,8 @@ func NewClient(group *core.Group, options ...ClientOption) (*Client, error) {
 		}
 		limits.Secure = secure.Client
 	}
-	c := &Client{group: group, limits: limits}
+	c := &Client{group: group, limits: limits, codecLimits: new(*limits)}
+	c.codecLimits.MaxBody = settings.NoLimit
 	if group.Transport().LoopPerChannel {
 		c.onlyLoop = group.Next()
 	}

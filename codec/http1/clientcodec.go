@@ -4,6 +4,10 @@
 package http1
 
 import (
+	"cmp"
+	"sync"
+
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
@@ -37,12 +41,11 @@ func ClientCodec(options ...Option) core.Handler {
 }
 
 type clientCodec struct {
-	c      *core.Context
+	owner  codec.Owner
 	limits *settings.Settings
 	in     input
 	parser parser
 	framer framer
-	head   []byte // the memory of the latest request's head
 
 	asked     []terms       // of each request that awaits its final response, oldest first
 	interim   int           // how many interim responses the oldest request has had
@@ -51,6 +54,7 @@ type clientCodec struct {
 
 	last     bool // a request or a response has said that the connection closes
 	surplus  bool // bytes had come behind the latest End when it was passed on
+	atHand   bool // the body of the latest head had all come when that was passed on
 	stopped  bool // the input was bad, so the rest of it is dropped
 	switched bool // the output is no longer HTTP
 }
@@ -58,17 +62,12 @@ type clientCodec struct {
 // reusable reports, while an End is being passed on, whether another request may follow.
 func (s *clientCodec) reusable() bool { return !s.last && !s.surplus && !s.in.ended }
 
-func (s *clientCodec) OnAdded(c *core.Context) {
-	if s.c == nil {
-		s.c = c
-		return
-	}
-	c.FireError(errReused) // to have it logged
-	c.Channel().Abort(errReused)
-}
+func (s *clientCodec) c() *core.Context { return s.owner.Context() }
+
+func (s *clientCodec) OnAdded(c *core.Context) { s.owner.Claim(c, "an HTTP codec") }
 
 func (s *clientCodec) OnRemoved(c *core.Context) {
-	if s.c == c {
+	if s.c() == c {
 		s.in.leave(c)
 	}
 }
@@ -93,13 +92,13 @@ func (s *clientCodec) OnEOF(*core.Context) {
 // advance goes on with the held input.
 func (s *clientCodec) advance() {
 	if !s.in.removed {
-		s.in.run(s.c, nil, s)
+		s.in.run(s.c(), nil, s)
 	}
 }
 
 // consume passes on one message at a time, until the channel pauses.
 func (s *clientCodec) consume(p []byte) (n int) {
-	for ch := s.c.Channel(); !s.in.removed && !ch.Paused(); {
+	for ch := s.c().Channel(); !s.in.removed && !ch.Paused(); {
 		var used int
 		switch {
 		case s.stopped:
@@ -107,12 +106,12 @@ func (s *clientCodec) consume(p []byte) (n int) {
 		case s.end != nil && !s.parser.inBody():
 			end := s.end
 			s.end, s.surplus = nil, n < len(p)
-			s.c.FireRead(end)
+			s.c().FireRead(end)
 			continue
 		case s.switching != nil && !s.framer.open:
 			s.switched = true
-			s.c.FireRead(s.switching)
-			s.c.Remove()
+			s.c().FireRead(s.switching)
+			s.c().Remove()
 		case s.switching != nil || n == len(p):
 		case s.end != nil:
 			used = s.readBody(p[n:])
@@ -152,31 +151,30 @@ func (s *clientCodec) readHead(p []byte) int {
 	if !done {
 		return n
 	}
-	r.ResponseHead = h.responseHead()
+	r.ResponseHead = ResponseHead{Status: h.status, Reason: "OK", Version: h.version(), Header: h.header, ContentLength: h.length}
+	if reason := h.bytes(h.reason); string(reason) != r.Reason {
+		r.Reason = string(reason)
+	}
 	switch {
 	case h.switches(asked):
 		s.switching = &r.ResponseHead
 		return n
 	case h.status >= 200:
 		s.interim, s.end, s.last = 0, &r.end, s.last || h.close
-		s.dropAsked(h.close)
+		s.atHand = h.length >= 0 && h.length <= int64(len(p)-n)
+		if h.close || len(s.asked) == 1 { // after a close no more are answered (RFC 9112, section 9.6)
+			s.asked = s.asked[:0]
+		} else {
+			s.asked = s.asked[1:]
+		}
 	case s.interim == maxInterim:
 		s.fail(errTooManyInterim())
 		return n
 	default:
 		s.interim++
 	}
-	s.c.FireRead(&r.ResponseHead)
+	s.c().FireRead(&r.ResponseHead)
 	return n
-}
-
-// dropAsked forgets the oldest request, or all if the server answers no more (RFC 9112, section 9.6).
-func (s *clientCodec) dropAsked(all bool) {
-	if all || len(s.asked) == 1 {
-		s.asked = s.asked[:0]
-	} else {
-		s.asked = s.asked[1:]
-	}
 }
 
 func (s *clientCodec) readBody(p []byte) int {
@@ -184,15 +182,15 @@ func (s *clientCodec) readBody(p []byte) int {
 	if err != nil {
 		s.fail(err)
 	} else if len(piece) > 0 {
-		s.c.FireBytes(piece)
+		s.c().FireBytes(piece)
 	}
 	return n
 }
 
 func (s *clientCodec) settle() {
-	s.c.SetPaused(s.switching != nil && s.framer.open && s.in.held.Len() >= maxReadAhead)
+	s.c().SetPaused(s.switching != nil && s.framer.open && s.in.held.Len() >= maxReadAhead)
 	switch untilClose := s.parser.body == inBodyUntilClose; {
-	case !s.in.ended || s.stopped || s.switching != nil || s.c.Channel().Paused():
+	case !s.in.ended || s.stopped || s.switching != nil || s.c().Channel().Paused():
 	case untilClose && s.in.cut: // anyone on the path could have sent that FIN (RFC 9112, section 9.8)
 		s.fail(handler.ErrTLSTruncated)
 	case untilClose:
@@ -202,13 +200,13 @@ func (s *clientCodec) settle() {
 		s.fail(truncated())
 	default:
 		s.in.ended = false
-		s.c.FireEOF()
+		s.c().FireEOF()
 	}
 }
 
 func (s *clientCodec) fail(err error) {
 	s.stopped = true
-	s.c.Fail(err)
+	s.c().Fail(err)
 }
 
 func (s *clientCodec) OnWrite(c *core.Context, msg any) error {
@@ -230,51 +228,52 @@ func (s *clientCodec) OnWrite(c *core.Context, msg any) error {
 	case len(s.asked) > 0 && s.asked[len(s.asked)-1].maySwitch():
 		return invalid("a request was written before the answer to an upgrade or CONNECT")
 	}
-	encoded, framer, asked, err := appendRequest(s.head[:0], h)
+	asked, err := checkRequest(h)
 	if err != nil {
 		return err
 	}
+	scratch := headScratch.Get().(*[]byte)
+	defer headScratch.Put(scratch)
+	*scratch, s.framer = appendRequest((*scratch)[:0], h)
 	s.asked, s.last = append(s.asked, asked), asked.close
-	s.framer = framer
-	s.framer.open = true
-	if cap(encoded) <= maxKeptHead {
-		s.head = encoded
-	}
-	c.WriteBytes(encoded)
+	c.WriteBytes(*scratch)
 	return nil
 }
 
-// maxKeptHead is the most memory that a connection keeps for the head of its next request.
-const maxKeptHead = 2 << 10
+var headScratch = sync.Pool{New: func() any { return new([]byte) }}
 
-// appendRequest appends a request's head, or says why it cannot be sent.
-func appendRequest(b []byte, r *RequestHead) (_ []byte, f framer, asked terms, err error) {
+// checkRequest returns the terms of a request, or why it cannot be sent.
+func checkRequest(r *RequestHead) (asked terms, err error) {
+	h := &r.Header
 	asked = terms{headOnly: r.Method == "HEAD", connect: r.Method == "CONNECT", http10: r.Version == "HTTP/1.0"}
+	if h.hasKind(fieldConnection) {
+		asked.close, asked.upgrade = h.HasToken("Connection", "close"), h.HasToken("Connection", "upgrade") && h.hasKind(fieldUpgrade)
+	}
 	switch {
 	case !isToken(r.Method):
-		return b, f, asked, invalid("%q is not a method", r.Method)
+		return asked, invalid("%q is not a method", r.Method)
 	case r.Target == "" || targetLength(r.Target) < len(r.Target):
-		return b, f, asked, invalid("the target %q is empty, or has a space or control character", r.Target)
+		return asked, invalid("the target %q is empty, or has a space or control character", r.Target)
 	case r.Version != "" && r.Version != "HTTP/1.1" && !asked.http10:
-		return b, f, asked, invalid("the version %q is not supported", r.Version)
+		return asked, invalid("the version %q is not supported", r.Version)
 	case asked.http10 && r.ContentLength < 0:
-		return b, f, asked, invalid("an HTTP/1.0 request must declare its length")
+		return asked, invalid("an HTTP/1.0 request must declare its length")
 	case asked.connect && r.ContentLength != 0:
-		return b, f, asked, invalid("a CONNECT request cannot have a body")
+		return asked, invalid("a CONNECT request cannot have a body")
+	case !asked.http10 && !h.hasKind(fieldHost):
+		return asked, invalid("an HTTP/1.1 request needs a Host field")
 	}
+	return asked, h.check()
+}
+
+// appendRequest appends the head of a request that has been checked.
+func appendRequest(b []byte, r *RequestHead) (_ []byte, f framer) {
 	b = append(append(append(b, r.Method...), ' '), r.Target...)
-	if asked.http10 {
-		b = append(b, " HTTP/1.0\r\n"...)
-	} else {
-		b = append(b, " HTTP/1.1\r\n"...)
-	}
-	b, seen, err := appendFields(b, &r.Header)
-	if err == nil && !seen.host && !asked.http10 {
-		err = invalid("an HTTP/1.1 request needs a Host field")
-	}
-	asked.close, asked.upgrade = seen.close, seen.upgrade && seen.upgradeListed
+	b = append(append(append(b, ' '), cmp.Or(r.Version, "HTTP/1.1")...), crlf...)
+	b, _, _ = appendFields(b, &r.Header)
 	if r.ContentLength != 0 || r.Method == "POST" || r.Method == "PUT" || r.Method == "PATCH" {
 		b, f = appendFraming(b, r.ContentLength)
 	}
-	return append(b, crlf...), f, asked, err
+	f.open = true
+	return append(b, crlf...), f
 }

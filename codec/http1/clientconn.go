@@ -19,8 +19,6 @@ const (
 	// connection. Often only the last chunk is missing.
 	maxLeftover  = 256 << 10
 	leftoverWait = 250 * time.Millisecond
-	// largeUpload is the most content that is taken to have arrived without asking the kernel.
-	largeUpload = 16 << 10
 )
 
 var (
@@ -61,7 +59,8 @@ func (s *carrier) OnRead(_ *core.Context, msg any) {
 		switch {
 		case c == nil:
 		case m.Status >= 200 || m.Status == 101:
-			c.answered(m)
+			s.line.staleAfter = keepAliveLimit(&m.Header)
+			c.answered(m, !s.isStream() && s.codec.atHand)
 			s.awaitServer()
 		case s.interims == maxInterim:
 			s.fail(errTooManyInterim())
@@ -124,14 +123,14 @@ func (s *carrier) setStallTimeout(timeout time.Duration) {
 // silent server may be waiting for us.
 func (s *carrier) awaitServer() {
 	c := s.call
-	if c == nil || c.upload.flowing {
+	if c == nil || c.upload.flowing || c.stage == callReceiving && !s.isStream() && s.codec.atHand {
 		return
 	}
 	var limit time.Duration
 	switch {
 	case c.stage == callAsking:
 		limit = c.limits.HeadTimeout
-	case c.gateway == nil || c.left || c.response.ContentLength >= 0:
+	case c.gateway == nil || c.left || c.length >= 0:
 		// A gateway's client decides for itself how long a stream may be quiet.
 		limit = c.limits.BodyTimeout
 	}
@@ -182,7 +181,7 @@ func (s *carrier) requestArrived() bool {
 	if !c.finishUpload() || s.over {
 		return false
 	}
-	if c.upload.written <= largeUpload {
+	if c.upload.written <= smallBody {
 		return true
 	}
 	written, _ := s.c.Progress()
@@ -220,7 +219,6 @@ func (s *carrier) part() {
 		return
 	}
 	s.c.SetPaused(false)
-	s.line.staleAfter = keepAliveLimit(&c.response.Header)
 	if stall := c.client.limits.StallTimeout; stall != c.limits.StallTimeout {
 		s.setStallTimeout(stall)
 	}

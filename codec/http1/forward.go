@@ -15,8 +15,8 @@ type party = gateway.Party[ResponseHead, Response]
 
 func init() {
 	gateway.Hooks = gateway.Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option]{
-		Begin:       beginForward,
-		AddEndToEnd: func(to, from *Header) { to.addEndToEnd(from, from, nil) },
+		Begin:        beginForward,
+		MoveEndToEnd: moveEndToEnd,
 	}
 }
 
@@ -24,12 +24,27 @@ func beginForward(client *Client, r *Request, drop func([]byte) bool) gateway.Ca
 	c := client.newCall(r.Channel().Loop())
 	c.head.Method, c.head.Target = r.Method(), r.Target()
 	c.head.Header.addEndToEnd(r.Header(), r.Header(), drop)
-	if r.hasBody() {
+	if r.hasBody() && !r.connect { // what follows a CONNECT is for the tunnel
 		body := r.Body()
 		c.upload.source, c.head.ContentLength = body, forwardedLength(body.ContentLength(), r.Header())
 	}
 	c.from = r.x
 	return (*forwarded)(c)
+}
+
+// moveEndToEnd takes over the memory of from if it can.
+func moveEndToEnd(to, from *Header) {
+	if to.Len() > 0 || from.connectionOptions() != nil { // a Body needs those, to filter its trailers
+		to.addEndToEnd(from, from, nil)
+		return
+	}
+	to.text, to.fields, to.owner = from.text, from.fields[:0], to
+	for _, f := range from.fields {
+		if !isHopByHop(from.name(&f)) {
+			to.fields = append(to.fields, f)
+		}
+	}
+	*from = Header{}
 }
 
 // forwardedLength leaves out the length of a body that trailers follow, as HTTP/2 allows, since
@@ -77,7 +92,7 @@ func (f *forwarded) clientLeft() {
 }
 
 func (f *forwarded) answerEnded() {
-	if f.loop != f.home || f.stage != callEnded {
+	if f.loop != f.home || f.stage != callEnded && f.lentHead == nil {
 		(*call)(f).abort(gateway.ErrUnwanted)
 	}
 }

@@ -213,12 +213,12 @@ func (h *Header) forwarded(head *Header) Header {
 	return Header{text: kept.text, fields: kept.fields}
 }
 
-// addEndToEnd appends the fields that from.forwarded(head) would keep, less those that drop picks.
-func (h *Header) addEndToEnd(from, head *Header, drop func(name []byte) bool) {
-	var named map[string]bool // a set keeps this linear, however many names a peer lists
-	for i := range head.fields {
-		f := &head.fields[i]
-		for list := head.value(f); f.kind == fieldConnection && len(list) > 0; {
+// connectionOptions returns the names that Connection lists, apart from the usual ones. A set
+// keeps their use linear, however many a peer lists.
+func (h *Header) connectionOptions() (named map[string]bool) {
+	for i := range h.fields {
+		f := &h.fields[i]
+		for list := h.value(f); f.kind == fieldConnection && len(list) > 0; {
 			var name []byte
 			name, list = nextElement(list)
 			if isHopByHop(name) {
@@ -230,6 +230,12 @@ func (h *Header) addEndToEnd(from, head *Header, drop func(name []byte) bool) {
 			named[string(bytes.ToLower(name))] = true
 		}
 	}
+	return named
+}
+
+// addEndToEnd appends the fields that from.forwarded(head) would keep, less those that drop picks.
+func (h *Header) addEndToEnd(from, head *Header, drop func(name []byte) bool) {
+	named := head.connectionOptions()
 	h.own()
 	for i := range from.fields {
 		f := &from.fields[i]

@@ -49,10 +49,3 @@ func (h *ResponseHead) Size() int { return len(h.Reason) + len(h.Header.text) }
 
 // Size tells a queue about how many bytes the message holds.
 func (e *End) Size() int { return len(e.Trailer.text) }
-
-func (h *head) responseHead() ResponseHead {
-	return ResponseHead{
-		Status: h.status, Reason: string(h.bytes(h.reason)), Version: h.version(),
-		Header: h.header, ContentLength: h.length,
-	}
-}

@@ -317,7 +317,7 @@ func (ps *parser) readResponse(p []byte, h *head, asked terms, limits *settings.
 	if !done {
 		return n, false, err
 	}
-	h.header.text = bytes.Clone(h.header.text)
+	h.header.text = append(make([]byte, 0, len(h.header.text)+16), h.header.text...) // with room for a proxy's Via
 	h.header.tidy()
 	ps.lenient = true
 	err = h.interpretResponse(asked)

@@ -190,8 +190,8 @@ func (d *destination) tlsHandler(limits *settings.Settings) core.Handler {
 // adopt gives a new connection its wire format.
 func (d *destination) adopt(ch *core.Channel, multiplexed bool) (err error) {
 	limits, l := d.client.limits, &line{to: d, ch: ch}
-	lineKey.Set(ch, l)
 	limitStalls(ch, limits.StallTimeout)
+	lineKey.Set(ch, l)
 	d.lines++
 	ch.Closed().OnComplete(func(struct{}, error) {
 		d.lines--
@@ -202,28 +202,29 @@ func (d *destination) adopt(ch *core.Channel, multiplexed bool) (err error) {
 		return err
 	}
 	d.pool.Share(ch, 1)
-	unlimited := *limits
-	unlimited.MaxBody = settings.NoLimit // each call has its own
-	l.carrier = &carrier{line: l, codec: &clientCodec{limits: &unlimited}}
-	return ch.Pipeline().Add(l.carrier.codec, l.carrier)
+	l.codec.limits, l.carrier = d.client.codecLimits, carrier{line: l, codec: &l.codec}
+	return ch.Pipeline().Add(&l.codec, &l.carrier)
 }
 
 // A line is one connection of a destination.
 type line struct {
-	to      *destination
-	ch      *core.Channel
-	carrier *carrier       // for HTTP/1.1
-	open    multiplex.Open // for HTTP/2
+	to   *destination
+	ch   *core.Channel
+	open multiplex.Open // for HTTP/2
 
 	idleAt     uint64        // the destination's count of releases when this last went idle, or zero
 	idleSince  time.Time     // set only if staleAfter is
 	staleAfter time.Duration // when the server will close it, or zero if it has not said
+
+	// These serve HTTP/1.1.
+	carrier carrier
+	codec   clientCodec
 }
 
 var lineKey = core.NewKey[*line]("HTTP client's connection")
 
 func (l *line) dead() bool {
-	return !l.ch.Active() || l.ch.Err() != nil || l.carrier != nil && l.carrier.over
+	return !l.ch.Active() || l.ch.Err() != nil || l.carrier.over
 }
 
 func (l *line) openStream(c *call) {
@@ -248,7 +249,7 @@ func (l *line) noteUse() {
 // keep gives a connection of HTTP/1.1 back to the pool. If a call waits for it, the hold lasts
 // until that has been sent, or a shutdown could close the connection first.
 func (l *line) keep() {
-	d, s := l.to, l.carrier
+	d, s := l.to, &l.carrier
 	d.pool.Release(l.ch)
 	if d.waiting == 0 {
 		s.c.SetHeld(false)

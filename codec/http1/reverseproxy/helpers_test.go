@@ -36,6 +36,7 @@ type rig struct {
 
 	// These may be set before start.
 	transport     core.Transport
+	asShipped     bool // lent bytes are not scribbled over, which allocates
 	serverOptions []http1.Option
 	clientOptions []http1.ClientOption
 	trusted       []netip.Prefix
@@ -88,7 +89,7 @@ func (r *rig) start(addresses ...string) {
 	if r.transport == nil {
 		r.transport = transport.Default()
 	}
-	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithScribbling(true))
+	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithScribbling(!r.asShipped))
 	require.NoError(r, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	r.ctx, r.client = ctx, &http.Client{Transport: &http.Transport{Protocols: protocols(r.frontHTTP2), ExpectContinueTimeout: patience}}

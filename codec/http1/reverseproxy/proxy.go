@@ -151,31 +151,39 @@ func (t *transit) Inform(head *http1.ResponseHead) {
 }
 
 func (t *transit) Answer(response *http1.Response, err error) {
-	if err != nil {
+	switch {
+	case err != nil:
 		t.fail(err)
-		return
-	}
-	t.backend.answered()
-	if response.Status == 101 {
+	case response.Status == 101:
 		t.switchProtocols(response)
-		return
-	}
-	status := t.passHead(response)
-	_ = t.Writer.Relay(status, response.Body)
-	if response.ContentLength < 0 && hasType(&response.Header, "text/event-stream") {
-		t.Writer.OnShutdown(t.cutAfterGrace)
+	case t.wouldPassForSwitch(response.Status):
+		t.fail(errNotSwitched)
+	default:
+		if response.ContentLength < 0 && hasType(&response.Header, "text/event-stream") {
+			t.Writer.OnShutdown(t.cutAfterGrace)
+		}
+		_ = t.Writer.Relay(t.passHead(&response.ResponseHead), response.Body)
 	}
 }
 
+func (t *transit) Respond(head *http1.ResponseHead, body []byte) {
+	if t.wouldPassForSwitch(head.Status) {
+		t.fail(errNotSwitched)
+		return
+	}
+	_ = t.Writer.Respond(t.passHead(head), body)
+}
+
 // passHead gives the writer the fields of the backend's answer, and returns its status.
-func (t *transit) passHead(response *http1.Response) (status int) {
+func (t *transit) passHead(response *http1.ResponseHead) (status int) {
+	t.backend.answered()
 	header := t.Writer.Header()
 	if t.OnAnswer == nil {
-		hooks.AddEndToEnd(header, &response.Header)
+		hooks.MoveEndToEnd(header, &response.Header)
 		header.Add("Via", via(response.Version))
 		return response.Status
 	}
-	answer := response.ResponseHead
+	answer := *response
 	answer.Header = response.Header.EndToEnd()
 	answer.Header.Add("Via", via(response.Version))
 	t.guard(func() { t.OnAnswer(&answer) })

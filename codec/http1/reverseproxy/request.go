@@ -3,7 +3,6 @@
 package reverseproxy
 
 import (
-	"bytes"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -49,8 +48,15 @@ func isForwardingField(name []byte) bool {
 	if first := name[0] | 0x20; first != 'x' && first != 'f' {
 		return false
 	}
-	plain := string(bytes.ReplaceAll(bytes.ToLower(name), []byte("_"), []byte("-")))
-	return plain == "forwarded" || plain == "x-real-ip" || strings.HasPrefix(plain, "x-forwarded")
+	var plain [len("x-forwarded")]byte
+	for i, b := range name[:min(len(name), len(plain))] {
+		plain[i] = b | 0x20
+		if b == '_' {
+			plain[i] = '-'
+		}
+	}
+	start := string(plain[:min(len(name), len(plain))])
+	return start == "x-forwarded" || start == "forwarded" || start == "x-real-ip"
 }
 
 var (

@@ -28,7 +28,7 @@ func (t *transit) askForUpgrade() bool {
 		_ = t.Writer.RespondText(501, "This gateway makes no tunnels.\n")
 		return false
 	case translated:
-		head.Method, head.ContentLength = "GET", 0
+		head.Method = "GET"
 		if strings.EqualFold(protocols, "websocket") {
 			var key [16]byte
 			_, _ = rand.Read(key[:]) // it never fails
@@ -54,7 +54,15 @@ func offersHTTP(protocols string) bool {
 	return false
 }
 
-var errOtherProtocol = errors.New("reverseproxy: the backend switched to a protocol that was not offered")
+var (
+	errOtherProtocol = errors.New("reverseproxy: the backend switched to a protocol that was not offered")
+	errNotSwitched   = errors.New("reverseproxy: the backend answered an upgrade with 2xx, which HTTP/2 would take for its acceptance")
+)
+
+// wouldPassForSwitch reports whether the client would take an ordinary answer for a 101.
+func (t *transit) wouldPassForSwitch(status int) bool {
+	return t.upgrade != nil && t.upgrade.translated && status/100 == 2
+}
 
 // switchProtocols passes a 101 on, and joins the two channels.
 func (t *transit) switchProtocols(response *http1.Response) {
@@ -72,7 +80,7 @@ func (t *transit) switchProtocols(response *http1.Response) {
 			t.fail(err)
 			return
 		}
-		t.passHead(response)
+		t.passHead(&response.ResponseHead)
 		header := t.Writer.Header()
 		header.Set("Upgrade", protocol)
 		if t.upgrade.translated {

@@ -20,8 +20,8 @@ type Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option 
 	// Begin makes the call that forwards a request. Its head has the request's method, target
 	// and end-to-end fields, less those that drop picks.
 	Begin func(client *Client, from *Request, drop func(name []byte) bool) Call[RequestHead, ResponseHead, Response, Option]
-	// AddEndToEnd appends the end-to-end fields of from.
-	AddEndToEnd func(to, from *Header)
+	// MoveEndToEnd appends the end-to-end fields of a response, and may empty from.
+	MoveEndToEnd func(to, from *Header)
 }
 
 // A Call is a request that is being forwarded.
@@ -37,7 +37,9 @@ type Call[RequestHead, ResponseHead, Response, Option any] interface {
 type Party[ResponseHead, Response any] interface {
 	// Inform takes an interim response, on the request's loop.
 	Inform(head *ResponseHead)
-	// Answer takes the response or the failure, once, on the request's loop.
+	// Respond is lent the whole of a small response, on the request's loop.
+	Respond(head *ResponseHead, body []byte)
+	// Answer takes any other response, or the failure, on the request's loop.
 	Answer(response *Response, err error)
 	// Reroute returns another server for a request that has provably not been handled. It runs
 	// on the call's loop, which may be another.
