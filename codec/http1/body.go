@@ -167,6 +167,14 @@ func (b *Body) refuse() {
 // than limit bytes fails with a [*ProtocolError]. When a request's body fails, the
 // server has answered already.
 func (b *Body) Gather(limit int, then func(body []byte, err error)) {
+	if state := b.state(); state.arrived && max(b.length, state.pushed) <= int64(limit) && b.loop.InEventLoop() {
+		if whole, ok := b.takeWhole(); ok {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.call(func() { then(whole, nil) })
+			return
+		}
+	}
 	var whole []byte
 	largest := limit
 	if b.length >= 0 {
