@@ -77,6 +77,7 @@ func (l *goroutineLoop) Release() error {
 }
 
 func (l *goroutineLoop) run() {
+	growStack(0)
 	defer l.surviveGoexit()
 	sleeper := &l.poller.sleeper
 	sleeper.begin(l.Step(0))
@@ -88,6 +89,15 @@ func (l *goroutineLoop) run() {
 			l.turn(completed)
 		}
 	}
+}
+
+// growStack takes a new goroutine's stack from 2 KiB to the 4 KiB that any turn needs. The
+// runtime moves a stack frame by frame, so growing it under a handler would cost far more.
+//
+//go:noinline
+func growStack(index int) byte {
+	var frame [1536]byte
+	return frame[index]
 }
 
 // turn ends one wait, serves what it has found and the loop's tasks, and begins the next.
