@@ -172,24 +172,31 @@ func TestSystemCalls(t *testing.T) {
 			c.shortConnection()
 		}
 	}
+	politeConnections := func(c *bareClient) {
+		for range times {
+			c.connect()
+			c.roundTrip()
+			c.check(unix.Close(c.fd))
+		}
+	}
+	ofAConnection := map[string]float64{"accept4": 1, "getsockopt": 0.25, "epoll_ctl": 1, "recvfrom": 2, "sendto": 1, "close": 1}
 	for _, test := range []struct {
 		transport, work string
 		run             func(*bareClient)
-		want            map[string]int
+		want            map[string]float64
 	}{
-		{"epoll", "round trip", roundTrips, map[string]int{"recvfrom": 1, "sendto": 1}},
-		{"oio", "round trip", roundTrips, map[string]int{"recvmsg": 1, "sendto": 1}},
-		{"gnet", "round trip", roundTrips, map[string]int{"read": 1, "sendto": 1}},
-		{"uring", "round trip", roundTrips, map[string]int{"sendto": 1}},
-		{"epoll", "short connection", shortConnections, map[string]int{
-			"fcntl": 1, "accept4": 1, "getsockopt": 1, "epoll_ctl": 2, "recvfrom": 2, "sendto": 1, "close": 1,
-		}},
+		{"epoll", "round trip", roundTrips, map[string]float64{"recvfrom": 1, "sendto": 1}},
+		{"oio", "round trip", roundTrips, map[string]float64{"recvmsg": 1, "sendto": 1}},
+		{"gnet", "round trip", roundTrips, map[string]float64{"read": 1, "sendto": 1}},
+		{"uring", "round trip", roundTrips, map[string]float64{"sendto": 1}},
+		{"epoll", "connection that is reset", shortConnections, ofAConnection},
+		{"epoll", "connection that is closed", politeConnections, ofAConnection},
 	} {
 		t.Run(test.transport+" "+test.work, func(t *testing.T) {
 			for call, count := range countCalls(t, test.transport, test.run) {
 				// How many events share a wait depends on timing, and the margin is for starting up.
 				if waits := strings.Contains(call, "wait") || call == "io_uring_enter"; !waits {
-					assert.LessOrEqual(t, count/times, float64(test.want[call])+0.2, call)
+					assert.LessOrEqual(t, count/times, test.want[call]+0.2, call)
 				}
 			}
 		})

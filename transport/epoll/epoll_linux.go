@@ -22,10 +22,19 @@ func New() core.Transport {
 
 const wakeToken = -1
 
+// A child process has a copy of every descriptor until it calls exec, and so keeps a
+// forgotten one in the epoll set. maxStaleTime is how long that passes for a signal. After
+// it core sees a poller that spins, and rebuilds it.
+const maxStaleTime = 100 * time.Millisecond
+
 type poller struct {
-	epoll  int
-	waker  waker.Waker
-	events [readiness.MaxEvents]unix.EpollEvent
+	epoll int
+	waker waker.Waker
+	// generations counts, for each token, the descriptors that were forgotten. An event
+	// carries the count from when its descriptor was added, which shows if it is stale.
+	generations []int32
+	staleSince  time.Time // zero unless the last wait found stale events
+	events      [readiness.MaxEvents]unix.EpollEvent
 }
 
 func newPoller() (readiness.Poller, error) {
@@ -39,33 +48,39 @@ func newPoller() (readiness.Poller, error) {
 	}
 	p := &poller{epoll: epoll, waker: w}
 	// Each write is an edge, so the counter never has to be read.
-	if err := p.control(unix.EPOLL_CTL_ADD, w.Reader, wakeToken, unix.EPOLLIN|unix.EPOLLET); err != nil {
+	if err := p.control(unix.EPOLL_CTL_ADD, w.Reader, unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: wakeToken}); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
 
 func (p *poller) Watch(fd int, token int32, from, to readiness.Interest) error {
-	var events uint32
+	for len(p.generations) <= int(token) {
+		p.generations = append(p.generations, 0)
+	}
+	event := unix.EpollEvent{Fd: token, Pad: p.generations[token]}
 	if to&readiness.Readable != 0 {
-		events |= unix.EPOLLIN
+		event.Events |= unix.EPOLLIN
 	}
 	if to&readiness.Writable != 0 {
-		events |= unix.EPOLLOUT
+		event.Events |= unix.EPOLLOUT
 	}
 	switch {
 	case from == 0:
-		return p.control(unix.EPOLL_CTL_ADD, fd, token, events)
+		return p.control(unix.EPOLL_CTL_ADD, fd, event)
 	case to == 0: // an empty mask would still report a hang-up, for ever
-		return p.control(unix.EPOLL_CTL_DEL, fd, token, events)
+		return p.control(unix.EPOLL_CTL_DEL, fd, event)
 	default:
-		return p.control(unix.EPOLL_CTL_MOD, fd, token, events)
+		return p.control(unix.EPOLL_CTL_MOD, fd, event)
 	}
 }
 
-func (p *poller) control(op, fd int, token int32, events uint32) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epoll, op, fd, &unix.EpollEvent{Events: events, Fd: token}))
+func (p *poller) control(op, fd int, event unix.EpollEvent) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epoll, op, fd, &event))
 }
+
+// Forget implements [readiness.Forgetter].
+func (p *poller) Forget(token int32) { p.generations[token]++ }
 
 func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, error) {
 	n, err := p.wait(min(len(events), len(p.events)), timeout)
@@ -74,9 +89,13 @@ func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, err
 	} else if err != nil {
 		return 0, os.NewSyscallError("epoll_wait", err)
 	}
-	count := 0
+	count, stale := 0, 0
 	for _, event := range p.events[:n] {
 		if event.Fd == wakeToken {
+			continue
+		}
+		if event.Pad != p.generations[event.Fd] {
+			stale++
 			continue
 		}
 		var ready readiness.Interest
@@ -89,7 +108,19 @@ func (p *poller) Wait(events []readiness.Event, timeout time.Duration) (int, err
 		events[count] = readiness.Event{Token: event.Fd, Ready: ready}
 		count++
 	}
+	if stale == 0 {
+		p.staleSince = time.Time{}
+	} else if count == 0 && p.excuseStale() {
+		return 0, unix.EINTR
+	}
 	return count, nil
+}
+
+func (p *poller) excuseStale() bool {
+	if p.staleSince.IsZero() {
+		p.staleSince = time.Now()
+	}
+	return time.Since(p.staleSince) < maxStaleTime
 }
 
 func (p *poller) wait(limit int, timeout time.Duration) (int, error) {

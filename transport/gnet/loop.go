@@ -139,7 +139,7 @@ func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{socketEndpoint: endpoint.(socketEndpoint), loop: l, link: link, fd: taken.FD}
+	s := &stream{socketEndpoint: endpoint.(socketEndpoint), loop: l, link: link, fd: int(taken.FD)}
 	l.streams[s.fd] = s
 	return s, nil
 }

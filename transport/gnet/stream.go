@@ -161,7 +161,7 @@ type syscalls struct {
 func (c syscalls) Read(socket *sock.Socket, p []byte) (int, error) {
 	n, err := socket.Read(p)
 	if n > 0 {
-		c.loop.streams[socket.FD].chooseReader()
+		c.loop.streams[int(socket.FD)].chooseReader()
 	}
 	return n, err
 }

@@ -47,12 +47,12 @@ func TestDoubleReportsWhatIsNotPortable(t *testing.T) {
 			queue{own(q.t, k, fd)}.poll()
 		},
 		"empty vector": func(k *double.Kernel, _ queue, s *socket) {
-			_, _ = k.Sockets().Write(&sock.Socket{FD: s.fd}, nil)
+			_, _ = k.Sockets().Write(&sock.Socket{FD: int32(s.fd)}, nil)
 		},
 		"closed while it was watched": func(k *double.Kernel, q queue, s *socket) {
 			q.apply(s.change(read, kevent.Add))
 			s.closed = true
-			require.NoError(q.t, k.Sockets().Close(&sock.Socket{FD: s.fd}, false))
+			require.NoError(q.t, k.Sockets().Close(&sock.Socket{FD: int32(s.fd)}, false))
 		},
 	} {
 		t.Run(violation, func(t *testing.T) {

@@ -58,7 +58,7 @@ func TestConnectionsInheritTheListenersOptions(t *testing.T) {
 			SendBuffer: size,
 		})
 		option := func(level, name int) int {
-			value, err := unix.GetsockoptInt(local.FD, level, name)
+			value, err := unix.GetsockoptInt(int(local.FD), level, name)
 			require.NoError(t, err)
 			return value
 		}
@@ -109,7 +109,7 @@ func TestAResetIsNeitherAnAcknowledgementNorABrokenPipe(t *testing.T) {
 	fill(t, local)
 	require.NoError(t, peer.(*net.TCPConn).SetLinger(0))
 	require.NoError(t, peer.Close())
-	(&socket{t: t, fd: local.FD}).await(unix.POLLIN)
+	(&socket{t: t, fd: int(local.FD)}).await(unix.POLLIN)
 
 	n, err := local.Unacked()
 	assert.True(t, n > 0 || err != nil, "the lost output counts as acknowledged")

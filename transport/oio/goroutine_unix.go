@@ -50,7 +50,7 @@ func (l *goroutineLoop) Attach(socket io.Closer, link core.Link) (core.Endpoint,
 	if err != nil {
 		return nil, err
 	}
-	file, err := l.poller.enroll(taken.FD, taken.FD)
+	file, err := l.poller.enroll(int(taken.FD), int(taken.FD))
 	if err != nil {
 		taken.FD = -1 // enroll has closed it, so the caller's Close must not reach that number.
 		return nil, err
@@ -167,7 +167,9 @@ type stayingSyscalls struct {
 	stay   stay
 }
 
-func (c *stayingSyscalls) staysIn(s *sock.Socket) bool { return c.stay.inside && c.stay.fd == s.FD }
+func (c *stayingSyscalls) staysIn(s *sock.Socket) bool {
+	return c.stay.inside && c.stay.fd == int(s.FD)
+}
 
 func (c *stayingSyscalls) Read(s *sock.Socket, p []byte) (int, error) {
 	if !c.staysIn(s) {
@@ -208,7 +210,7 @@ func (c *stayingSyscalls) Close(s *sock.Socket, reset bool) error {
 		return nil
 	}
 	s.PrepareClose(reset)
-	return c.poller.withdraw(s.FD)
+	return c.poller.withdraw(int(s.FD))
 }
 
 // endStay follows the return of the read call.

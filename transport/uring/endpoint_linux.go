@@ -30,12 +30,12 @@ func (l *loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 		}
 		d := &datagrams{endpoint: endpoint{socket: *taken, link: link}}
 		d.DatagramPort = sock.DatagramPort{Socket: &d.socket, Guard: &d.guard, Link: link, Calls: sock.SystemDatagrams{}}
-		l.add(&d.watch, d, taken.FD)
+		l.add(&d.watch, d, int(taken.FD))
 		return d, nil
 	}
 	l.needBuffers()
 	s := &stream{endpoint: endpoint{socket: *taken, link: link}}
-	l.add(&s.watch, s, taken.FD)
+	l.add(&s.watch, s, int(taken.FD))
 	return s, nil
 }
 

@@ -251,13 +251,13 @@ func (k *line) pour(data []byte) {
 }
 
 func (k *line) shrinkSendBuffer() {
-	require.NoError(k.t, unix.SetsockoptInt(k.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF, 8<<10))
+	require.NoError(k.t, unix.SetsockoptInt(int(k.socket.FD), unix.SOL_SOCKET, unix.SO_SNDBUF, 8<<10))
 }
 
 // awaitUnread waits, without a turn, until the socket holds size bytes.
 func (k *line) awaitUnread(size int) {
 	require.Eventually(k.t, func() bool {
-		n, err := unix.IoctlGetInt(k.socket.FD, unix.SIOCINQ)
+		n, err := unix.IoctlGetInt(int(k.socket.FD), unix.SIOCINQ)
 		return err == nil && n >= size
 	}, patience, 100*time.Microsecond)
 }

@@ -192,7 +192,7 @@ func (k *line) moveTo(fd int32) {
 	moved, err := unix.FcntlInt(uintptr(k.fd), unix.F_DUPFD_CLOEXEC, int(fd))
 	require.NoError(k.t, err)
 	require.NoError(k.t, k.socket.Close())
-	k.fd, k.socket.FD = int32(moved), moved
+	k.fd, k.socket.FD = int32(moved), int32(moved)
 }
 
 func TestALateCompletionMissesTheDescriptorsNextUser(t *testing.T) {

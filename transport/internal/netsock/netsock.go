@@ -27,8 +27,14 @@ func (Network) Listen(ctx context.Context, network, address string, options core
 		_ = listener.Close()
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: listener.Addr(), Err: err}
 	}
+	if tcp, ok := listener.(*net.TCPListener); ok && options.Control == nil {
+		return PrivateListener{tcp}, nil
+	}
 	return listener, nil
 }
+
+// A PrivateListener is one whose descriptor the program has not seen, and so cannot have copied.
+type PrivateListener struct{ *net.TCPListener }
 
 // TuneListener applies options to a socket that is listening already, such as an
 // adopted one.

@@ -37,6 +37,6 @@ func (a *acceptor) serve(Interest) {
 }
 
 func (a *acceptor) Close() error {
-	a.remove()
+	a.remove(true)
 	return a.listener.Close()
 }

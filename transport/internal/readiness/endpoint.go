@@ -27,7 +27,7 @@ func (l *Loop) Attach(socket io.Closer, link core.Link) (core.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &endpoint{watch: watch{fd: int32(taken.FD)}, socket: *taken, link: link}
+	e := &endpoint{watch: watch{fd: taken.FD}, socket: *taken, link: link}
 	if link.Datagrams() {
 		d := &datagramEndpoint{e, sock.DatagramPort{Socket: &e.socket, Guard: &e.guard, Link: link, Calls: l.syscalls}}
 		l.add(d)
@@ -41,7 +41,12 @@ func (e *endpoint) LocalAddr() net.Addr  { return e.socket.Local }
 func (e *endpoint) RemoteAddr() net.Addr { return e.socket.RemoteAddr() }
 
 func (e *endpoint) SetReading(on bool) {
-	if err := e.set(Readable, on); err != nil {
+	if !on {
+		e.ignoreInput()
+		return
+	}
+	err := e.set(Readable, true)
+	if err != nil {
 		e.link.ReadFailed(err)
 	}
 }
@@ -131,6 +136,6 @@ func (e *endpoint) Control(use func(fd uintptr)) error { return e.guard.Control(
 func (e *endpoint) CloseWrite() error { return e.loop.syscalls.CloseWrite(&e.socket) }
 
 func (e *endpoint) Close(reset bool) error {
-	e.remove()
+	e.remove(e.socket.Foreign())
 	return e.loop.syscalls.Close(&e.socket, reset)
 }

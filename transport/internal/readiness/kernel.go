@@ -43,6 +43,13 @@ type Poller interface {
 	Close() error
 }
 
+// A Forgetter is a [Poller] whose kernel stops watching a descriptor when its last copy is closed.
+type Forgetter interface {
+	// Forget replaces the last Watch of a descriptor that is about to be closed, and of
+	// which this process has no other copy. It makes no system call.
+	Forget(token int32)
+}
+
 // Syscalls are the calls on sockets, as an interface so that a test can replace the
 // kernel. The methods are those of package sock, and return bare errnos.
 type Syscalls interface {

@@ -79,8 +79,9 @@ type watch struct {
 	loop     *Loop
 	fd       int32
 	token    int32
-	interest Interest
-	splicing bool // Only an endpoint uses it, but here it fits in padding.
+	interest Interest // what its owner wants to hear of
+	watched  Interest // what the poller was last told, which may include more
+	splicing bool     // Only an endpoint uses it, but here it fits in padding.
 	guard    sock.Guard
 }
 
@@ -111,7 +112,7 @@ func (l *Loop) Wait(timeout time.Duration) (int, error) {
 	l.ready = l.ready[:0]
 	for _, event := range l.events[:n] {
 		if owner := l.watched.Get(event.Token); owner != nil {
-			if w := owner.entry(); w.interest&event.Ready != 0 {
+			if w := owner.entry(); w.watched&event.Ready != 0 {
 				l.ready = append(l.ready, readyWatch{owner, w, event.Ready})
 			}
 		}
@@ -122,7 +123,11 @@ func (l *Loop) Wait(timeout time.Duration) (int, error) {
 // Dispatch implements [core.Poller].
 func (l *Loop) Dispatch() {
 	for _, event := range l.ready {
-		if ready := event.ready & event.watch.interest; ready != 0 {
+		w := event.watch
+		if event.ready&w.watched&^w.interest != 0 {
+			_ = w.set(Readable, false)
+		}
+		if ready := event.ready & w.interest; ready != 0 {
 			event.owner.serve(ready)
 		}
 	}
@@ -146,10 +151,10 @@ func (l *Loop) Rebuild() error {
 	}
 	for owner := range l.watched.All() {
 		w := owner.entry()
-		if w.interest == 0 {
+		if w.watched == 0 {
 			continue
 		}
-		if err := poller.Watch(int(w.fd), w.token, 0, w.interest); err != nil {
+		if err := poller.Watch(int(w.fd), w.token, 0, w.watched); err != nil {
 			return errors.Join(err, poller.Close())
 		}
 	}
@@ -174,21 +179,28 @@ func (w *watch) set(direction Interest, on bool) error {
 	if on {
 		to |= direction
 	}
-	if to == w.interest {
-		return nil
+	if to != w.watched {
+		err := w.loop.poller.Watch(int(w.fd), w.token, w.watched, to)
+		if err != nil && on {
+			return err
+		}
 	}
-	err := w.loop.poller.Watch(int(w.fd), w.token, w.interest, to)
-	if err != nil && on {
-		return err
-	}
-	w.interest = to
+	w.interest, w.watched = to, to
 	return nil
 }
 
+// ignoreInput turns reading off, but tells the poller only if that reports input. Most
+// pauses end first, and a stream that has read its FIN is usually closed at once.
+func (w *watch) ignoreInput() { w.interest &^= Readable }
+
 // remove must come before the descriptor is closed. Closing alone would leave it
-// watched for as long as a forked child holds a copy.
-func (w *watch) remove() {
+// watched for as long as a copy exists.
+func (w *watch) remove(mayHaveCopies bool) {
+	w.guard.Close()
+	if forgetter, ok := w.loop.poller.(Forgetter); ok && w.watched != 0 && !mayHaveCopies && !w.guard.Controlled() {
+		forgetter.Forget(w.token)
+		w.watched = 0
+	}
 	_ = w.set(Readable|Writable, false)
 	w.loop.watched.Remove(w.token)
-	w.guard.Close()
 }

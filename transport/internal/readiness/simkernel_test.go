@@ -95,7 +95,7 @@ func (k *kernel) fault(errnos ...syscall.Errno) error {
 }
 
 func (k *kernel) lookup(call string, s *sock.Socket) *socket {
-	found := k.sockets[s.FD]
+	found := k.sockets[int(s.FD)]
 	if found == nil || found.id != s.Remote.(*net.TCPAddr).Port {
 		k.violate("%s on descriptor %d, which connection %v has closed", call, s.FD, s.Remote)
 		return &socket{wasReset: true}
@@ -118,7 +118,7 @@ func (k *kernel) Accept(l *sock.Listener) (*sock.Socket, error) {
 	}
 	k.sockets[fd], k.waiting = k.waiting[0], k.waiting[1:]
 	// Were core to close this itself, the call would fail: no such descriptor exists.
-	return &sock.Socket{FD: fd, Local: l.Addr, Remote: &net.TCPAddr{Port: k.sockets[fd].id}}, nil
+	return &sock.Socket{FD: int32(fd), Local: l.Addr, Remote: &net.TCPAddr{Port: k.sockets[fd].id}}, nil
 }
 
 func (k *kernel) Read(from *sock.Socket, p []byte) (int, error) {
@@ -221,13 +221,13 @@ func (k *kernel) Close(of *sock.Socket, reset bool) error {
 		k.violate("connection %d: closed while input could still reset it, with %d bytes unacknowledged", s.id, s.unacked)
 	}
 	for p := range k.pollers {
-		if _, watched := p.watches[of.FD]; watched {
+		if _, watched := p.watches[int(of.FD)]; watched {
 			k.violate("connection %d: closed while still watched", s.id)
 		}
 	}
 	s.closed, s.aborted = true, reset
 	k.output.Broadcast()
-	delete(k.sockets, of.FD)
+	delete(k.sockets, int(of.FD))
 	return nil
 }
 

@@ -8,3 +8,5 @@ import "net"
 type acceptQueue struct{}
 
 func (acceptQueue) take(l *Listener) (fd int, peer net.Addr, err error) { return l.acceptAny() }
+
+func (acceptQueue) beginRun() {}

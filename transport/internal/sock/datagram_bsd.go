@@ -19,7 +19,7 @@ type Inbox struct {
 // ReadDatagrams returns waiting datagrams, which last until the inbox is used
 // again, and whether more may be waiting. Its error is a bare errno.
 func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
-	n, _, flags, from, err := syscall.Recvmsg(s.FD, in.data[:], nil, syscall.MSG_DONTWAIT)
+	n, _, flags, from, err := syscall.Recvmsg(int(s.FD), in.data[:], nil, syscall.MSG_DONTWAIT)
 	if err != nil {
 		return nil, false, err
 	}
@@ -37,7 +37,7 @@ func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
 	}
 	to, err := s.receiver(batch[0].Addr, new(inetRoom))
 	if err == nil {
-		err = syscall.Sendto(s.FD, batch[0].Data, syscall.MSG_DONTWAIT, to)
+		err = syscall.Sendto(int(s.FD), batch[0].Data, syscall.MSG_DONTWAIT, to)
 	}
 	if err != nil {
 		return 0, err

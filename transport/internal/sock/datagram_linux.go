@@ -61,7 +61,7 @@ func (s *Socket) ReadDatagrams(in *Inbox) (_ []Arrival, more bool, _ error) {
 			control.attach(&in.batch.messages[i].header, len(control.bytes))
 		}
 	}
-	n, err := in.batch.call(unix.SYS_RECVMMSG, s.FD, datagramsPerCall)
+	n, err := in.batch.call(unix.SYS_RECVMMSG, int(s.FD), datagramsPerCall)
 	network, room := s.Local.Network(), inetRoom{}
 	for i := range n {
 		message := &in.batch.messages[i]
@@ -103,7 +103,7 @@ func (s *Socket) WriteDatagrams(batch []core.Datagram) (int, error) {
 		}
 		count++
 	}
-	return out.call(unix.SYS_SENDMMSG, s.FD, count)
+	return out.call(unix.SYS_SENDMMSG, int(s.FD), count)
 }
 
 func portBytes(port *uint16) []byte { return (*[2]byte)(unsafe.Pointer(port))[:] }

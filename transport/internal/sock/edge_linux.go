@@ -13,7 +13,7 @@ import (
 // AskForUnread prepares for ReadToEnd, and reports whether the socket can serve that call.
 func (s *Socket) AskForUnread() bool {
 	_, isTCP := s.Local.(*net.TCPAddr)
-	return isTCP && unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, unix.TCP_INQ, 1) == nil
+	return isTCP && unix.SetsockoptInt(int(s.FD), unix.IPPROTO_TCP, unix.TCP_INQ, 1) == nil
 }
 
 // ReadToEnd is Read, and also reports whether it has left neither bytes nor a FIN in the

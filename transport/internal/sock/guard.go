@@ -37,6 +37,9 @@ func (g *Guard) Close() {
 	}
 }
 
+// Controlled reports whether Control has been called, so that a duplicate may exist.
+func (g *Guard) Controlled() bool { return g.state.Load()&guardControlled != 0 }
+
 // Closed reports whether Close has been called.
 func (g *Guard) Closed() bool { return g.state.Load()&guardClosed != 0 }
 

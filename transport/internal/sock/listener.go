@@ -5,6 +5,7 @@
 package sock
 
 import (
+	"bytes"
 	"errors"
 	"net"
 	"os"
@@ -30,6 +31,8 @@ type Listener struct {
 	// hasEarlyConnections is set until the connections that were waiting before
 	// the listener got its options have all been accepted.
 	hasEarlyConnections bool
+	lastLocal           *net.TCPAddr // where the last connection came in, if Addr is a wildcard
+	private             bool         // no copy of it can be made blocking
 	queue               acceptQueue
 }
 
@@ -40,6 +43,7 @@ func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener,
 		return nil, err
 	}
 	taken := &Listener{FD: fd, Addr: listener.Addr(), options: options}
+	_, taken.private = listener.(netsock.PrivateListener)
 	if err := netsock.TuneListener(uintptr(fd), options); err != nil {
 		return nil, errors.Join(err, taken.Close())
 	}
@@ -57,7 +61,10 @@ func TakeListener(listener net.Listener, options core.SocketOptions) (*Listener,
 // It takes each from the kernel only while accepting returns true, so those that
 // it leaves are still there for another process that shares the listener.
 func (l *Listener) ReportConnections(link core.ListenerLink, accept func(*Listener) (*Socket, error), accepting func() bool) {
-	netsock.StopBlocking(uintptr(l.FD))
+	if !l.private {
+		netsock.StopBlocking(uintptr(l.FD))
+	}
+	l.queue.beginRun()
 	for accepts := 0; accepts < AcceptsPerTurn && accepting(); accepts++ {
 		switch socket, err := accept(l); {
 		case err == nil:
@@ -72,17 +79,16 @@ func (l *Listener) ReportConnections(link core.ListenerLink, accept func(*Listen
 	}
 }
 
-// Accept returns a waiting connection, or a bare errno.
+// Accept returns a waiting connection, or a bare errno. After EAGAIN the caller must wait
+// for a poller that reports levels, since more may be waiting all the same.
 func (l *Listener) Accept() (*Socket, error) {
 	fd, peer, err := l.queue.take(l)
 	if err != nil {
 		return nil, err
 	}
-	s := &Socket{FD: fd, Local: l.Addr, Remote: peer}
+	s := &Socket{FD: int32(fd), Local: l.Addr, Remote: peer}
 	if bound, ok := l.Addr.(*net.TCPAddr); ok && bound.IP.IsUnspecified() {
-		if local, err := syscall.Getsockname(fd); err == nil {
-			s.Local = netAddr("tcp", local)
-		}
+		s.Local = l.localAddrOf(fd)
 	}
 	// The kernel copies a listener's options to a connection at its handshake,
 	// and Linux copies none to a Unix socket.
@@ -96,6 +102,26 @@ func (l *Listener) Accept() (*Socket, error) {
 		inherit(l.FD, fd, unix.IPPROTO_TCP, keepAliveTimes...)
 	}
 	return s, nil
+}
+
+// localAddrOf returns where a connection to a wildcard came in. Connections in a row that
+// came in at the same address share its memory.
+func (l *Listener) localAddrOf(fd int) net.Addr {
+	name, err := syscall.Getsockname(fd)
+	if err != nil {
+		return l.Addr
+	}
+	var ip net.IP
+	switch name := name.(type) {
+	case *syscall.SockaddrInet4:
+		ip = name.Addr[:]
+	case *syscall.SockaddrInet6:
+		ip = name.Addr[:]
+	}
+	if last := l.lastLocal; last == nil || last.Zone != "" || !bytes.Equal(last.IP, ip) {
+		l.lastLocal, _ = netAddr("tcp", name).(*net.TCPAddr)
+	}
+	return l.lastLocal
 }
 
 // acceptAny takes a connection of any family from the kernel.

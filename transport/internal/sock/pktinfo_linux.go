@@ -22,9 +22,9 @@ type controlRoom struct {
 }
 
 func (s *Socket) askForLocalAddrs() error {
-	err := unix.SetsockoptInt(s.FD, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
+	err := unix.SetsockoptInt(int(s.FD), unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 	if local, ok := s.Local.(*net.UDPAddr); err == nil && ok && len(local.IP) != net.IPv4len {
-		err = unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1)
+		err = unix.SetsockoptInt(int(s.FD), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1)
 	}
 	return os.NewSyscallError("setsockopt", err)
 }

@@ -12,4 +12,4 @@ import "syscall"
 func NoteSending() { _, _ = syscall.Write(-1, nil) }
 
 // NoteReceived follows a receive from a stream.
-func (s *Socket) NoteReceived() { _, _ = syscall.Read(s.FD, nil) }
+func (s *Socket) NoteReceived() { _, _ = syscall.Read(int(s.FD), nil) }

@@ -19,11 +19,10 @@ import (
 
 // Socket is a non-blocking descriptor that Go's own poller does not watch.
 type Socket struct {
-	FD    int
 	Local net.Addr
 	// Remote may be in a compact form; users are shown RemoteAddr.
-	Remote net.Addr
-
+	Remote   net.Addr
+	FD       int32
 	foreign  bool // it came from package net, so the program may have a copy of it
 	wasReset bool // a read has reported the peer's reset
 }
@@ -43,7 +42,7 @@ func Take(socket io.Closer) (*Socket, error) {
 		return nil, err
 	}
 	netsock.StopLingering(uintptr(fd))
-	taken := &Socket{FD: fd, Local: conn.LocalAddr(), Remote: conn.RemoteAddr(), foreign: true}
+	taken := &Socket{FD: int32(fd), Local: conn.LocalAddr(), Remote: conn.RemoteAddr(), foreign: true}
 	_ = conn.Close()
 	return taken, nil
 }
@@ -81,7 +80,7 @@ func (s *Socket) RemoteAddr() net.Addr {
 // Close closes the descriptor.
 func (s *Socket) Close() error {
 	// FreeBSD reports a reset from close too, though the descriptor is gone.
-	if err := closeSocket(s.FD); err != unix.EINTR && err != unix.ECONNRESET {
+	if err := closeSocket(int(s.FD)); err != unix.EINTR && err != unix.ECONNRESET {
 		return os.NewSyscallError("close", err)
 	}
 	return nil
@@ -91,6 +90,9 @@ func (s *Socket) isUnix() bool {
 	_, ok := s.Local.(*net.UnixAddr)
 	return ok
 }
+
+// Foreign reports whether the socket came from package net, so that the program may have a copy.
+func (s *Socket) Foreign() bool { return s.foreign }
 
 // stopBlocking comes before a call that cannot be told not to wait.
 func (s *Socket) stopBlocking() {
@@ -114,7 +116,7 @@ func (s *Socket) ReadError(errno error) error {
 // CloseWrite sends FIN.
 func (s *Socket) CloseWrite() error {
 	// ENOTCONN means that the peer has gone, and reading tells how.
-	if err := unix.Shutdown(s.FD, unix.SHUT_WR); err != unix.ENOTCONN && err != unix.ECONNRESET {
+	if err := unix.Shutdown(int(s.FD), unix.SHUT_WR); err != unix.ENOTCONN && err != unix.ECONNRESET {
 		return os.NewSyscallError("shutdown", err)
 	}
 	return nil
@@ -137,7 +139,7 @@ func (s *Socket) PrepareClose(reset bool) {
 	switch {
 	case s.wasReset: // Nothing reaches the peer any more.
 	case reset:
-		_ = unix.SetsockoptLinger(s.FD, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		_ = unix.SetsockoptLinger(int(s.FD), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	case s.isUnix() && s.Local.Network() == "unix":
 		s.discardInput()
 	}
@@ -147,7 +149,7 @@ func (s *Socket) PrepareClose(reset bool) {
 // instead if input is left unread, even after our FIN.
 func (s *Socket) discardInput() {
 	// No more can arrive after this, so the socket's buffer bounds the loop.
-	if unix.Shutdown(s.FD, unix.SHUT_RD) != nil {
+	if unix.Shutdown(int(s.FD), unix.SHUT_RD) != nil {
 		return
 	}
 	var discard [4 << 10]byte
@@ -163,7 +165,7 @@ func (s *Socket) discardInput() {
 func (s *Socket) SendFile(file *os.File, offset int64, length int) (n int, err error) {
 	s.stopBlocking()
 	err = netsock.WithDescriptor(file, func(fd uintptr) (err error) {
-		n, err = unix.Sendfile(s.FD, int(fd), &offset, length)
+		n, err = unix.Sendfile(int(s.FD), int(fd), &offset, length)
 		return err
 	})
 	switch n = max(n, 0); {

@@ -47,7 +47,7 @@ func (p *SplicePipe) Close() error {
 // zero bytes do not prove that the stream has ended.
 func (s *Socket) ReadToPipe(p *SplicePipe, most int) (int, error) {
 	s.stopBlocking()
-	n, err := splice(s.FD, p.writer, most)
+	n, err := splice(int(s.FD), p.writer, most)
 	s.NoteReceived()
 	return n, err
 }
@@ -56,7 +56,7 @@ func (s *Socket) ReadToPipe(p *SplicePipe, most int) (int, error) {
 func (s *Socket) WriteFromPipe(p *SplicePipe, length int) (int, error) {
 	s.stopBlocking()
 	NoteSending()
-	return splice(p.reader, s.FD, length)
+	return splice(p.reader, int(s.FD), length)
 }
 
 // splice returns a bare errno, or [errors.ErrUnsupported] if the kernel or a

@@ -10,7 +10,7 @@ import (
 
 // Read reads from a stream, and returns a bare errno.
 func (s *Socket) Read(p []byte) (int, error) {
-	n, _, err := unix.Recvfrom(s.FD, p, unix.MSG_DONTWAIT)
+	n, _, err := unix.Recvfrom(int(s.FD), p, unix.MSG_DONTWAIT)
 	return max(n, 0), err
 }
 
@@ -22,10 +22,10 @@ func (s *Socket) WriteVector(chunks [][]byte) (int, error) {
 	if runtime.GOOS == "darwin" { // Its sends wait for room in spite of MSG_DONTWAIT.
 		s.stopBlocking()
 	}
-	n, err := unix.SendmsgBuffers(s.FD, chunks, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	n, err := unix.SendmsgBuffers(int(s.FD), chunks, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 	if err == unix.EPIPE {
 		// These kernels say EPIPE even while they hold the cause, such as a reset.
-		if cause, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_ERROR); cause > 0 {
+		if cause, _ := unix.GetsockoptInt(int(s.FD), unix.SOL_SOCKET, unix.SO_ERROR); cause > 0 {
 			err = unix.Errno(cause)
 		}
 	}

@@ -62,16 +62,16 @@ func (c sockets) WriteVector(s *sock.Socket, chunks [][]byte) (int, error) {
 	if offered == 0 {
 		c.violate("an empty vector was written to descriptor %d", s.FD)
 	}
-	if c.lacksBuffers(s.FD) {
+	if c.lacksBuffers(int(s.FD)) {
 		return 0, unix.ENOBUFS
 	}
 	n, err := 0, error(unix.EAGAIN)
-	if admitted := c.kernel.admit(s.FD, chunks); len(admitted) > 0 {
+	if admitted := c.kernel.admit(int(s.FD), chunks); len(admitted) > 0 {
 		n, err = s.WriteVector(admitted)
-		c.kernel.noteUndelivered(s.FD, n)
+		c.kernel.noteUndelivered(int(s.FD), n)
 	}
 	if n < offered {
-		c.noteFull(s.FD)
+		c.noteFull(int(s.FD))
 	}
 	if err == unix.EPIPE && c.misbehaves(2) {
 		err = unix.EPROTOTYPE
@@ -102,9 +102,9 @@ func (c sockets) WriteDatagrams(s *sock.Socket, batch []core.Datagram) (int, err
 
 func (c sockets) Close(s *sock.Socket, reset bool) error {
 	c.kernel.mu.Lock()
-	delete(c.kernel.wasFull, s.FD)
-	delete(c.kernel.undelivered, s.FD)
-	if c.kernel.forget(s.FD) {
+	delete(c.kernel.wasFull, int(s.FD))
+	delete(c.kernel.undelivered, int(s.FD))
+	if c.kernel.forget(int(s.FD)) {
 		// The kernel would not mind, but the poller would keep a stale token.
 		c.kernel.violate("descriptor %d was closed while it was watched", s.FD)
 	}
