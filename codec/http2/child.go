@@ -19,10 +19,9 @@ type child struct {
 	link   *core.Child   // nil until the channel has opened
 	c      *core.Context // the channel's first handler
 
-	// translate makes the channel's message of a head or of trailers. It is nil for a tunnel.
-	translate func(m *message, isTrailer bool) any
-	heads     []any // those that came during a pause
-	last      any   // the trailers, which wait behind the data
+	translator translator // nil for a tunnel
+	heads      []any      // those that came during a pause
+	last       any        // the trailers, which wait behind the data
 
 	trailer *hpack.Block // outbound, and waiting behind the data
 	// cause is why the stream ended, if that was before its channel did.
@@ -35,11 +34,17 @@ type child struct {
 	outputLost bool // output was offered after the stream had gone
 }
 
+// A translator makes a channel's message of a head or of trailers.
+type translator interface {
+	translate(m *message, isTrailer bool) any
+}
+
 // open opens the channel. carrier is e or embeds it, and the first handler that initialize
 // adds must set e.c.
 func (e *child) open(s *stream, carrier core.Carrier, initialize core.Initializer, options ...core.ChannelOption) (err error) {
 	e.stream, s.child = s, e
 	s.conn.channels++
+	s.conn.watchOutput()
 	if e.link, err = s.conn.c.OpenChild(carrier, initialize, options...); err != nil {
 		e.Close(err)
 	}
@@ -110,9 +115,11 @@ func (e *child) Close(cause error) {
 }
 
 func (e *child) head(m *message) {
-	e.heads = append(e.heads, e.translate(m, false))
-	if !e.c.Channel().Paused() {
-		e.passHeads()
+	head := e.translator.translate(m, false)
+	if e.c.Channel().Paused() || len(e.heads) > 0 {
+		e.heads = append(e.heads, head)
+	} else {
+		e.c.FireRead(head)
 	}
 }
 
@@ -136,8 +143,8 @@ func (e *child) passLast() {
 func (e *child) data(p []byte) { e.link.DeliverBytes(p) }
 
 func (e *child) end(trailer *message) {
-	if trailer != nil && e.translate != nil {
-		e.last = e.translate(trailer, true)
+	if trailer != nil && e.translator != nil {
+		e.last = e.translator.translate(trailer, true)
 	}
 	e.link.EndInput(io.EOF)
 }

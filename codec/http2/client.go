@@ -35,19 +35,20 @@ func NewClient(group *core.Group, options ...http1.ClientOption) (*http1.Client,
 // A callCodec gives a stream the messages of [http1.ClientCodec].
 type callCodec struct {
 	childHandler
-	stream  stream
-	carrier child
-	owed    int64 // how much of the request's body is still to come, or -1
-	secure  bool
+	stream   stream
+	carrier  child
+	response http1.ResponseHead
+	owed     int64 // how much of the request's body is still to come, or -1
+	secure   bool
 }
 
 func (n *conn) openCall(secure bool, last core.Handler) error {
 	h := &callCodec{secure: secure}
-	h.child, h.carrier.translate = &h.carrier, h.translate
+	h.child, h.carrier.translator = &h.carrier, h
 	return n.open(&h.stream, h.child, func(ch *core.Channel) error { return ch.Pipeline().Add(h, last) })
 }
 
-func (h *callCodec) isTunnel() bool { return h.child.translate == nil }
+func (h *callCodec) isTunnel() bool { return h.child.translator == nil }
 
 func (h *callCodec) translate(m *message, isTrailer bool) any {
 	if isTrailer {
@@ -55,11 +56,15 @@ func (h *callCodec) translate(m *message, isTrailer bool) any {
 		fill(&end.Trailer, m)
 		return end
 	}
-	head := &http1.ResponseHead{Status: m.status, Version: "HTTP/2.0", ContentLength: m.length}
+	head := &h.response
+	if m.status < 200 {
+		head = new(http1.ResponseHead)
+	}
+	head.Status, head.Version, head.ContentLength = m.status, "HTTP/2.0", m.length
 	fill(&head.Header, m)
 	switch s := &h.stream; {
 	case s.askedConnect && m.status/100 == 2:
-		head.ContentLength, h.child.translate, h.child.whole = 0, nil, true
+		head.ContentLength, h.child.translator, h.child.whole = 0, nil, true
 	case m.status < 200 || m.status == 204 || m.status == 304 || m.ends && !s.askedHead:
 		head.ContentLength = 0
 	}
@@ -73,6 +78,9 @@ func fill(header *http1.Header, m *message) {
 	}
 }
 
+// bareEnd ends every response that has no trailers. The client does not change it.
+var bareEnd = new(http1.End)
+
 // OnEOF ends the response. The EOF itself stops here, since the client closes the channel.
 func (h *callCodec) OnEOF(c *core.Context) {
 	e := h.child
@@ -81,7 +89,7 @@ func (h *callCodec) OnEOF(c *core.Context) {
 		return
 	}
 	if e.last == nil {
-		e.last = new(http1.End)
+		e.last = bareEnd
 	}
 	e.passLast()
 	e.abortIfLost()

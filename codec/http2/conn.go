@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sort"
 	"sync/atomic"
 	"time"
 
@@ -160,12 +161,18 @@ func (n *conn) OnRemoved(c *core.Context) {
 	}
 }
 
-// OnWritability gives the channel the stall timeout, the first time that its output backs
-// up. Most connections never need it.
-func (n *conn) OnWritability(c *core.Context, writable bool) {
-	if !writable && !n.watched {
+func (n *conn) OnWritability(_ *core.Context, writable bool) {
+	if !writable {
+		n.watchOutput()
+	}
+}
+
+// watchOutput gives the channel the stall timeout, which its children inherit. That waits until
+// the output backs up or a child opens, since most connections never need it.
+func (n *conn) watchOutput() {
+	if !n.watched {
 		n.watched = true
-		_ = c.Channel().Configure(n.stallOption(n.limits.StallTimeout)) // Only a closed channel refuses.
+		_ = n.c.Channel().Configure(n.stallOption(n.limits.StallTimeout)) // Only a closed channel refuses.
 	}
 }
 
@@ -272,7 +279,8 @@ func (n *conn) abortStreams(above uint32, cause error) {
 
 // search returns where a stream is among the open ones, or where it would be.
 func (n *conn) search(id uint32) (i int, found bool) {
-	return slices.BinarySearchFunc(n.streams, id, func(s *stream, id uint32) int { return cmp.Compare(s.id, id) })
+	i = sort.Search(len(n.streams), func(i int) bool { return n.streams[i].id >= id })
+	return i, i < len(n.streams) && n.streams[i].id == id
 }
 
 func (n *conn) find(id uint32) *stream {

@@ -1,9 +1,11 @@
 package http2_test
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,6 +17,7 @@ import (
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/looptest"
+	"github.com/gyre/gyre/transport"
 )
 
 var hello = []byte("Hello, World!")
@@ -122,4 +125,41 @@ func BenchmarkSizes(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkCall makes requests on a loop, 64 at a time. Its figures include the server's.
+func BenchmarkCall(b *testing.B) {
+	group := newGroup(b, transport.Default())
+	client, loop := newClient(b, group, nil), group.Next()
+	request := &http1.ClientRequest{URL: "h2c://" + start(b, group, nil, serving(b, sayHello)).addr + "/"}
+	var calls sync.WaitGroup
+	var next func()
+	unsent := b.N
+	gathered := func(_ []byte, err error) {
+		if err != nil {
+			b.Error(err)
+		}
+		calls.Done()
+		next()
+	}
+	answered := func(response *http1.Response, err error) {
+		if err != nil {
+			gathered(nil, err)
+		} else {
+			response.Body.Gather(len(hello), gathered)
+		}
+	}
+	next = func() {
+		if unsent > 0 {
+			unsent--
+			client.DoAsync(context.Background(), loop, request).OnComplete(answered)
+		}
+	}
+	calls.Add(b.N)
+	b.ReportAllocs()
+	b.ResetTimer()
+	for range 64 {
+		core.Post(loop, next)
+	}
+	calls.Wait()
 }

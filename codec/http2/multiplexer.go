@@ -84,7 +84,7 @@ type unopened struct {
 func (u unopened) head(m *message) {
 	h, s := u.codec, &u.codec.stream
 	s.consumer = h.child
-	if h.child.open(s, h.child, h.setUp, s.conn.stallOption(s.conn.limits.StallTimeout), core.WithHalfClose(true)) == nil {
+	if h.child.open(s, h.child, h.setUp, core.WithHalfClose(true)) == nil {
 		h.child.head(m)
 	}
 }
@@ -140,8 +140,8 @@ type streamCodec struct {
 }
 
 func newStreamCodec(initialize core.Initializer) *streamCodec {
-	h := &streamCodec{initialize: initialize, carrier: child{translate: headersOf, whole: true}}
-	h.child = &h.carrier
+	h := &streamCodec{initialize: initialize, carrier: child{whole: true}}
+	h.child, h.carrier.translator = &h.carrier, h
 	return h
 }
 
@@ -152,7 +152,7 @@ func (h *streamCodec) setUp(ch *core.Channel) error {
 	return h.initialize(ch)
 }
 
-func headersOf(m *message, _ bool) any {
+func (*streamCodec) translate(m *message, _ bool) any {
 	h := &Headers{Fields: make([]Field, m.block.Len()), End: m.ends}
 	for i := range h.Fields {
 		name, value := m.block.At(i)

@@ -24,7 +24,7 @@ func (n *conn) open(s *stream, e *child, initialize core.Initializer) error {
 	}
 	s.conn, s.consumer = n, e
 	n.unsent++
-	return e.open(s, e, initialize, n.stallOption(n.limits.StallTimeout))
+	return e.open(s, e, initialize)
 }
 
 // sendRequest sends the workspace's block as the head of a request. Its message must have

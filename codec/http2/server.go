@@ -166,10 +166,12 @@ func (s *serverStream) needChild() bool {
 	}
 	b := &backlog{exchange: s.exchange}
 	s.backlog = b
-	err := b.open(&s.stream, b, func(ch *core.Channel) error { return ch.Pipeline().Add(backlogHandler{b}) }, s.conn.stallOption(s.stall))
+	err := b.open(&s.stream, b, func(ch *core.Channel) error { return ch.Pipeline().Add(backlogHandler{b}) })
 	if err != nil {
 		s.child, s.backlog = nil, nil
 		s.exchange.Abort(closedBy(err))
+	} else if s.stall != s.conn.limits.StallTimeout {
+		s.SetStallTimeout(s.stall)
 	}
 	return err == nil
 }
