@@ -14,7 +14,6 @@ import (
 	"os"
 	"slices"
 	"sort"
-	"sync/atomic"
 	"time"
 
 	"github.com/gyre/gyre/codec"
@@ -46,7 +45,7 @@ const (
 )
 
 type conn struct {
-	added  atomic.Bool
+owner codec.Owner
 	c      *core.Context
 	limits *settings.Settings
 	// A server has accept, which makes the stream for a request. A client has setStreams, which
@@ -98,13 +97,10 @@ func newConn(limits *settings.Settings) *conn {
 func (n *conn) isClient() bool { return n.accept == nil }
 
 func (n *conn) OnAdded(c *core.Context) {
-	if n.added.Swap(true) {
-		c.Remove()
-		c.FireError(errors.New("http2: a multiplexer was added twice: make a new one for each pipeline"))
-		return
+	if n.owner.Claim(c, "an HTTP/2 multiplexer") {
+		n.c = c
+		c.FireError(c.AddBefore(codec.Decoder(frameHeaderSize+maxPayload, n.decode)))
 	}
-	n.c = c
-	c.FireError(c.AddBefore(codec.Decoder(frameHeaderSize+maxPayload, n.decode)))
 }
 
 func (n *conn) OnActive(c *core.Context) {
