@@ -45,7 +45,7 @@ const (
 )
 
 type conn struct {
-owner codec.Owner
+	owner  codec.Owner
 	c      *core.Context
 	limits *settings.Settings
 	// A server has accept, which makes the stream for a request. A client has setStreams, which
