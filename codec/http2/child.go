@@ -80,14 +80,18 @@ func (e *child) Send(p []byte) int {
 }
 
 func (e *child) setStarved(starved bool) {
-	n := e.stream.conn
-	if starved && !e.starved {
-		n.starved = append(n.starved, e)
-	} else if !starved && e.starved {
-		i := slices.Index(n.starved, e)
-		n.starved = slices.Delete(n.starved, i, i+1)
+	if starved == e.starved {
+		return
 	}
+	n := e.stream.conn
 	e.starved = starved
+	if starved {
+		n.starved = append(n.starved, e)
+		return
+	}
+	i := slices.Index(n.starved, e)
+	n.starved = slices.Delete(n.starved, i, i+1)
+	n.feedStarved()
 }
 
 // Consumed implements [core.Carrier].

@@ -148,12 +148,10 @@ func (s *stream) sendAtOnce(w *workspace, p []byte, ends bool) (rest []byte) {
 	return p
 }
 
-// feedStarved lets the children that wait for the connection's window try again, starting with
-// the one that has waited longest. Package core has them take turns at the channel itself.
+// feedStarved lets the child that has waited longest for the connection's window try again. As
+// it leaves the list, it calls the next. Package core has them take turns at the channel itself.
 func (n *conn) feedStarved() {
-	if n.sendWindow > 0 {
-		for _, e := range slices.Clone(n.starved) {
-			e.resume()
-		}
+	if n.sendWindow > 0 && len(n.starved) > 0 {
+		n.starved[0].resume()
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gyre/gyre/codec/http1/nethttp"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/examples/internal/servertest"
+	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/internal/testenv"
 )
 
@@ -62,6 +63,31 @@ func TestPages(t *testing.T) {
 		assert.Regexp(t, "^404 ", describe(t, client, "GET", url+"/other"))
 		assert.Regexp(t, "^405 .*GET, HEAD, POST", describe(t, client, "PUT", url))
 	})
+}
+
+func TestBothVersionsOnOnePort(t *testing.T) {
+	authority := testcert.New(t)
+	defer func() { *certFile, *keyFile = "", "" }()
+	for _, scheme := range []string{"http", "https"} {
+		if scheme == "https" {
+			*certFile, *keyFile = authority.Files(t)
+		}
+		inBothModes(t, func(t *testing.T, addr string) {
+			for _, version := range []int{1, 2} {
+				protocols := new(http.Protocols)
+				protocols.SetHTTP1(version == 1)
+				protocols.SetHTTP2(version == 2)
+				protocols.SetUnencryptedHTTP2(version == 2)
+				client := newClient(t)
+				client.Transport = &http.Transport{Protocols: protocols, TLSClientConfig: authority.Client()}
+				response, err := client.Get(scheme + "://" + addr + "/big")
+				require.NoError(t, err)
+				size, err := io.Copy(io.Discard, response.Body)
+				require.NoError(t, err)
+				assert.Equal(t, []int{version, 200, 1 << 20}, []int{response.ProtoMajor, response.StatusCode, int(size)})
+			}
+		})
+	}
 }
 
 func TestABodyOfAnySizeComesBack(t *testing.T) {

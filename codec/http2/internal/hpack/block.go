@@ -7,6 +7,7 @@ type Block struct {
 	text   []byte
 	fields []span
 	size   int64
+	spare  int64 // how many more bytes a decoder may copy for fields that it leaves out
 }
 
 // A span locates a field in its block's text.

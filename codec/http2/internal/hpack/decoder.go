@@ -14,6 +14,7 @@ var (
 	errIndex      = errors.New("a header block refers to an entry that is not in the table")
 	errHuffman    = errors.New("a string in a header block is not valid Huffman code")
 	errLateResize = errors.New("a table size update does not open its header block")
+	errInflates   = errors.New("a header block repeats long names far past the limit on its size")
 	errTableSize  = errors.New("a table size update is over the limit")
 )
 
@@ -35,6 +36,8 @@ func (d *Decoder) Decode(b *Block, p []byte, limit int) (err error) {
 		}
 		d.table.resize(size)
 	}
+	// A literal is copied even past the limit, and two bytes of it can stand for a long name.
+	b.spare = 2*int64(len(p)) + 16*TableSize
 	for len(p) > 0 && err == nil {
 		switch first := p[0]; {
 		case first&0x80 != 0:
@@ -108,8 +111,12 @@ func (d *Decoder) literal(b *Block, p []byte, bits uint, limit int) (rest []byte
 	b.size += int64(len(b.text) - name + FieldOverhead)
 	if b.size <= int64(limit) {
 		b.mark(known, name, value, p[0]&0xf0 == 0x10)
-	} else {
-		b.text = b.text[:name]
+		return rest, nil
+	}
+	b.spare -= int64(len(b.text) - name)
+	b.text = b.text[:name]
+	if b.spare < 0 {
+		return nil, errInflates
 	}
 	return rest, nil
 }

@@ -175,3 +175,11 @@ func TestKnownNames(t *testing.T) {
 		assert.Equal(t, known, nameOf([]byte(text)), text)
 	}
 }
+
+func TestTheWorkForABlockIsBoundedByItsSize(t *testing.T) {
+	longName := "\x40\x7f\xe9\x06" + strings.Repeat("n", 1000) + "\x00"
+	var block Block
+	require.NoError(t, new(Decoder).Decode(&block, []byte(longName+strings.Repeat("\xbe", 10_000)), 2000))
+	assert.Less(t, block.Cap(), 4000)
+	assert.Equal(t, errInflates, new(Decoder).Decode(&block, []byte(longName+strings.Repeat("\x7e\x00", 10_000)), 2000))
+}
