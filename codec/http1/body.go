@@ -45,6 +45,7 @@ type Body struct {
 	err       error // io.EOF or a failure, once no more will come
 	taken     bool
 	closed    bool
+	chosen    bool  // the limit is this body's own
 	pushed    int64 // how many bytes have arrived
 	limit     int64 // applies once the body is taken, so that the program can change it first
 	gathered  int64 // the limit that was given to Gather
@@ -435,7 +436,16 @@ func (b *Body) disown() {
 func (b *Body) setLimit(limit int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.limit = limit
+	b.limit, b.chosen = limit, true
+}
+
+// liftLimit removes the limit, unless setLimit has chosen it.
+func (b *Body) liftLimit() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.chosen {
+		b.limit = settings.NoLimit
+	}
 }
 
 // takeWhole takes the content of a body that has arrived whole, and that nobody has begun to take.

@@ -223,9 +223,9 @@ func (c *call) deliver(response *Response, err error) {
 	case c.gateway == nil:
 		c.promise(response, err)
 	case c.home != c.loop:
-		core.Post(c.home, func() { c.gateway.Answer(response, err) })
+		core.Post(c.home, func() { (*forwarded)(c).tell(response, err) })
 	default:
-		c.gateway.Answer(response, err)
+		(*forwarded)(c).tell(response, err)
 	}
 }
 

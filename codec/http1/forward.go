@@ -4,6 +4,9 @@ package http1
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/gyre/gyre/codec/http1/internal/gateway"
@@ -61,17 +64,22 @@ type forwarded call
 
 func (f *forwarded) Head() *RequestHead { return &f.head }
 
-func (f *forwarded) Send(to weburl.Server, options []Option, proxy party) error {
-	c := (*call)(f)
+func (f *forwarded) Send(to weburl.Server, options []Option, quiet bool, proxy party) error {
+	c, x := (*call)(f), f.from
 	c.server, c.gateway = to, proxy
-	if err := c.check(options); err != nil {
+	if err := c.check(options); err != nil || x.reported {
 		return err
 	}
-	if !c.from.reported {
-		c.from.follower = f
-		c.submit(context.Background())
+	if x.body != nil && !x.server.limits.MaxBodyChosen {
+		x.body.liftLimit()
 	}
-	if c.from.left {
+	if quiet && x.more().period == x.server.limits.BodyTimeout {
+		x.setTimeouts(0, -1)
+	}
+	x.follower = f
+	c.recount()
+	c.submit(context.Background())
+	if x.left {
 		f.clientLeft()
 	}
 	return nil
@@ -87,12 +95,29 @@ func (f *forwarded) clientLeft() {
 		f.limits.HeadTimeout, f.limits.BodyTimeout = leftTimeout, leftTimeout
 		if f.carrier != nil {
 			f.carrier.awaitServer()
+			return
 		}
+		_, _ = f.loop.Schedule(leftTimeout, func() { // a loop that refuses is ending
+			if f.stage == callUnsent {
+				(*call)(f).fail(timedOut(504, "a connection"))
+			}
+		})
 	})
 }
 
 func (f *forwarded) answerEnded() {
 	if f.loop != f.home || f.stage != callEnded && f.lentHead == nil {
-		(*call)(f).abort(gateway.ErrUnwanted)
+		(*call)(f).abort(ErrAnswered)
 	}
+}
+
+// tell gives the proxy the outcome, unless the exchange has ended in another way.
+func (f *forwarded) tell(response *Response, err error) {
+	if f.from.reported {
+		return
+	}
+	if f.from.left && errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("%w: %w", gateway.ErrClientLeft, err)
+	}
+	f.gateway.Answer(response, err)
 }

@@ -92,7 +92,7 @@ func WithMaxFields(count int) Option {
 // requests, and no limit for responses.
 func WithMaxBody(bytes int64) Option {
 	return newOption("WithMaxBody", allRoles|settings.Request|settings.Call, func(s *settings.Settings) error {
-		s.MaxBody = bytes
+		s.MaxBody, s.MaxBodyChosen = bytes, true
 		if bytes <= 0 {
 			s.MaxBody = settings.NoLimit
 		}

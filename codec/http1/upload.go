@@ -22,12 +22,13 @@ const (
 
 // An upload belongs to its call's loop.
 type upload struct {
-	source io.Reader // nil if all the content is in kept
-	kept   []byte    // the content so far, unless spent
-	spent  bool      // content that has been sent is no longer kept
-	begun  bool      // the source is being read
-	end    *End      // set once the source has ended
-	wake   func()    // has the source go on; nil unless it waits
+	source  io.Reader // nil if all the content is in kept
+	kept    []byte    // the content so far, unless spent
+	spent   bool      // content that has been sent is no longer kept
+	begun   bool      // the source is being read
+	end     *End      // set once the source has ended
+	counted int       // the memory that counts against a gateway's client
+	wake    func()    // has the source go on; nil unless it waits
 
 	// These concern the present carrier.
 	expecting *core.Timer // runs while the content waits for a 100
@@ -68,6 +69,7 @@ func (c *call) reviewUpload(response *ResponseHead) {
 		u.flowing = false
 	}
 	c.upload.kept, c.upload.spent = nil, true
+	c.recount()
 }
 
 // flow sends the content that is at hand, and asks the source for the rest.
@@ -123,8 +125,21 @@ func (c *call) uploadPiece(p []byte) (more bool) {
 	default:
 		u.kept, u.spent = nil, true
 	}
+	c.recount()
 	c.write(p)
 	return c.wantsContent()
+}
+
+// recount charges a gateway's client for the copies of its request, unless they are of the usual size.
+func (c *call) recount() {
+	held := cap(c.upload.kept)
+	if text := c.head.Header.text; c.stage != callEnded && cap(text) > len(c.memory.text) {
+		held += cap(text)
+	}
+	if c.from != nil && held != c.upload.counted {
+		c.from.c.Channel().CountInput(held - c.upload.counted)
+		c.upload.counted = held
+	}
 }
 
 // wantsContent is also true once the call has ended, so that the source learns of that.
@@ -210,6 +225,7 @@ func (c *call) finishUpload() bool {
 // endUpload lets go of the content of a call that has ended.
 func (c *call) endUpload() {
 	c.upload.kept = nil
+	c.recount()
 	c.wakeSource()
 	closeStream(c.upload.source)
 }

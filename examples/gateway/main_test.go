@@ -51,7 +51,8 @@ func grpcEcho(w http.ResponseWriter, r *http.Request) {
 	for piece := make([]byte, 64); ; {
 		n, err := r.Body.Read(piece)
 		_, _ = w.Write(piece[:n])
-		if w.(http.Flusher).Flush(); err != nil {
+		w.(http.Flusher).Flush()
+		if err != nil {
 			break
 		}
 	}

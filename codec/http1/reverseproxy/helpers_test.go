@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -89,7 +90,7 @@ func (r *rig) start(addresses ...string) {
 	if r.transport == nil {
 		r.transport = transport.Default()
 	}
-	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithScribbling(!r.asShipped))
+	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithLogger(slog.New(slog.DiscardHandler)), core.WithScribbling(!r.asShipped))
 	require.NoError(r, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	r.ctx, r.client = ctx, &http.Client{Transport: &http.Transport{Protocols: protocols(r.frontHTTP2), ExpectContinueTimeout: patience}}
@@ -101,7 +102,8 @@ func (r *rig) start(addresses ...string) {
 	client, err := http2.NewClient(r.group, r.clientOptions...)
 	require.NoError(r, err)
 	server, err := http2.NewServer(reverseproxy.New(client, func(f *reverseproxy.Forward) {
-		if f.To = backends; r.edit != nil {
+		f.To = backends
+		if r.edit != nil {
 			r.edit(f)
 		}
 	}, r.trusted...), r.serverOptions...)
@@ -182,7 +184,8 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	for piece := make([]byte, 32<<10); ; {
 		n, err := r.Body.Read(piece)
-		if flush(w, string(piece[:n])); err != nil {
+		flush(w, string(piece[:n]))
+		if err != nil {
 			return
 		}
 	}

@@ -31,8 +31,8 @@ const drainGrace = time.Second
 // A Forward is one request on its way to a backend. The route function fills it in before it
 // returns. The callbacks run on the request's loop.
 type Forward struct {
-	// Request is what the client sent. The proxy has lifted the limit on its body;
-	// [http1.Request.Configure] sets another.
+	// Request is what the client sent. A body that is forwarded has a limit only if the server,
+	// or [http1.Request.Configure], has been given [http1.WithMaxBody].
 	Request *http1.Request
 	// Writer answers the client. The route function may use it in place of setting To.
 	Writer http1.ResponseWriter
@@ -100,7 +100,7 @@ func (p *proxy) serve(w http1.ResponseWriter, r *http1.Request) {
 	if t.To == nil {
 		return
 	}
-	if err := t.call.Send(t.aim(t.To.pick(nil)), t.Options, t); err != nil {
+	if err := t.call.Send(t.aim(t.To.pick(nil)), t.Options, isStreamOfCalls(t.Head), t); err != nil {
 		t.Answer(nil, err)
 	}
 }
@@ -200,10 +200,9 @@ func (t *transit) cutAfterGrace() {
 }
 
 func (t *transit) fail(err error) {
-	if errors.Is(err, gateway.ErrUnwanted) {
-		return
+	if !errors.Is(err, gateway.ErrClientLeft) {
+		t.report(t.backend, err)
 	}
-	t.report(t.backend, err)
 	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, core.ErrStalled) {
 		_ = t.Writer.RespondText(504, "The server behind this gateway did not answer in time.\n")
 	} else {

@@ -169,14 +169,63 @@ func TestBodiesOfAnySizeStreamBothWaysAtOnce(t *testing.T) {
 	})
 }
 
+func TestOnlyTheDefaultLimitIsLiftedAndOnlyForABodyThatIsForwarded(t *testing.T) {
+	const large = "POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 9000000\r\n\r\n"
+	for name, r := range map[string]*rig{
+		"the server's": {serverOptions: []http1.Option{http1.WithMaxBody(8 << 20)}},
+		"the request's": {edit: func(f *reverseproxy.Forward) {
+			f.OnFailure = func(string, error) { t.Error("the backend is blamed") }
+			assert.NoError(t, f.Request.Configure(http1.WithMaxBody(8<<20)))
+		}},
+		"not forwarded": {edit: func(f *reverseproxy.Forward) {
+			f.To = nil
+			_ = f.Writer.Relay(200, f.Request.Body())
+		}},
+	} {
+		r.T = t
+		r.serve(func(_ http.ResponseWriter, got *http.Request) { _, _ = io.ReadAll(got.Body) })
+		_, in := r.raw(large)
+		assert.Equal(t, 413, r.read(in).StatusCode, name)
+	}
+}
+
+func TestWhatIsKeptOfARequestIsCounted(t *testing.T) {
+	r, arrived, finish := &rig{T: t, backHTTP2: true}, make(chan struct{}), make(chan struct{})
+	r.serve(func(_ http.ResponseWriter, got *http.Request) {
+		_, _ = io.ReadAll(got.Body)
+		close(arrived)
+		<-finish
+	})
+	large := strings.Repeat("x", 20_000)
+	_, in := r.raw("POST / HTTP/1.1\r\nHost: h\r\nLarge: " + large + "\r\nContent-Length: 20000\r\n\r\n" + large)
+	r.await(arrived)
+	assert.GreaterOrEqual(t, r.group.MemoryStats().InputHeld, int64(3*len(large)), "the head, its copy, and the body's")
+	close(finish)
+	r.read(in)
+	assert.Eventually(t, func() bool { return r.group.MemoryStats().InputHeld == 0 }, patience, time.Millisecond)
+}
+
+func TestARequestThatWaitsForAConnectionLeavesWithItsClient(t *testing.T) {
+	t.Parallel()
+	r := &rig{T: t, clientOptions: []http1.ClientOption{http1.WithPoolLimit(1, 1)}}
+	r.edit = func(f *reverseproxy.Forward) { f.OnFailure = func(string, error) { t.Error("the backend is blamed") } }
+	r.serve(func(w http.ResponseWriter, got *http.Request) {
+		flush(w, "busy")
+		<-got.Context().Done()
+	})
+	r.do(r.request("GET", "/", nil))
+	conn, in := r.raw("GET / HTTP/1.0\r\n\r\n")
+	require.NoError(t, conn.CloseWrite())
+	assert.Equal(t, 504, r.read(in).StatusCode)
+}
+
 func TestASlowSideHoldsTheOtherBack(t *testing.T) {
 	overBothVersions(t, func(r *rig) {
-		var sent atomic.Int64
 		done := make(chan struct{})
 		r.serve(func(w http.ResponseWriter, _ *http.Request) {
 			defer close(done)
 			_ = http.NewResponseController(w).EnableFullDuplex()
-			for piece := make([]byte, 64<<10); ; sent.Add(1) {
+			for piece := make([]byte, 64<<10); ; {
 				if _, err := w.Write(piece); err != nil {
 					return
 				}
@@ -317,8 +366,6 @@ func TestTheRouteFunctionEditsBothMessages(t *testing.T) {
 		case "/own":
 			f.To = nil
 			_ = f.Writer.RespondText(404, "none")
-		case "/small":
-			require.NoError(t, f.Request.Configure(http1.WithMaxBody(1)))
 		case "/panic":
 			f.OnAnswer = func(*http1.ResponseHead) { panic("in OnAnswer") }
 		default:
@@ -342,7 +389,6 @@ func TestTheRouteFunctionEditsBothMessages(t *testing.T) {
 	assert.Equal(t, "202 "+backend+"/v2/a ann", r.text(response))
 	assert.Equal(t, "1", response.Header.Get("Early")+response.Header.Get("Secret"))
 	assert.Equal(t, "404 none", r.get("/own"))
-	assert.Equal(t, 413, r.do(r.request("PUT", "/small", strings.NewReader("hi"))).StatusCode)
 	assert.Contains(t, r.get("/panic"), "500 ")
 }
 
@@ -458,7 +504,8 @@ func TestAShutdownFinishesAnswersAndCutsEventStreams(t *testing.T) {
 		r.serve(func(w http.ResponseWriter, got *http.Request) {
 			w.Header().Set("Content-Type", got.URL.RawQuery)
 			flush(w, "data: 1\n\n")
-			if <-draining; got.URL.RawQuery == "text/event-stream" {
+			<-draining
+			if got.URL.RawQuery == "text/event-stream" {
 				<-got.Context().Done()
 			}
 		})

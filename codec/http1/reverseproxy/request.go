@@ -59,11 +59,6 @@ func isForwardingField(name []byte) bool {
 	return start == "x-forwarded" || start == "forwarded" || start == "x-real-ip"
 }
 
-var (
-	noBodyLimit   = http1.WithMaxBody(0)
-	noBodyTimeout = http1.WithBodyTimeout(0)
-)
-
 // prepare makes the head fit to be forwarded. It reports false if it has answered the request.
 func (t *transit) prepare(from *peer) bool {
 	r, head := t.Request, t.Head
@@ -83,15 +78,12 @@ func (t *transit) prepare(from *peer) bool {
 		head.Header.Add("TE", "trailers")
 		head.Header.Add("Connection", "TE")
 	}
-	// These options are valid, so only an exchange that is over refuses them.
-	switch {
-	case head.ContentLength == 0:
-	case head.ContentLength < 0 && (hasType(&head.Header, "application/grpc") || hasType(&head.Header, "application/connect+")):
-		_ = r.Configure(noBodyLimit, noBodyTimeout) // a stream of calls may be quiet for hours
-	default:
-		_ = r.Configure(noBodyLimit)
-	}
 	return true
+}
+
+// isStreamOfCalls reports whether a request's body is one of gRPC or Connect, which may be quiet for hours.
+func isStreamOfCalls(head *http1.RequestHead) bool {
+	return head.ContentLength < 0 && (hasType(&head.Header, "application/grpc") || hasType(&head.Header, "application/connect+"))
 }
 
 // countHop applies Max-Forwards. It reports false if the proxy has answered as the last recipient.

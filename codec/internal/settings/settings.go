@@ -34,11 +34,12 @@ const NoLimit = math.MaxInt64
 type Settings struct {
 	Role Role
 
-	MaxHead      int
-	MaxFields    int
-	MaxBody      int64
-	MaxPipelined int
-	MaxStreams   int // of one HTTP/2 connection
+	MaxHead       int
+	MaxFields     int
+	MaxBody       int64
+	MaxBodyChosen bool // MaxBody is not the default, which the reverse proxy lifts
+	MaxPipelined  int
+	MaxStreams    int // of one HTTP/2 connection
 
 	HeadTimeout  time.Duration
 	BodyTimeout  time.Duration

@@ -12,8 +12,8 @@ import (
 // Hooks is a [Calls], which package http1 sets when it is initialized.
 var Hooks any
 
-// ErrUnwanted ends a call whose request has been answered otherwise, or whose client has gone.
-var ErrUnwanted = errors.New("the gateway's client no longer waits for the response")
+// ErrClientLeft marks a timeout that was short because the client had closed its sending side.
+var ErrClientLeft = errors.New("the gateway's client has probably gone")
 
 // Calls is what package http1 offers.
 type Calls[Client, Request, RequestHead, ResponseHead, Response, Header, Option any] struct {
@@ -29,8 +29,9 @@ type Call[RequestHead, ResponseHead, Response, Option any] interface {
 	// Head may be changed before Send, and in [Party.Reroute].
 	Head() *RequestHead
 	// Send is called on the request's loop. After an error the party hears nothing. The call
-	// ends with the request's answer, at the latest.
-	Send(to weburl.Server, options []Option, party Party[ResponseHead, Response]) error
+	// ends with the request's answer, at the latest. Send lifts the default limit on the request's
+	// body, and if quiet is set, its timeout.
+	Send(to weburl.Server, options []Option, quiet bool, party Party[ResponseHead, Response]) error
 }
 
 // A Party hears how a call goes.
