@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/transport"
 )
 
 // A builtin is one of Gyre's own transports. Each registers in a file of its
@@ -34,7 +35,12 @@ func (b builtin) transport(t *testing.T) core.Transport {
 
 func TestConformance(t *testing.T) {
 	for _, b := range builtins {
-		t.Run(b.name, func(t *testing.T) { Run(t, b.transport(t)) })
+		t.Run(b.name, func(t *testing.T) {
+			if testing.Short() && b.name != transport.Default().Info().Name {
+				t.Skip("-short runs only this build's default transport")
+			}
+			Run(t, b.transport(t))
+		})
 	}
 }
 
