@@ -130,7 +130,7 @@ func (t *transit) addOrigin(from *peer) {
 	} else if from.address != "" {
 		header.Add("X-Forwarded-For", from.address)
 	}
-	if host := t.Request.Host(); host != "" && !(trusted && header.Has("X-Forwarded-Host")) {
+	if host := t.Request.Host(); host != "" && (!trusted || !header.Has("X-Forwarded-Host")) {
 		header.Add("X-Forwarded-Host", host)
 	}
 	if !trusted || !header.Has("X-Forwarded-Proto") {
