@@ -105,8 +105,8 @@ func TestAConnectionWithAnUnreadUploadIsNotReused(t *testing.T) {
 			group := newGroup(t)
 			client := newClient(t, group)
 			assert.Equal(t, "403 no", mustFetch(t, client, request))
-			assert.Equal(t, "200 hi", mustFetch(t, client, &http1.ClientRequest{URL: request.URL}))
-			assert.Zero(t, group.MemoryStats().OutputHeld)
+			assert.Equal(t, "200 hi", mustFetch(t, client, &http1.ClientRequest{Method: "POST", URL: request.URL})) // which is never sent twice
+			eventually(t, func() bool { return group.MemoryStats().OutputHeld == 0 })
 			close(finished)
 		}
 	}

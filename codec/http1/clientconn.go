@@ -34,7 +34,7 @@ type carrier struct {
 	c       *core.Context
 	call    *call
 	timeout *core.Timeout
-	timer   *core.Timer // bounds the wait for a first call, for an upgrade, or for a leftover
+	timer   *core.Timer // bounds the wait for a first call, or for an upgrade
 
 	interims int
 	leftover int // how much more of a closed body will be read; zero if none is being read
@@ -145,6 +145,8 @@ func (s *carrier) awaitServer() {
 // it after each.
 func (s *carrier) expired() {
 	switch c := s.call; {
+	case s.leftover > 0:
+		s.fail(ErrBodyClosed)
 	case c == nil || c.upload.flowing || c.upload.expecting != nil:
 	case c.stage == callAsking:
 		s.fail(timedOut(504, "the response's head"))
@@ -204,7 +206,6 @@ func (s *carrier) responseEnded(end *End) {
 		s.close()
 	default:
 		s.leftover = 0
-		s.stopTimer()
 		s.line.keep()
 	}
 	if c != nil {
@@ -248,7 +249,7 @@ func (s *carrier) abandon(remaining int64) {
 		return
 	}
 	s.leftover = maxLeftover + 1
-	s.schedule(leftoverWait, func() { s.fail(ErrBodyClosed) })
+	s.timeout.Reset(leftoverWait)
 }
 
 func (s *carrier) close() {
