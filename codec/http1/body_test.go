@@ -1,8 +1,11 @@
 package http1_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -251,4 +254,101 @@ func listed(h *http1.Header) (text string) {
 		text += name + "=" + value + "|"
 	}
 	return text
+}
+
+func TestAnUnreadUploadLeavesTheConnectionUsableOrSaysThatItCloses(t *testing.T) {
+	content := strings.Repeat("x", 400_000)
+	uploads := [][]string{
+		{post(sized(len(content))), content},
+		{post(chunked), fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(content), content)},
+	}
+	for _, upload := range uploads {
+		for _, status := range []int{200, 401} {
+			for _, streamed := range []bool{false, true} {
+				s := newSession(t, func(w http1.ResponseWriter, _ *http1.Request) {
+					if streamed {
+						_ = errors.Join(w.Start(status, -1), w.End())
+					} else {
+						_ = w.Respond(status, nil)
+					}
+				})
+				s.FeedString(upload[0], upload[1], get)
+				sent := s.sent()
+				closes := strings.Contains(sent, "Connection: close")
+				assert.Equal(t, closes, s.OutputEnded(), sent)
+				assert.Equal(t, !closes, strings.Count(sent, "HTTP/1.1") == 2, sent)
+			}
+		}
+	}
+	s := newSession(t, tellPath)
+	s.FeedString(post(chunked) + "1\r\na\r\n0\r\n\r\n" + get)
+	assert.Len(t, s.answers(), 2, "chunks that have all come cost no connection")
+}
+
+func TestAReaderOutlivesAnEarlyAnswer(t *testing.T) {
+	content := patternOf(3 << 20)
+	for _, readsOn := range []bool{true, false} {
+		var p postponed
+		s := newSession(t, p.serve)
+		s.FeedString(post(sized(len(content))))
+		body := p.r[0].Body()
+		_, _ = body.Read(nil)
+		require.NoError(t, p.w[0].Respond(202, nil))
+		for piece := range slices.Chunk(content, 64<<10) {
+			s.Feed(piece)
+		}
+		if !readsOn {
+			s.Loop().Advance(5 * time.Second)
+			_, err := body.Read(make([]byte, 1))
+			assert.ErrorIs(t, err, http1.ErrBodyClosed)
+			s.refused(202)
+			continue
+		}
+		read := make(chan []byte, 1)
+		go func() {
+			got, err := io.ReadAll(body)
+			assert.NoError(t, err)
+			read <- got
+		}()
+		s.Loop().Await(func() bool { return len(read) > 0 })
+		assert.True(t, bytes.Equal(content, <-read))
+	}
+}
+
+func TestReadAfterAPause(t *testing.T) {
+	for _, resumes := range []bool{true, false} {
+		read := make(chan string, 1)
+		var body *http1.Body
+		var resume func()
+		s := newSession(t, func(_ http1.ResponseWriter, r *http1.Request) { body, resume = r.Body(), r.Body().Pause() })
+		s.FeedString(post(sized(3)), "a", "b", "c")
+		if resumes {
+			resume()
+		}
+		go func() {
+			got, _ := io.ReadAll(body)
+			read <- string(got)
+		}()
+		s.Loop().Await(func() bool { return len(read) > 0 })
+		assert.Equal(t, "abc", <-read)
+		s.Abort(nil)
+	}
+}
+
+func TestHijackLeavesChunksAsTheyCame(t *testing.T) {
+	var p postponed
+	s := newSession(t, p.serve)
+	s.FeedString(post(chunked)+"1;x\r\na\r\n", "2\r\nb")
+	p.w[0].Hijack(upper)
+	s.FeedString("c\r\n")
+	assert.Equal(t, "1;X\r\nA\r\n2\r\nBC\r\n", s.sent())
+}
+
+func TestRelayKeepsTrailersOfOneHopBack(t *testing.T) {
+	s := newSession(t, func(w http1.ResponseWriter, r *http1.Request) {
+		w.Trailer().Set("Own", "3")
+		echo(w, r)
+	})
+	s.FeedString(post(chunked, "Connection: hop") + "0\r\nHop: 1\r\nKept: 2\r\n\r\n")
+	assert.True(t, strings.HasSuffix(s.sent(), "0\r\nKept: 2\r\nOwn: 3\r\n\r\n"))
 }

@@ -199,6 +199,17 @@ func TestBadRequestsAreRefusedInTheirTurn(t *testing.T) {
 	s.refused(400)
 }
 
+func TestABadHEADIsRefusedWithoutABody(t *testing.T) {
+	for _, input := range []string{"HEAD / HTTP/1.1\r\n\r\n", "\r\nHEAD / HT"} {
+		outcome := looptest.CheckSplits(t, []byte(input), decodeRequests())
+		assert.Regexp(t, `(?s)^HTTP/1.1 400 .*\r\n\r\n$`, string(outcome.Output))
+		s := newSession(t, tellPath)
+		s.FeedString(input)
+		s.FeedEOF()
+		assert.Equal(t, string(outcome.Output), s.sent())
+	}
+}
+
 func TestLimitsDoNotDependOnTheSplit(t *testing.T) {
 	limited := decodeRequests(http1.WithMaxHead(64), http1.WithMaxFields(3), http1.WithMaxBody(4))
 	for input, status := range map[string]int{

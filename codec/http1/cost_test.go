@@ -156,6 +156,7 @@ func TestAllHeldInputCountsAgainstTheBudget(t *testing.T) {
 		handler http1.Handler
 	}{
 		"a partial head":     {"GET /" + some, tellPath},
+		"a whole head":       {post("A: "+some, sized(1)), gatherAndEcho},
 		"pipelined requests": {get + getOf("/"+some), new(postponed).serve},
 		"an untaken body":    {post(sized(10_000)) + some, new(postponed).serve},
 		"a gathered body":    {post(sized(20_000)) + some, gatherAndEcho},
@@ -179,4 +180,23 @@ func TestThePackageDoesNotLinkNetHTTP(t *testing.T) {
 	}
 	assert.Contains(t, strings.Fields(string(imports)), "net/url")
 	assert.NotContains(t, strings.Fields(string(imports)), "net/http")
+}
+
+func TestTheBudgetClosesSilentUploadsFirst(t *testing.T) {
+	server, err := http1.NewServer(gatherAndEcho)
+	require.NoError(t, err)
+	loop := looptest.NewLoop(t, core.WithInputBudget(256<<10))
+	upload := func(size int) *looptest.Channel {
+		ch := loop.NewChannel(server.Serve)
+		ch.FeedString(post(sized(100_000)), strings.Repeat("x", size))
+		loop.Advance(time.Second)
+		return ch
+	}
+	steady, silent := upload(40_000), upload(70_000)
+	upload(70_000)
+	steady.FeedString(strings.Repeat("x", 2000))
+	loop.Advance(time.Second)
+	upload(70_000)
+	assert.ErrorIs(t, silent.Err(), core.ErrOverInputBudget)
+	assert.NoError(t, steady.Err())
 }

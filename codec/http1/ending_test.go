@@ -1,8 +1,12 @@
 package http1_test
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
+	"io"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +16,8 @@ import (
 
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/handler"
+	"github.com/gyre/gyre/internal/testcert"
 	"github.com/gyre/gyre/looptest"
 )
 
@@ -112,4 +118,156 @@ func TestAPanicInABodysCallbackIsLoggedOnce(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(log.String(), "level=ERROR"), log)
 		})
 	}
+}
+
+func TestAClientThatHasGoneIsNoticed(t *testing.T) {
+	for name, behind := range map[string]string{"a stray line end": "\r\n", "a second request": get, "half of one": "GE"} {
+		var p postponed
+		s := newSession(t, p.serve)
+		s.FeedString(get, behind)
+		s.FeedEOF()
+		assert.Error(t, p.r[0].Context().Err(), name)
+		s.Abort(nil)
+	}
+	if runtime.GOOS != "linux" {
+		return // elsewhere a FIN behind unread input shows only after a keep-alive probe
+	}
+	for name, input := range map[string]string{
+		"behind pipelined requests": strings.Repeat(get, 1000),
+		"behind an unread body":     post(sized(1<<20)) + strings.Repeat("x", 70_000),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			asked, heard := make(chan *core.Channel, 1000), make(chan struct{}, 1000)
+			conn := dial(t, serveOn(t, newGroup(t), func(w http1.ResponseWriter, r *http1.Request) {
+				asked <- r.Channel()
+				context.AfterFunc(r.Context(), func() { heard <- struct{}{}; w.Abort(nil) })
+			}))
+			send(t, conn, input)
+			eventually(t, (<-asked).Paused)
+			require.NoError(t, conn.Close())
+			eventually(t, func() bool { return len(heard) > 0 })
+		})
+	}
+}
+
+func TestWritesToAClientThatHasGoneSoonFail(t *testing.T) {
+	ended, group := make(chan http1.Outcome, 1), newGroup(t)
+	conn := dial(t, serveOn(t, group, func(w http1.ResponseWriter, r *http1.Request) {
+		w.OnEnd(func(o http1.Outcome) { ended <- o })
+		_ = w.Start(200, -1)
+		go func() {
+			<-r.Context().Done()
+			tick := time.NewTicker(time.Millisecond)
+			defer tick.Stop()
+			for range tick.C {
+				if _, err := io.WriteString(w, "event"); err != nil {
+					return
+				}
+			}
+		}()
+	}))
+	send(t, conn, get)
+	_, err := conn.Read(make([]byte, 1000))
+	require.NoError(t, err)
+	require.NoError(t, conn.Close())
+	assert.Error(t, (<-ended).Err)
+	eventually(t, func() bool { return group.Stats().Channels == 0 })
+}
+
+func TestACloseByTheProgramDoesNotPassForTheEndOfAnAnswer(t *testing.T) {
+	conn := dial(t, serveOn(t, newGroup(t), func(w http1.ResponseWriter, r *http1.Request) {
+		_, _ = io.WriteString(w, "part")
+		r.Channel().Close()
+	}))
+	send(t, conn, "GET / HTTP/1.0\r\n\r\n")
+	_, err := io.ReadAll(conn)
+	assert.Error(t, err)
+}
+
+func TestAnAnswerFromAGoroutineGoesBeforeItsClose(t *testing.T) {
+	addr := serveOn(t, newGroup(t), func(w http1.ResponseWriter, r *http1.Request) {
+		if r.Path() == "/loud" {
+			w.Transform(shouting)
+		}
+		go func() {
+			_ = w.RespondText(200, strings.Repeat("1", 200_000)+"9")
+			r.Channel().Close()
+		}()
+	})
+	for i := range 20 {
+		conn := dial(t, addr)
+		send(t, conn, getOf([]string{"/", "/loud"}[i%2]))
+		answer, err := io.ReadAll(conn)
+		require.NoError(t, err)
+		require.Contains(t, string(answer[max(len(answer)-20, 0):]), "19")
+		require.NoError(t, conn.Close())
+	}
+}
+
+func TestARequestInTheSocketAtShutdownIsAnswered(t *testing.T) {
+	group := newGroup(t)
+	conn := dial(t, serveOn(t, group, tellPath))
+	eventually(t, func() bool { return group.Stats().Channels == 1 })
+	busy, free, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	require.NoError(t, group.Execute(func() { close(busy); <-free }))
+	<-busy
+	send(t, conn, getOf("/last"))
+	go func() { done <- group.Shutdown(testContext(t)) }()
+	eventually(t, func() bool { return group.Next().State() == core.StateShuttingDown })
+	close(free)
+	answer, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	assert.True(t, strings.HasSuffix(string(answer), "/last"), "%q", answer)
+	assert.NoError(t, errors.Join(conn.Close(), <-done))
+}
+
+func TestARequestBeforeAFINWithoutCloseNotifyIsAnswered(t *testing.T) {
+	authority := testcert.New(t)
+	secure, err := handler.NewTLS(authority.Server())
+	require.NoError(t, err)
+	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		context.AfterFunc(r.Context(), func() { _ = w.RespondText(200, "late") })
+	})
+	require.NoError(t, err)
+	conn := dial(t, listen(t, newGroup(t), func(ch *core.Channel) error {
+		return errors.Join(ch.Pipeline().Add(secure.Server()), server.Serve(ch))
+	}))
+	secured := tls.Client(conn, authority.Client())
+	send(t, secured, get)
+	require.NoError(t, conn.CloseWrite())
+	answer, err := io.ReadAll(secured)
+	require.NoError(t, err)
+	assert.True(t, strings.HasSuffix(string(answer), "late"), "%q", answer)
+}
+
+func TestALaterCallbackOfAnEmptyBodyPanics(t *testing.T) {
+	var p postponed
+	s := newSession(t, p.serve)
+	s.FeedString(get)
+	p.r[0].Body().Gather(1, func([]byte, error) { panic("boom") })
+	s.refused(500)
+	assert.Equal(t, 1, strings.Count(s.log.String(), "level=ERROR"), s.log)
+}
+
+func TestEveryAnswerPassesTheSameHandlers(t *testing.T) {
+	var p postponed
+	s := newSession(t, p.serve)
+	require.NoError(t, s.Pipeline().Add(core.OnWrite(func(*core.Context, *core.Buffer) error { return errors.New("behind the server") })))
+	s.FeedString(get)
+	done := make(chan error)
+	go func() { done <- p.w[0].RespondText(200, "hi") }()
+	require.NoError(t, <-done)
+	assert.Equal(t, []string{"200 hi"}, s.answers())
+}
+
+func TestRequestsThatWaitForUsAreNotTimed(t *testing.T) {
+	large := make([]byte, 1<<20)
+	s := newSession(t, func(w http1.ResponseWriter, _ *http1.Request) { _ = w.Respond(200, large) })
+	s.LimitOutput(0)
+	s.FeedString(strings.Repeat(get, 6))
+	s.Loop().Advance(40 * time.Second)
+	s.LimitOutput(-1)
+	assert.Equal(t, 6, strings.Count(s.sent(), "HTTP/1.1 200"))
+	assert.False(t, s.OutputEnded())
 }

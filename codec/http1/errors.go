@@ -23,7 +23,6 @@ var (
 )
 
 var (
-	errReused         = errors.New("http1: a codec was added twice: make a new one for each pipeline")
 	errNilInitializer = errors.New("http1: the initializer of the next protocol is nil")
 	errHeadTooSoon    = invalid("a head was written before the End of the last message")
 	errUnaskedUpgrade = invalid("the request did not ask for an upgrade")

@@ -71,17 +71,6 @@ func logFault(ch *core.Channel, cause error) {
 	})
 }
 
-// claim is a codec's OnAdded. It records the codec's place, and refuses a second one.
-func claim(place **core.Context, c *core.Context) {
-	if *place == nil {
-		*place = c
-		return
-	}
-	c.Remove()
-	c.FireError(errReused) // to have it logged
-	c.Channel().Abort(errReused)
-}
-
 var ownStallKey = core.NewKey[time.Duration]("the stall timeout that HTTP has replaced")
 
 // limitStalls gives a channel HTTP's stall timeout, unless its own is shorter.

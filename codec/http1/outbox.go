@@ -141,7 +141,9 @@ func (x *exchange) pump() {
 		if x.perform(&b.steps[b.next]) {
 			continue
 		}
-		if !e.parked {
+		if e.parked {
+			x.noteRoom()
+		} else {
 			core.Post(x.c.Loop(), x.pump)
 		}
 		return
@@ -160,7 +162,16 @@ func (x *exchange) pump() {
 	b.recycle()
 	if again {
 		core.Post(x.c.Loop(), x.pump)
+	} else if e.backedUp {
+		x.noteRoom() // the stream may have been waiting for these steps to end its output
 	}
+}
+
+// busy reports whether a task is about to perform more steps.
+func (x *exchange) busy() bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.more().pumping && !x.more().parked
 }
 
 func (x *exchange) unpark() {

@@ -5,6 +5,8 @@ package http1
 import (
 	"crypto/tls"
 	"errors"
+	"net"
+	"time"
 
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
@@ -63,6 +65,7 @@ type serverConn struct {
 	awaiting expectation
 	stalls   stallLimit
 	paused   bool
+	lookout  lookout
 	wanted   bool // the current exchange has asked for its body
 	chosen   bool // the client is known not to speak HTTP/2
 }
@@ -100,7 +103,20 @@ func (s *serverConn) OnError(c *core.Context, err error) {
 	c.FireError(err)
 	if c.Closing() {
 		s.lose(closedError(c.Channel()))
+		s.resetIfUnframed(err)
 	}
+}
+
+// OnClose tells the request in flight at once, as the close may take a while. What the
+// program has written before it closed goes first.
+func (s *serverConn) OnClose(c *core.Context) {
+	if s.current != nil && s.current.busy() {
+		core.Post(c.Loop(), func() { s.OnClose(c) })
+		return
+	}
+	s.lose(net.ErrClosed)
+	s.resetIfUnframed(net.ErrClosed)
+	c.Close()
 }
 
 func (s *serverConn) OnRemoved(c *core.Context) {
@@ -236,10 +252,38 @@ func (s *serverConn) readBody(p []byte) int {
 // pace stops reading while enough input waits for the current exchange, or behind it.
 func (s *serverConn) pace() {
 	x := s.current
-	paused := x != nil && !s.in.ended && (x.full() || s.in.held.Len() >= maxReadAhead && !s.takesBody())
+	paused := x != nil && !s.in.ended && s.lookout != sawHangUp && (x.full() || s.in.held.Len() >= maxReadAhead && !s.takesBody())
 	if paused != s.paused {
 		s.paused = paused
 		s.c.SetPaused(paused)
+	}
+	if paused && s.lookout == notLooking {
+		s.lookout = looking
+		_, _ = s.c.Channel().Schedule(lookoutPeriod, s.lookForHangUp) // only a closed channel refuses
+	}
+}
+
+// A lookout asks the kernel whether the client has gone, which a paused channel does not hear.
+// If it has, reading goes on to the end, since the kernel holds all that there will be.
+type lookout uint8
+
+const (
+	notLooking lookout = iota
+	looking
+	sawHangUp
+
+	lookoutPeriod = time.Second
+)
+
+func (s *serverConn) lookForHangUp() {
+	s.lookout = notLooking
+	if socket, err := s.c.Channel().SyscallConn(); err == nil && s.paused {
+		_ = socket.Control(func(fd uintptr) { // only a closed channel refuses
+			if hungUp(fd) {
+				s.lookout = sawHangUp
+			}
+		})
+		s.advance()
 	}
 }
 

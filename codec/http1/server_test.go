@@ -95,6 +95,7 @@ func TestTheFormsOfATarget(t *testing.T) {
 		"GET //x":                   {"h", "//x", ""},
 		"GET http://other:1/p?q":    {"other:1", "/p", "q"},
 		"GET HTTPS://[::1]?q":       {"[::1]", "/", "q"},
+		"CONNECT /_goRPC_":          {"h", "/_goRPC_", ""},
 		"OPTIONS *":                 {"h", "*", ""},
 		"CONNECT example.test:8443": {"example.test:8443", "", ""},
 	} {

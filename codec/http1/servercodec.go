@@ -3,6 +3,7 @@
 package http1
 
 import (
+	"github.com/gyre/gyre/codec"
 	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
@@ -31,13 +32,18 @@ func ServerCodec(options ...Option) core.Handler {
 
 type serverCodec struct {
 	serverMachine
+	owner   codec.Owner
 	endOwed *End // the End to pass on next, which waits while the channel is paused
 }
 
-func (s *serverCodec) OnAdded(c *core.Context) { claim(&s.c, c) }
+func (s *serverCodec) OnAdded(c *core.Context) {
+	if s.owner.Claim(c, "an HTTP codec") {
+		s.c = c
+	}
+}
 
 func (s *serverCodec) OnRemoved(c *core.Context) {
-	if s.c == c {
+	if s.owner.Context() == c {
 		s.in.leave(c)
 	}
 }

@@ -93,8 +93,14 @@ func (m *serverMachine) refuse(fault *ProtocolError) {
 func (m *serverMachine) fail(cause error) {
 	m.stage = connClosed
 	m.c.Fail(cause)
+	m.resetIfUnframed(cause)
+}
+
+// resetIfUnframed is for a connection that ends inside an answer. If that has no framing, the
+// client would take a FIN for its end.
+func (m *serverMachine) resetIfUnframed(cause error) {
 	if m.framer.open && m.framer.framing == framingUntilClose {
-		m.c.Channel().Abort(cause) // after a FIN the client would take the cut body for a whole one
+		m.c.Channel().Abort(cause)
 	}
 }
 

@@ -29,7 +29,7 @@ func (s *serverConn) usable() bool {
 	case s.stage == connClosed:
 	case s.c.Closing():
 		s.lose(closedError(ch))
-	case ch.WriteErr() != nil:
+	case ch.WriteErr() != nil && (s.current == nil || !s.current.busy()): // waiting steps precede a Close
 		s.lose(ch.WriteErr())
 		s.c.Fail(ch.WriteErr())
 	}
