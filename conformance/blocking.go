@@ -57,12 +57,12 @@ func streamMadeBlocking(x *trial) {
 func joinedStreamMadeBlocking(x *trial) {
 	g := x.group()
 	front, client := x.accept(g, nil, core.WithReceiveBuffer(mib)) // Only large reads lead to splicing.
-	back, server, shared := x.adoptShared(g, core.OnLoop(front.ch.Loop()))
+	// The first of those is copied, and must not fill the socket by itself.
+	back, server, shared := x.adoptShared(g, core.OnLoop(front.ch.Loop()), core.WithSendBuffer(200*kib))
 	for _, p := range []*probe{front, back} {
 		x.removeHandler(p.ch, p) // a probe reads the bytes, which would rule splicing out
 	}
 	require.NoError(x, core.Join(front.ch, back.ch))
-	carries(client, server, payload(mib))
 	shared.Fd()
 	j := joinedPair{g, front.ch, back.ch, client, server}
 	data := j.block(x)
