@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gyre/gyre/codec/internal/wire"
 	"github.com/gyre/gyre/core"
 )
 
@@ -42,6 +43,17 @@ type carrier struct {
 }
 
 func (s *carrier) isStream() bool { return s.codec == nil }
+
+// Fill implements multiplex.Call.
+func (*carrier) Fill(header any, fields wire.Fields) {
+	h, count, size := header.(*Header), fields.Len(), 0
+	for i := range count {
+		name, value := fields.Field(i)
+		size += len(name) + len(": ") + len(value)
+	}
+	h.text, h.fields, h.owner = make([]byte, 0, size), make([]field, 0, count), h
+	h.addAll(fields)
+}
 
 func (s *carrier) OnActive(c *core.Context) {
 	s.c, s.timeout = c, c.NewAnswerTimeout(s.expired)

@@ -26,7 +26,7 @@ func NewClient(group *core.Group, options ...http1.ClientOption) (*http1.Client,
 		s.Multiplex = func(ch *core.Channel, secure bool, setStreams func(int)) (multiplex.Open, error) {
 			n := newConn(s)
 			n.setStreams = setStreams
-			return func(last core.Handler) error { return n.openCall(secure, last) }, ch.Pipeline().Add(n)
+			return func(last multiplex.Call) error { return n.openCall(secure, last) }, ch.Pipeline().Add(n)
 		}
 		return nil
 	}))...)
@@ -37,13 +37,14 @@ type callCodec struct {
 	childHandler
 	stream   stream
 	carrier  child
+	call     multiplex.Call
 	response http1.ResponseHead
 	owed     int64 // how much of the request's body is still to come, or -1
 	secure   bool
 }
 
-func (n *conn) openCall(secure bool, last core.Handler) error {
-	h := &callCodec{secure: secure}
+func (n *conn) openCall(secure bool, last multiplex.Call) error {
+	h := &callCodec{call: last, secure: secure}
 	h.child, h.carrier.translator = &h.carrier, h
 	return n.open(&h.stream, h.child, func(ch *core.Channel) error { return ch.Pipeline().Add(h, last) })
 }
@@ -53,7 +54,7 @@ func (h *callCodec) isTunnel() bool { return h.child.translator == nil }
 func (h *callCodec) translate(m *message, isTrailer bool) any {
 	if isTrailer {
 		end := new(http1.End)
-		fill(&end.Trailer, m)
+		h.call.Fill(&end.Trailer, m)
 		return end
 	}
 	head := &h.response
@@ -61,7 +62,7 @@ func (h *callCodec) translate(m *message, isTrailer bool) any {
 		head = new(http1.ResponseHead)
 	}
 	head.Status, head.Version, head.ContentLength = m.status, "HTTP/2.0", m.length
-	fill(&head.Header, m)
+	h.call.Fill(&head.Header, m)
 	switch s := &h.stream; {
 	case s.askedConnect && m.status/100 == 2:
 		head.ContentLength, h.child.translator, h.child.whole = 0, nil, true
@@ -69,13 +70,6 @@ func (h *callCodec) translate(m *message, isTrailer bool) any {
 		head.ContentLength = 0
 	}
 	return head
-}
-
-func fill(header *http1.Header, m *message) {
-	for i := range m.Len() {
-		name, value := m.Field(i)
-		header.Add(string(name), string(value))
-	}
 }
 
 // bareEnd ends every response that has no trailers. The client does not change it.

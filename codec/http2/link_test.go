@@ -9,6 +9,9 @@ import (
 )
 
 func TestAProgramLinksOnlyWhatItImports(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil {
+		t.Skip("there is no Go tool")
+	}
 	for from, unwanted := range map[string]string{".": "net/http\n", "../http1": "http2"} {
 		linked, err := exec.Command("go", "list", "-deps", from).Output()
 		require.NoError(t, err)

@@ -84,9 +84,11 @@ func (m *message) checkFields(kind blockKind) (problem string) {
 	}
 	for i := range b.Len() {
 		name, value := b.At(i)
-		// Real servers send blanks around values, so in a response they are trimmed instead.
-		if kind == requestHead && len(value) > 0 && (isBlank(value[0]) || isBlank(value[len(value)-1])) {
-			return "a field's value starts or ends with a blank"
+		if len(value) > 0 && (isBlank(value[0]) || isBlank(value[len(value)-1])) {
+			if kind == requestHead {
+				return "a field's value starts or ends with a blank"
+			}
+			value = b.TrimValue(i) // Real servers send such values.
 		}
 		if len(name) > 0 && name[0] == ':' {
 			place := m.placeOf(b.Name(i), name, kind)

@@ -32,6 +32,7 @@ type diary struct {
 	ch     *core.Channel
 	events []string
 	bytes  int
+	last   *http2.Headers
 }
 
 func (d *diary) OnAdded(c *core.Context) { d.ch = c.Channel() }
@@ -39,7 +40,10 @@ func (d *diary) OnAdded(c *core.Context) { d.ch = c.Channel() }
 func (d *diary) OnRead(_ *core.Context, msg any) {
 	switch m := msg.(type) {
 	case *http2.Headers:
-		d.events = append(d.events, m.Fields[0].Name+"="+m.Fields[0].Value)
+		d.last = m
+		if len(m.Fields) > 0 { // Trailers may be empty.
+			d.events = append(d.events, m.Fields[0].Name+"="+m.Fields[0].Value)
+		}
 	case *core.Buffer:
 		if d.bytes == 0 {
 			d.events = append(d.events, "data")
@@ -180,6 +184,7 @@ func TestABadResponseCostsItsStream(t *testing.T) {
 		assert.ErrorAs(t, bad.ch.Err(), &cause, name)
 		assert.NotContains(t, bad.events, "EOF", name)
 		assert.Equal(t, []string{":status=200", "EOF"}, good.events, name)
+		assert.Equal(t, "value", good.last.Get("Sloppy"))
 	}
 }
 

@@ -11,6 +11,7 @@ package multiplex
 import (
 	"errors"
 
+	"github.com/gyre/gyre/codec/internal/wire"
 	"github.com/gyre/gyre/core"
 )
 
@@ -25,7 +26,14 @@ type Start func(ch *core.Channel, secure bool, setStreams func(count int)) (Open
 // An Open opens a stream, on the connection's loop. It adds the stream's codec and then last,
 // which has heard OnActive by the time that Open returns. After an error nothing was sent,
 // and last has heard nothing.
-type Open func(last core.Handler) error
+type Open func(last Call) error
+
+// A Call is the client's handler on a stream.
+type Call interface {
+	// Fill copies fields that the codec has checked into header, which is an empty *http1.Header.
+	// That costs less than to Add them one by one.
+	Fill(header any, fields wire.Fields)
+}
 
 // ErrRefused matches the cause of a stream's end if a GOAWAY or a REFUSED_STREAM proves that
 // the server has not handled its request.

@@ -2,6 +2,8 @@
 
 package hpack
 
+import "bytes"
+
 // A Block is a list of fields in one piece of memory, which can be used again.
 type Block struct {
 	text   []byte
@@ -72,6 +74,14 @@ func (b *Block) Extend(p []byte) {
 	b.text = append(b.text, p...)
 	b.fields[len(b.fields)-1].end = uint32(len(b.text))
 	b.size += int64(len(p))
+}
+
+// TrimValue removes the blanks around a field's value, and returns what is left.
+func (b *Block) TrimValue(i int) []byte {
+	_, value := b.At(i)
+	length := copy(value, bytes.Trim(value, " \t"))
+	b.fields[i].end = b.fields[i].value + uint32(length)
+	return value[:length]
 }
 
 // DropLast removes the last field.
