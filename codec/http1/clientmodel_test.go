@@ -19,6 +19,7 @@ import (
 
 	"github.com/gyre/gyre/codec/http1"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 	"github.com/gyre/gyre/transport"
 	"github.com/gyre/gyre/transport/oio"
 )
@@ -140,7 +141,10 @@ func (p plot) ask(t *testing.T, client *http1.Client, loop core.EventLoop, url s
 }
 
 func TestRandomCallsGetTheirOwnWholeAnswerOrAnError(t *testing.T) {
-	const callers, each = 6, 60
+	callers, each := 6, 20
+	if testenv.Long() {
+		each = 100
+	}
 	serve := func(conn peer) {
 		for play(t, conn) {
 		}

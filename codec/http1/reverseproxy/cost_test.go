@@ -49,5 +49,9 @@ func TestAUsualRequestAllocatesLittle(t *testing.T) {
 		_, _ = io.ReadFull(in, body)
 	})
 	assert.True(t, bytes.Equal(body, []byte("hi")))
-	assert.LessOrEqual(t, allocations, 6.0)
+	most := 6.0
+	if r.group.Transport().LoopPerChannel {
+		most = 12 // the call is on another loop
+	}
+	assert.LessOrEqual(t, allocations, most)
 }

@@ -51,6 +51,7 @@ type rig struct {
 
 // overBothVersions runs a test with each version on each side of the proxy.
 func overBothVersions(t *testing.T, test func(*rig)) {
+	t.Parallel()
 	for _, versions := range [][2]int{{1, 1}, {1, 2}, {2, 1}, {2, 2}} {
 		t.Run(fmt.Sprintf("%d to %d", versions[0], versions[1]), func(t *testing.T) {
 			t.Parallel()

@@ -267,9 +267,9 @@ func TestAQuietStreamIsNotCut(t *testing.T) {
 }
 
 func TestAClientThatLeavesCancelsItsRequest(t *testing.T) {
+	t.Parallel()
 	for _, begun := range []bool{false, true} {
 		t.Run(fmt.Sprint("begun ", begun), func(t *testing.T) {
-			t.Parallel()
 			overBothVersions(t, func(r *rig) {
 				cancelled := make(chan struct{})
 				ctx, cancel := context.WithCancel(context.Background())
