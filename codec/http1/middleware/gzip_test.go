@@ -229,10 +229,14 @@ func TestAWaitingStreamHoldsNoCompressor(t *testing.T) {
 			_, _ = io.WriteString(w, "data: 1\n\n")
 			w.OnShutdown(func() { _ = w.End() })
 		}))
-		before := liveHeap()
-		for range count {
+		open := func() {
 			_, err := s.do("GET", "/", "", "Accept-Encoding", "gzip").Body.Read(make([]byte, 1))
 			require.NoError(t, err)
+		}
+		open() // a loop takes its own buffers for its first connection
+		before := liveHeap()
+		for range count {
+			open()
 		}
 		assert.Less(t, (liveHeap()-before)/count, int64(64<<10), "bytes for each stream, the client's included")
 	})

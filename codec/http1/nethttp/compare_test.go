@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log"
 	"math/rand/v2"
@@ -39,7 +40,7 @@ func ask(t testing.TB, addr, text string) string {
 		_, dated := r.Header["Date"]
 		r.Header.Del("Date")
 		fmt.Fprintln(&seen, r.Status, r.ContentLength, r.TransferEncoding, r.Close, dated && r.StatusCode >= 200, r.Header, r.Trailer, err != nil)
-		fmt.Fprintf(&seen, "%q\n", body)
+		seen.WriteString(quote(body))
 		if r.StatusCode == 101 {
 			line, _ := in.ReadString('\n')
 			return seen.String() + line
@@ -47,6 +48,14 @@ func ask(t testing.TB, addr, text string) string {
 			method = "GET"
 		}
 	}
+}
+
+// quote returns a line that stands for a body.
+func quote(body []byte) string {
+	if len(body) > 1000 {
+		return fmt.Sprintf("%d bytes with the sum %x\n", len(body), crc32.ChecksumIEEE(body))
+	}
+	return fmt.Sprintf("%q\n", body)
 }
 
 func describe(w http.ResponseWriter, r *http.Request) {
@@ -247,7 +256,7 @@ func askOverHTTP2(t require.TestingT, client *http.Client, addr, text string) st
 	_, dated := response.Header["Date"]
 	response.Header.Del("Date")
 	fmt.Fprintln(&seen, response.Status, dated, response.Header, response.Trailer)
-	fmt.Fprintf(&seen, "%q\n", body)
+	seen.WriteString(quote(body))
 	return seen.String()
 }
 

@@ -5,10 +5,12 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/codec/http1/nethttp"
 	"github.com/gyre/gyre/core"
+	"github.com/gyre/gyre/internal/testenv"
 )
 
 // helloClient returns a function that makes one small request, and allocates nothing itself.
@@ -30,6 +32,14 @@ func helloClient(t testing.TB) (get func()) {
 			t.Fatal(err)
 		}
 	}
+}
+
+func TestARequestAllocatesLittle(t *testing.T) {
+	if testenv.Race {
+		t.Skip("the race detector makes pools drop what they hold")
+	}
+	// Three of these start a goroutine, which a busy server seldom needs to do.
+	assert.LessOrEqual(t, testing.AllocsPerRun(200, helloClient(t)), 20+testenv.AllocsPerWake())
 }
 
 func BenchmarkRequest(b *testing.B) {

@@ -69,12 +69,15 @@ func (w *response) newRequest(from *peer) (*http.Request, error) {
 	memory := new(struct { // one allocation serves the usual request
 		request http.Request
 		url     url.URL
-		values  [3]string
+		values  [4]string
 	})
 	r := &memory.request
 	*r = *r.WithContext(&w.ctx)
-	r.Method, r.RequestURI, r.Proto, r.Host, r.Body = in.Method(), in.Target(), in.Version(), in.Host(), http.NoBody
-	r.Header = headerOf(in.Header(), memory.values[:0])
+	r.Method, r.RequestURI, r.Proto, r.Body = in.Method(), in.Target(), in.Version(), http.NoBody
+	r.Header, r.Host = headerOf(in.Header(), memory.values[:0])
+	if r.Host != in.Host() { // the target names another; comparing allocates nothing
+		r.Host = in.Host()
+	}
 	switch w.style {
 	case overHTTP1:
 		describeHTTP1(r)
@@ -140,14 +143,16 @@ func isPlainPath(path string) bool {
 
 // headerOf converts the fields, less Host and Transfer-Encoding, which an http.Request
 // keeps elsewhere. Their values go in one slice, which is values if they fit.
-func headerOf(fields *http1.Header, values []string) http.Header {
+func headerOf(fields *http1.Header, values []string) (header http.Header, host string) {
 	count := max(fields.Len()-1, 0) // less Host
-	header := make(http.Header, count)
+	header = make(http.Header, count)
 	values = slices.Grow(values, count)
 	for name, value := range fields.All() {
 		name = textproto.CanonicalMIMEHeaderKey(name)
 		switch {
-		case name == "Host" || name == "Transfer-Encoding":
+		case name == "Host":
+			host = value
+		case name == "Transfer-Encoding":
 		case header[name] == nil:
 			values = append(values, value)
 			header[name] = values[len(values)-1 : len(values) : len(values)]
@@ -155,7 +160,7 @@ func headerOf(fields *http1.Header, values []string) http.Header {
 			header[name] = append(header[name], value)
 		}
 	}
-	return header
+	return header, host
 }
 
 func (w *response) attachBody(r *http.Request) error {
