@@ -7,6 +7,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -74,7 +75,24 @@ func (w h2load) measure(ctx context.Context, t *trial) error {
 	return err
 }
 
+// errLate means that a turn was over before h2load had connected, which it does not recover from.
+var errLate = errors.New("h2load did not connect in time")
+
+// turn lengthens the warm-up until h2load connects within it, as a busy machine needs.
 func (w h2load) turn(ctx context.Context, r *rig.Rig, length time.Duration) (rig.Sample, error) {
+	warmUp := h2loadWarmUp
+	if w.secure {
+		warmUp *= 2
+	}
+	for ; ; warmUp *= 4 {
+		sample, err := w.run(ctx, r, warmUp, length)
+		if !errors.Is(err, errLate) || warmUp > patience {
+			return sample, err
+		}
+	}
+}
+
+func (w h2load) run(ctx context.Context, r *rig.Rig, warmUp, length time.Duration) (rig.Sample, error) {
 	scheme, path, size := "http", "/", len(hello.Body)
 	if w.secure {
 		scheme = "https"
@@ -84,7 +102,7 @@ func (w h2load) turn(ctx context.Context, r *rig.Rig, length time.Duration) (rig
 	}
 	tool, err := child.Start(child.Command{Path: "h2load", CPUs: rig.Split(1).Load, Args: []string{
 		"-c", strconv.Itoa(w.conns), "-m", strconv.Itoa(w.streams), "-D", fmt.Sprint(length.Milliseconds(), "ms"),
-		"--warm-up-time", h2loadWarmUp.String(), scheme + "://" + r.Addr.String() + path,
+		"--warm-up-time", warmUp.String(), scheme + "://" + r.Addr.String() + path,
 	}})
 	if err != nil {
 		return rig.Sample{}, err
@@ -99,16 +117,19 @@ func (w h2load) turn(ctx context.Context, r *rig.Rig, length time.Duration) (rig
 			return rig.Sample{}, err
 		}
 	}
-	output, err := outputOf(ctx, tool)
+	output, err := outputOf(ctx, tool, patience)
 	if err != nil {
-		return rig.Sample{}, err
+		return rig.Sample{}, cmp.Or(ctx.Err(), errLate)
 	}
-	var requests, data int64
+	requests, data := int64(-1), int64(0)
 	if match := h2loadSummary.FindStringSubmatch(output); match != nil {
 		_, _ = fmt.Sscan(match[1]+" "+match[2], &requests, &data) // They are digits.
 	}
+	switch {
+	case requests == 0:
+		return rig.Sample{}, errLate
 	// An answer that began in the warm-up has not all its bytes counted.
-	if requests == 0 || data < (requests-int64(w.conns*w.streams))*int64(size) {
+	case requests < 0 || data < (requests-int64(w.conns*w.streams))*int64(size):
 		return rig.Sample{}, fmt.Errorf("%w: h2load printed %q", load.ErrWrongReply, output)
 	}
 	return rig.Sample{Result: load.Result{Requests: requests, Elapsed: length}, CPU: cpu[1] - cpu[0]}, nil

@@ -72,7 +72,7 @@ func (w redis) turn(ctx context.Context, r *rig.Rig, tool child.Command) (sample
 		return sample, err
 	}
 	defer process.Kill()
-	output, err := outputOf(ctx, process)
+	output, err := outputOf(ctx, process, time.Minute)
 	if err != nil {
 		return sample, err
 	}

@@ -138,12 +138,16 @@ func (s *session) startAll(ctx context.Context, servers []string, spec served.Sp
 			f.close()
 			return nil, err
 		}
-		if f = append(f, r); cfg.Busy == 0 {
-			continue
-		}
+		f = append(f, r)
+	}
+	if cfg.Busy == 0 {
+		return f, nil
+	}
+	// Building a later server can take longer than an earlier one keeps an idle connection.
+	for i, r := range f {
 		if err := r.Connect(ctx, cfg); err != nil {
 			f.close()
-			return nil, fmt.Errorf("%s: %w", server, err)
+			return nil, fmt.Errorf("%s: %w", servers[i], err)
 		}
 	}
 	return f, nil
@@ -187,14 +191,15 @@ func (s *session) startExample(ctx context.Context, example, server string, plac
 }
 
 // outputOf waits for a tool to end, and returns what it printed.
-func outputOf(ctx context.Context, tool *child.Process) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+func outputOf(ctx context.Context, tool *child.Process, longest time.Duration) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
 	select {
 	case <-tool.Exited():
 		output, _ := tool.Output()
 		return output, nil
 	case <-ctx.Done():
-		return "", ctx.Err()
+		output, _ := tool.Output()
+		return "", fmt.Errorf("%w, after the tool printed %q", ctx.Err(), output)
 	}
 }
