@@ -196,6 +196,7 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 		request("GET /hijack", upgrade) + "raw\n",
 		request("GET /hijack?header", upgrade) + "raw\n",
 		request("GET /hijack?header", "Upgrade: upper") + "raw\n",
+		request("GET /hijack?header") + "raw\n",
 		request("GET /proxy/files/large"),
 		request("GET /proxy/do?Trailer=T&text=a&flush&T=u"),
 		request("GET /proxy/do?text=a&flush&abort"),
@@ -226,7 +227,7 @@ func TestAnswersAreThoseOfNetHTTP(t *testing.T) {
 // onlyHTTP1 matches the requests that HTTP/2 cannot carry. It also matches those in which
 // net/http's HTTP/2 drops an undeclared trailer or a field with a line break, or misses a write
 // beyond the length. Gyre does there what both do over HTTP/1.1.
-var onlyHTTP1 = regexp.MustCompile(`HTTP/1\.0|Upgrade|%zz|C: 3|%0D%0A|Content-Length=1&text=ab`)
+var onlyHTTP1 = regexp.MustCompile(`HTTP/1\.0|hijack|%zz|C: 3|%0D%0A|Content-Length=1&text=ab`)
 
 func assertSame(t assert.TestingT, asked, want, got string) {
 	assert.True(t, want == got, "%q\nnet/http: %.900s\ngyre:     %.900s", asked, want, got)

@@ -16,8 +16,12 @@ import (
 // responseKey is the context key of a request's response.
 type responseKey struct{}
 
-// gone reports whether the exchange has ended otherwise than by an answer or a hijack.
+// gone reports whether the exchange has ended otherwise than by an answer or a hijack. A FIN
+// before a hijack only ends the input of the next protocol.
 func (w *response) gone() bool {
+	if t := w.tunnel.Load(); t != nil && t.isSettled() && t.conn != nil {
+		return false
+	}
 	cause := context.Cause(w.in.Context())
 	return cause != nil && cause != http1.ErrAnswered
 }

@@ -20,6 +20,25 @@ func (w *response) switches() bool {
 	return w.status == http.StatusSwitchingProtocols || w.method == http.MethodConnect && w.status/100 == 2
 }
 
+// switchProtocols sends the head that ends HTTP, and opens the tunnel.
+func (w *response) switchProtocols() error {
+	t, fields := w.lazyTunnel(), w.out.Header()
+	agreed := w.in.Version() == "HTTP/1.1" && w.in.Header().Has("Upgrade") && fields.Has("Upgrade")
+	if agreed || w.style != overHTTP1 || w.status != http.StatusSwitchingProtocols {
+		return t.open(w.out.Upgrade)
+	}
+	// The exchange refuses a 101 that breaks the rules of an upgrade, but net/http sends it.
+	head := []byte("HTTP/1.1 101 Switching Protocols\r\n")
+	for name, value := range fields.All() {
+		head = fmt.Appendf(head, "%s: %s\r\n", name, value)
+	}
+	if err := t.open(w.out.Hijack); err != nil {
+		return err
+	}
+	_, err := t.Write(append(head, "\r\n"...))
+	return err
+}
+
 // hijackable is the writer of a request that can be hijacked. Handlers learn that by a type
 // assertion, so the writer of any other request must lack the method.
 type hijackable struct{ *response }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/rpc"
 	"net/url"
@@ -55,6 +56,27 @@ func TestHijackLeavesAnUnreadBodyAsItCame(t *testing.T) {
 		_, in := dial(t, addr, request("POST /", "Transfer-Encoding: chunked")+rest)
 		all, err := io.ReadAll(in)
 		assert.Equal(t, rest, string(all), err)
+	})
+}
+
+func TestAHalfCloseBeforeAHijackLosesNothing(t *testing.T) {
+	sent := make(chan bool, 1)
+	onBoth(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		<-sent
+		time.Sleep(20 * time.Millisecond) // the server has usually seen the FIN by then
+		if conn, buffered, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
+			input, err := io.ReadAll(buffered)
+			_, _ = fmt.Fprintln(conn, string(input), err, r.Context().Err())
+			_ = conn.Close()
+		}
+	}), func(t *testing.T, addr string) {
+		for _, text := range []string{request("GET /"), request("GET /", "Connection: Upgrade", "Upgrade: tcp")} {
+			conn, in := dial(t, addr, text+"input")
+			require.NoError(t, conn.(*net.TCPConn).CloseWrite())
+			sent <- true
+			all, err := io.ReadAll(in)
+			assert.Equal(t, "input <nil> <nil>\n", string(all), err)
+		}
 	})
 }
 

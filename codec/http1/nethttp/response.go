@@ -186,7 +186,7 @@ func (w *response) drain(next []byte) error {
 
 func (w *response) start() error {
 	if w.switches() {
-		return w.lazyTunnel().open(w.out.Upgrade)
+		return w.switchProtocols()
 	}
 	return w.out.Start(w.status, w.declared)
 }
