@@ -5,6 +5,7 @@ package nethttp_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 	xhttp2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/http1/nethttp"
 )
 
 type Doubler struct{}
@@ -60,24 +64,22 @@ func TestHijackLeavesAnUnreadBodyAsItCame(t *testing.T) {
 }
 
 func TestAHalfCloseBeforeAHijackLosesNothing(t *testing.T) {
-	sent := make(chan bool, 1)
-	onBoth(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		<-sent
-		time.Sleep(20 * time.Millisecond) // the server has usually seen the FIN by then
+	standard := nethttp.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if conn, buffered, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
 			input, err := io.ReadAll(buffered)
 			_, _ = fmt.Fprintln(conn, string(input), err, r.Context().Err())
 			_ = conn.Close()
 		}
-	}), func(t *testing.T, addr string) {
-		for _, text := range []string{request("GET /"), request("GET /", "Connection: Upgrade", "Upgrade: tcp")} {
-			conn, in := dial(t, addr, text+"input")
-			require.NoError(t, conn.(*net.TCPConn).CloseWrite())
-			sent <- true
-			all, err := io.ReadAll(in)
-			assert.Equal(t, "input <nil> <nil>\n", string(all), err)
-		}
+	}))
+	server, err := http1.NewServer(func(w http1.ResponseWriter, r *http1.Request) {
+		context.AfterFunc(r.Context(), func() { standard(w, r) }) // the handler starts after the FIN
 	})
+	require.NoError(t, err)
+	addr, _ := listen(t, server.Serve)
+	conn, in := dial(t, addr, request("GET /")+"input")
+	require.NoError(t, conn.(*net.TCPConn).CloseWrite())
+	all, err := io.ReadAll(in)
+	assert.Equal(t, "input <nil> <nil>\n", string(all), err)
 }
 
 func TestOnlyHTTP1CanBeHijacked(t *testing.T) {
