@@ -11,6 +11,6 @@
 // A message whose framing two parsers could disagree on is refused, and its
 // connection closed. Text that a program puts in a field cannot become another field.
 //
-// The package does not link net/http. To run an http.Handler on its server, see
-// package nethttp.
+// The package links neither net/http nor HTTP/2. To run an http.Handler on its server, see
+// package nethttp. Package http2 runs the same handlers over both versions.
 package http1

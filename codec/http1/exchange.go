@@ -46,13 +46,9 @@ type exchange struct {
 	sent         int64
 	follower     follower
 
-	// memory is enough for a usual request and its answer, which then cost one allocation.
-	memory struct {
-		text         [224]byte
-		fields       [6]field
-		answerText   [48]byte
-		answerFields [2]field
-	}
+	// These are enough for the fields of a usual answer.
+	answerText   [48]byte
+	answerFields [2]field
 }
 
 // A follower is the call of a client that works for this exchange, as a proxy's does. It hears
@@ -92,11 +88,32 @@ func (x *exchange) more() *extras {
 	return x.extras.Load()
 }
 
-// newExchange returns an exchange whose request is ready to be read into.
-func newExchange(server *Server, c *core.Context, stream wire.ServerStream) *exchange {
-	x := &exchange{server: server, c: c, stream: stream}
-	x.request.x, x.request.header.fields = x, x.memory.fields[:0]
-	x.header.text, x.header.fields, x.header.owner = x.memory.answerText[:0], x.memory.answerFields[:0], &x.header
+// newExchange returns an exchange whose request has room for that much text and that many fields.
+// Allocating is the largest cost of a request, so a short head shares the exchange's memory.
+func newExchange(server *Server, c *core.Context, stream wire.ServerStream, text, fields int) (x *exchange) {
+	switch {
+	case text <= 160 && fields <= 4:
+		short := &struct {
+			exchange
+			text   [160]byte
+			fields [4]field
+		}{}
+		x = &short.exchange
+		x.request.header.text, x.request.header.fields = short.text[:0], short.fields[:0]
+	case text <= 224 && fields <= 6:
+		usual := &struct {
+			exchange
+			text   [224]byte
+			fields [6]field
+		}{}
+		x = &usual.exchange
+		x.request.header.text, x.request.header.fields = usual.text[:0], usual.fields[:0]
+	default:
+		x = &exchange{}
+		x.request.header.text, x.request.header.fields = make([]byte, 0, text), make([]field, 0, fields)
+	}
+	x.server, x.c, x.stream, x.request.x, x.request.header.owner = server, c, stream, x, &x.request.header
+	x.header.text, x.header.fields, x.header.owner = x.answerText[:0], x.answerFields[:0], &x.header
 	return x
 }
 
@@ -104,8 +121,13 @@ func newExchange(server *Server, c *core.Context, stream wire.ServerStream) *exc
 type exchanges Server
 
 func (s *exchanges) Begin(c *core.Context, stream wire.ServerStream, request *wire.Request) wire.Exchange {
-	x := newExchange((*Server)(s), c, stream)
-	if refusal := x.request.adopt(request, x.memory.text[:0]); refusal != nil {
+	text, fields := len(request.Method)+len(request.Target)+len("Host: ")+len(request.Host), 1
+	for ; request.Fields != nil && fields <= request.Fields.Len(); fields++ {
+		name, value := request.Fields.Field(fields - 1)
+		text += len(name) + len(": ") + len(value)
+	}
+	x := newExchange((*Server)(s), c, stream, text, fields)
+	if refusal := x.request.adopt(request); refusal != nil {
 		x.more().failure = refusal
 	}
 	return x

@@ -18,6 +18,11 @@ const unknownLength = -1
 // header's text. That text is the input itself until the head's user copies it.
 type head struct {
 	header Header
+	headFacts
+}
+
+// headFacts holds no pointer, so that it is cheap to clear and to copy.
+type headFacts struct {
 	// Only a request has these. The path and the query lie within the target.
 	method, target, path, query, host part
 	// Only a response has these.
@@ -73,11 +78,10 @@ func (h *head) methodName() string {
 	}
 }
 
-// adopt makes h a copy of a request that has come over HTTP/2, in memory if it fits there,
-// and checks it.
-func (h *head) adopt(r *wire.Request, memory []byte) *ProtocolError {
+// adopt makes h a copy of a request that has come over HTTP/2, and checks it.
+func (h *head) adopt(r *wire.Request) *ProtocolError {
 	fields := &h.header
-	fields.text, fields.owner = append(append(memory, r.Method...), r.Target...), fields
+	fields.text = append(append(fields.text, r.Method...), r.Target...)
 	h.http2, h.method, h.target = true, partOf(0, len(r.Method)), partOf(len(r.Method), len(fields.text))
 	if r.Fields != nil {
 		fields.addAll(r.Fields)

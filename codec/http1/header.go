@@ -92,6 +92,13 @@ func guessKind(name []byte) fieldKind {
 	return knownFields[len(name)][name[0]%32]
 }
 
+func kindOf(name []byte) fieldKind {
+	if kind := guessKind(name); kind != fieldOther {
+		return kind.confirm(name)
+	}
+	return fieldOther
+}
+
 // confirm checks the whole of a name that guessKind has taken for a known one.
 func (k fieldKind) confirm(name []byte) fieldKind {
 	if known := knownNames[k]; string(name) == known || equalFold(name, known) {
@@ -166,10 +173,7 @@ func (h *Header) Add(name, value string) {
 	colon := start + len(name)
 	h.text = append(append(append(h.text, name...), ':', ' '), trimBlanks(value)...)
 	if isToken(name) && isFieldValue(value) {
-		kind = guessKind(h.text[start:colon])
-		if kind != fieldOther {
-			kind = kind.confirm(h.text[start:colon])
-		}
+		kind = kindOf(h.text[start:colon])
 	}
 	h.grow().set(start, colon, colon+2, len(h.text), kind)
 }
@@ -315,11 +319,7 @@ func (h *Header) addAll(fields wire.Fields) {
 func (h *Header) addChecked(name, value []byte) {
 	start := len(h.text)
 	h.text = append(append(append(h.text, name...), ':', ' '), value...)
-	kind := guessKind(name)
-	if kind != fieldOther {
-		kind = kind.confirm(name)
-	}
-	h.grow().set(start, start+len(name), start+len(name)+2, len(h.text), kind)
+	h.grow().set(start, start+len(name), start+len(name)+2, len(h.text), kindOf(name))
 }
 
 // tidy makes the fields of a response fit to be sent on. It drops those with an invalid name,

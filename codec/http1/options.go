@@ -88,9 +88,8 @@ func WithMaxFields(count int) Option {
 }
 
 // WithMaxBody limits the bytes of an inbound body, however it is read. A server answers 413
-// past it, once the body is taken; see [Request.Configure].
-// Zero or less is no limit. The default is 8 MiB for
-// requests, and no limit for responses.
+// past it, once the body is taken; see [Request.Configure]. Zero or less is no limit. The
+// default is 8 MiB for requests, and no limit for responses.
 func WithMaxBody(bytes int64) Option {
 	return newOption("WithMaxBody", allRoles|settings.Request|settings.Call, func(s *settings.Settings) error {
 		s.MaxBody, s.MaxBodyChosen = bytes, true

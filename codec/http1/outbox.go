@@ -224,7 +224,7 @@ func (x *exchange) send(s *step) {
 	if s.status != 0 {
 		head := wire.Response{Status: s.status, Fields: fieldsOf(s.header), Length: s.length}
 		if !s.header.hasKind(fieldDate) {
-			head.Date = dateValue(x.c.Loop().Now())
+			head.Date = x.date()
 		}
 		if x.receiving {
 			x.forecast(&head, s.end)
@@ -248,6 +248,14 @@ func (x *exchange) send(s *step) {
 		x.stream.SendEnd(fieldsOf(s.trailer))
 	}
 	x.fire(answerWent, nil)
+}
+
+// date spares a pipeline of HTTP/1.1 a reading of the clock for each request.
+func (x *exchange) date() []byte {
+	if conn, ok := x.stream.(*serverConn); ok {
+		return conn.date()
+	}
+	return dateValue(x.c.Loop().Now())
 }
 
 // performSlice is perform for a step that has a file, or whose body may be transformed.

@@ -88,7 +88,7 @@ func (ps *parser) readSection(p []byte, kind section, h *head, limits *settings.
 // readLines parses the lines that follow those already checked, and records them in h. It
 // returns the size of the section, or zero if its end has not arrived.
 func (ps *parser) readLines(p []byte, kind section, h *head, limits *settings.Settings) (size int, err *ProtocolError) {
-	*h = head{header: Header{fields: h.header.fields[:0]}}
+	h.headFacts, h.header.fields, h.header.owner = headFacts{}, h.header.fields[:0], nil
 	at, count := int(ps.checked), int(ps.fields)
 	next := at
 	var fault *ProtocolError
@@ -268,7 +268,7 @@ func (h *Header) readField(p []byte, at int, sloppy bool) (next int, fault *Prot
 	if nameEnd == at {
 		return 0, errFieldName
 	}
-	kind := guessKind(p[at:nameEnd]).confirm(p[at:nameEnd])
+	kind := kindOf(p[at:nameEnd])
 	colon := nameEnd
 	for sloppy && kind != fieldContentLength && kind != fieldTransferEncoding && colon < len(p) && (p[colon] == ' ' || tokenBytes[p[colon]]) {
 		if p[colon] != ' ' {

@@ -160,6 +160,7 @@ func (s *serverConn) consume(p []byte) (n int) {
 		return 0
 	}
 	s.scratch = scratches.Get().(*scratch)
+	s.scratch.input = p
 	for ch := s.c.Channel(); n < len(p) && s.stage != connClosed && !ch.Paused(); {
 		var used int
 		if s.current == nil {
@@ -173,6 +174,7 @@ func (s *serverConn) consume(p []byte) (n int) {
 		n += used
 		s.queued = max(s.queued-int32(min(used, largestCount)), 0)
 	}
+	s.scratch.input, s.scratch.date = nil, nil
 	scratches.Put(s.scratch)
 	s.scratch = nil
 	if s.stage == connClosed && !s.in.removed {
@@ -204,21 +206,24 @@ func (s *serverConn) readRequest(p []byte) int {
 	if s.queued == 0 {
 		s.waited = -1
 	}
-	x := newExchange(s.server, s.c, s)
-	n, done := s.readHead(p, &x.request.head, int(s.waited)+1)
+	var h head
+	h.header.fields = s.scratch.fields[:0]
+	n, done := s.readHead(p, &h, int(s.waited)+1)
 	if !done {
 		return n
 	}
-	h := &x.request.header
-	h.text, h.owner = append(x.memory.text[:0], h.text...), h
+	x := newExchange(s.server, s.c, s, len(h.header.text), len(h.header.fields))
+	fields := &x.request.header
+	fields.text, fields.fields = append(fields.text, h.header.text...), append(fields.fields, h.header.fields...)
+	x.request.headFacts = h.headFacts
 	s.current, s.awaiting, s.wanted = x, expectNothing, false
 	s.waited++
 	if s.stalls == requestsStallLimit {
 		s.limitStalls(serversStallLimit, s.limits.StallTimeout)
 	}
-	s.scratch.rest = p[n:]
+	s.scratch.behind = len(p) - n
 	x.Serve()
-	s.scratch.rest = nil
+	s.scratch.behind = 0
 	if s.draining {
 		x.Shutdown()
 	}

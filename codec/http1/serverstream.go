@@ -17,7 +17,10 @@ const largestJoined = 2 << 10
 // A scratch is what a connection borrows while it consumes input, or writes.
 type scratch struct {
 	memory [2 * largestJoined]byte
-	rest   []byte // while a handler runs, the input behind its request's head
+	fields [32]field
+	date   []byte // serves all the requests of one read
+	input  []byte
+	behind int // while a handler runs, how much of the input follows its request's head
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -91,12 +94,22 @@ func (s *serverConn) worthDiscarding() bool {
 	}
 	ahead, rest := s.parser, s.in.held.Bytes()
 	if s.scratch != nil {
-		rest = s.scratch.rest
+		rest = s.scratch.input[len(s.scratch.input)-s.scratch.behind:]
 	}
 	for n := 1; n > 0 && ahead.inBody(); rest = rest[n:] {
 		n, _, _ = ahead.readBody(rest, new(Header), s.limits)
 	}
 	return !ahead.inBody()
+}
+
+func (s *serverConn) date() []byte {
+	if s.scratch == nil {
+		return dateValue(s.c.Loop().Now())
+	}
+	if s.scratch.date == nil {
+		s.scratch.date = dateValue(s.c.Loop().Now())
+	}
+	return s.scratch.date
 }
 
 func (s *serverConn) SendHead(head wire.Response, body []byte, end bool) {

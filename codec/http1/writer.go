@@ -88,7 +88,10 @@ func (x *exchange) admit(s *step) error {
 		}
 		return s.header.check()
 	default:
-		err = cmp.Or(x.admitHead(s), x.admitBody(s))
+		err = x.admitHead(s)
+		if err == nil {
+			err = x.admitBody(s)
+		}
 	}
 	if err == nil && (s.end || s.handOver) {
 		x.stage = answerEnded
