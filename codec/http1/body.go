@@ -86,10 +86,6 @@ func newBody(loop core.EventLoop, ch *core.Channel, source bodySource, length in
 	return b
 }
 
-func emptyBody(loop core.EventLoop, ch *core.Channel, length int64) *Body {
-	return newBody(loop, ch, nil, length)
-}
-
 // ContentLength returns the length that the head declared, or -1 if it declared none.
 func (b *Body) ContentLength() int64 { return b.length }
 

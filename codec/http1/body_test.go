@@ -212,7 +212,8 @@ func TestUpgrade(t *testing.T) {
 		failure := errors.New("failure")
 		for _, gone := range []bool{true, false} {
 			s := newSession(t, p.serve)
-			if s.FeedString(upgradeRequest); gone {
+			s.FeedString(upgradeRequest)
+			if gone {
 				s.FeedError(failure)
 			}
 			taken := p.w[len(p.w)-1].Hijack(func(*core.Channel) error {

@@ -293,6 +293,28 @@ func TestCodecsHandOnTheBytesBehindASwitch(t *testing.T) {
 	assert.True(t, strings.HasSuffix(string(client.Output), "\r\n\r\nTUNNEL"), "%q", client.Output)
 }
 
+func TestServerCodecSaysThatAShutdownCloses(t *testing.T) {
+	ch := looptest.NewChannel(t, http1.ServerCodec())
+	ch.FeedString(get + get)
+	told := make(shutdownSignal)
+	require.NoError(t, ch.Pipeline().Add(told))
+	ch.Loop().Shutdown()
+	ch.Loop().Await(func() bool {
+		select {
+		case <-told:
+			return true
+		default:
+			return false
+		}
+	})
+	for _, last := range []bool{false, true} {
+		require.NoError(t, errors.Join(ch.Write(&http1.ResponseHead{Status: 200}), ch.Write(&http1.End{})))
+		ch.Loop().Run()
+		assert.Equal(t, last, strings.Contains(string(ch.Output()), "Connection: close"))
+	}
+	assert.True(t, ch.OutputEnded())
+}
+
 func TestServerCodecWrites(t *testing.T) {
 	ch := looptest.NewChannel(t, http1.ServerCodec())
 	refuses := func(msg any) {

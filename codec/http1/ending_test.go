@@ -207,10 +207,17 @@ func TestAnAnswerFromAGoroutineGoesBeforeItsClose(t *testing.T) {
 
 func TestARequestInTheSocketAtShutdownIsAnswered(t *testing.T) {
 	group := newGroup(t)
-	conn := dial(t, serveOn(t, group, tellPath))
-	eventually(t, func() bool { return group.Stats().Channels == 1 })
 	busy, free, done := make(chan struct{}), make(chan struct{}), make(chan error)
-	require.NoError(t, group.Execute(func() { close(busy); <-free }))
+	addr := serveOn(t, group, func(w http1.ResponseWriter, r *http1.Request) {
+		if r.Path() == "/busy" {
+			close(busy)
+			<-free
+		}
+		tellPath(w, r)
+	})
+	conn, other := dial(t, addr), dial(t, addr)
+	eventually(t, func() bool { return group.Stats().Channels == 2 })
+	send(t, other, getOf("/busy"))
 	<-busy
 	send(t, conn, getOf("/last"))
 	go func() { done <- group.Shutdown(testContext(t)) }()
@@ -219,7 +226,7 @@ func TestARequestInTheSocketAtShutdownIsAnswered(t *testing.T) {
 	answer, err := io.ReadAll(conn)
 	require.NoError(t, err)
 	assert.True(t, strings.HasSuffix(string(answer), "/last"), "%q", answer)
-	assert.NoError(t, errors.Join(conn.Close(), <-done))
+	assert.NoError(t, errors.Join(conn.Close(), other.Close(), <-done))
 }
 
 func TestARequestBeforeAFINWithoutCloseNotifyIsAnswered(t *testing.T) {
@@ -264,6 +271,7 @@ func TestEveryAnswerPassesTheSameHandlers(t *testing.T) {
 func TestRequestsThatWaitForUsAreNotTimed(t *testing.T) {
 	large := make([]byte, 1<<20)
 	s := newSession(t, func(w http1.ResponseWriter, _ *http1.Request) { _ = w.Respond(200, large) })
+	require.NoError(t, s.Configure(core.WithReadLimit(1<<20))) // as an accepted channel has
 	s.LimitOutput(0)
 	s.FeedString(strings.Repeat(get, 6))
 	s.Loop().Advance(40 * time.Second)

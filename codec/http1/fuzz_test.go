@@ -60,7 +60,7 @@ func FuzzServer(f *testing.F) {
 			}
 			response, err := http.ReadResponse(wire, request)
 			require.NoError(t, err, "%q", output)
-			if _, err = io.ReadAll(response.Body); err != nil { // a relayed body failed, or a bad HEAD was refused
+			if _, err := io.ReadAll(response.Body); err != nil { // a relayed body failed, or a bad HEAD was refused
 				require.Error(t, s.Err(), "%q", output)
 			}
 			if response.StatusCode >= 200 {

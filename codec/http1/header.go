@@ -337,7 +337,7 @@ func (h *Header) tidy() {
 		}
 		var lines [][]byte
 		for line := range bytes.Lines(h.value(f)) {
-			if line = bytes.Trim(line, " \t\r\n"); len(line) > 0 {
+			if line := bytes.Trim(line, " \t\r\n"); len(line) > 0 {
 				lines = append(lines, line)
 			}
 		}

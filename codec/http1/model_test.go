@@ -8,8 +8,11 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -67,7 +70,8 @@ var manyPieces = strings.Repeat("piece", 40_000)
 
 // answer is the model of a handler whose request has come whole.
 func (p *plan) answer() (status int, body string, whole bool) {
-	switch body = p.body; p.way {
+	body = p.body
+	switch p.way {
 	case "whole":
 		body = "whole"
 	case "pieces":
@@ -267,6 +271,53 @@ func checkAnswers(t *rapid.T, plans []*plan, input, ending string, output []byte
 	}
 	rest, _ := io.ReadAll(wire)
 	require.Empty(t, string(rest))
+}
+
+// The loop and several goroutines use each exchange at once, while its client goes at any byte.
+func TestGoroutinesAgainstClientsThatGo(t *testing.T) {
+	var begun, ended atomic.Int64
+	group := newGroup(t)
+	addr := serveOn(t, group, func(w http1.ResponseWriter, r *http1.Request) {
+		way := begun.Add(1)
+		var work sync.WaitGroup
+		if way%2 == 0 {
+			w.Transform(shouting)
+		}
+		work.Go(func() {
+			if _, err := io.Copy(w, r.Body()); err != nil {
+				w.Abort(err)
+			}
+			_ = w.End()
+		})
+		work.Go(func() {
+			_ = r.Configure(http1.WithMaxBody(way%4*100_000), http1.WithStallTimeout(patience))
+			if way%7 == 0 {
+				w.Abort(nil)
+			}
+			<-r.Context().Done()
+		})
+		go func() {
+			work.Wait()
+			w.OnEnd(func(http1.Outcome) { ended.Add(1) })
+		}()
+	})
+	random, content := rand.New(rand.NewPCG(1, 2)), strings.Repeat("x", 150_000)
+	input := get + post(sized(len(content))) + content + post(chunked) + fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(content), content)
+	for range 60 {
+		conn, drained := dial(t, addr), make(chan struct{})
+		go func() { _, _ = io.Copy(io.Discard, conn); close(drained) }()
+		_, _ = io.WriteString(conn, input[:min(random.IntN(len(input)*3/2), len(input))]) // the server may have closed
+		if random.IntN(2) == 0 {
+			_ = conn.CloseWrite()
+			<-drained
+		}
+		_ = conn.SetLinger(0)
+		require.NoError(t, conn.Close())
+	}
+	eventually(t, func() bool {
+		return group.Stats().Channels == 0 && ended.Load() == begun.Load() && group.MemoryStats() == core.MemoryStats{}
+	})
+	require.Greater(t, begun.Load(), int64(30))
 }
 
 // cleanups ends the loop of one case before the next begins.

@@ -39,7 +39,8 @@ func normalized(h http.Header, spaced bool) http.Header {
 	kept := http.Header{}
 	for name, values := range h {
 		// A response may have spaces in a name. We drop those at its end, or else the field.
-		if name = strings.TrimRight(name, " "); strings.Contains(name, " ") {
+		name = strings.TrimRight(name, " ")
+		if strings.Contains(name, " ") {
 			continue
 		}
 		name = http.CanonicalHeaderKey(name)
@@ -81,16 +82,19 @@ func readOurs(input []byte, response bool, step int) (r reading, _ *ProtocolErro
 			r.body += string(piece)
 		case response:
 			parsed, done := &head{}, false
-			if n, done, err = ps.readResponse(p, parsed, terms{upgrade: true}, limits); done {
+			n, done, err = ps.readResponse(p, parsed, terms{upgrade: true}, limits)
+			if done {
 				h = parsed
 			}
 		default:
 			request, done := &head{}, false
-			if n, done, err = ps.readRequest(p, request, limits); done {
+			n, done, err = ps.readRequest(p, request, limits)
+			if done {
 				h = request
 			}
 		}
-		if r.size += n; err != nil {
+		r.size += n
+		if err != nil {
 			return reading{}, err
 		}
 		if n == 0 && shown == len(input) && ps.body == inBodyUntilClose {

@@ -186,7 +186,7 @@ func (h *head) readRequestLine(p []byte) (next int, fault *ProtocolError) {
 	}
 	h.method, h.target = partOf(0, method), partOf(target, end)
 	const usualEnd = " HTTP/1.1\r\n"
-	if next = end + len(usualEnd); next <= len(p) && string(p[end:next]) == usualEnd {
+	if next := end + len(usualEnd); next <= len(p) && string(p[end:next]) == usualEnd {
 		return next, nil
 	}
 	next = end + 1 + versionLength

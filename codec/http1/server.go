@@ -304,6 +304,8 @@ func (s *serverConn) settle() {
 		if s.queued == 0 && !s.parser.inBody() {
 			s.queued, s.waited = int32(held), 0
 		}
+	case x == nil && held == 0 && s.draining && s.c.Channel().Paused():
+		s.close() // no last request can be read
 	case !s.in.ended || s.c.Channel().Paused():
 	case x != nil:
 		x.Refuse(truncated())

@@ -432,8 +432,11 @@ func TestShutdown(t *testing.T) {
 		return s
 	}
 	idle, asked, asking := connect(""), connect(get+get), connect(get[:5])
+	paused := connect("")
+	paused.Pause()
 	loop.Shutdown()
 	loop.Await(idle.OutputEnded)
+	loop.Await(paused.OutputEnded)
 	asking.FeedString(get[5:])
 	require.Len(t, p.w, 2)
 	for i, s := range []*session{asked, asking} {
@@ -462,7 +465,8 @@ func TestNothingOfARequestReachesTheNext(t *testing.T) {
 		assert.NoError(t, r.Context().Err())
 		seen := listed(r.Header()) + listed(w.Header()) + listed(w.Trailer())
 		w.Trailer().Add("Late", "1")
-		switch w.Header().Add("Own", "1"); r.Path() {
+		w.Header().Add("Own", "1")
+		switch r.Path() {
 		case "/add":
 			r.Header().Add("B", "2")
 		case "/del":

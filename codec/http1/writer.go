@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"unsafe"
 
@@ -127,7 +128,7 @@ func (x *exchange) admitBody(s *step) error {
 	size := int64(len(s.data))
 	if s.file != nil {
 		if err := s.file.Validate(); err != nil {
-			return err
+			return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
 		}
 		size = s.file.Length
 	}
