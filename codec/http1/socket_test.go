@@ -18,28 +18,37 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gyre/gyre/codec/http1"
+	"github.com/gyre/gyre/codec/http2"
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/handler"
 	"github.com/gyre/gyre/handler/proxyprotocol"
 	"github.com/gyre/gyre/internal/testcert"
 )
 
-// overBothSchemes serves h in plaintext and behind TLS, for a client of net/http.
+// overBothSchemes serves h in plaintext and behind TLS, for net/http's clients of both versions.
 func overBothSchemes(t *testing.T, h http1.Handler, test func(t *testing.T, client *http.Client, url string)) {
 	authority := testcert.New(t)
-	secure, err := handler.NewTLS(authority.Server())
+	config := authority.Server()
+	config.NextProtos = []string{"h2", "http/1.1"}
+	secure, err := handler.NewTLS(config)
 	require.NoError(t, err)
-	server, err := http1.NewServer(h, http1.WithMaxBody(0))
+	server, err := http2.NewServer(h, http1.WithMaxBody(0))
 	require.NoError(t, err)
 	for scheme, initialize := range map[string]core.Initializer{
 		"http":  server.Serve,
 		"https": func(ch *core.Channel) error { return errors.Join(ch.Pipeline().Add(secure.Server()), server.Serve(ch)) },
 	} {
-		t.Run(scheme, func(t *testing.T) {
-			client := &http.Client{Transport: &http.Transport{TLSClientConfig: authority.Client()}, Timeout: patience}
-			defer client.CloseIdleConnections()
-			test(t, client, scheme+"://"+listen(t, newGroup(t, core.WithMaxBacklog(1<<20)), initialize))
-		})
+		for _, version := range []string{"1.1", "2"} {
+			t.Run(scheme+"/"+version, func(t *testing.T) {
+				protocols := new(http.Protocols)
+				protocols.SetHTTP1(version != "2")
+				protocols.SetHTTP2(version == "2")
+				protocols.SetUnencryptedHTTP2(version == "2")
+				client := &http.Client{Transport: &http.Transport{Protocols: protocols, TLSClientConfig: authority.Client()}, Timeout: patience}
+				defer client.CloseIdleConnections()
+				test(t, client, scheme+"://"+listen(t, newGroup(t, core.WithMaxBacklog(1<<20)), initialize))
+			})
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package http2_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -163,4 +164,21 @@ func TestUnreadUploadsKeepToTheBudget(t *testing.T) {
 		require.LessOrEqual(t, loop.Group().MemoryStats().InputHeld, int64(4<<20))
 	}
 	assert.ErrorIs(t, context.Cause(first), core.ErrOverInputBudget)
+}
+
+func TestOneRequestCanChangeItsStallTimeout(t *testing.T) {
+	p := dial(t, func(w http1.ResponseWriter, r *http1.Request) {
+		timeout, err := time.ParseDuration(r.RawQuery())
+		require.NoError(t, errors.Join(err, r.Configure(http1.WithStallTimeout(timeout))))
+		site(w, r)
+	})
+	p.widen(0, 1<<30)
+	p.get(1, "/big?5s")
+	p.get(3, "/big?0s")
+	p.sync()
+	p.ch.Loop().Advance(10 * time.Second)
+	assert.NotEmpty(t, p.stream(1).reset)
+	p.ch.Loop().Advance(time.Hour)
+	p.widen(3, 1<<20)
+	assert.True(t, p.stream(3).ended)
 }

@@ -1,8 +1,10 @@
 package http2_test
 
 import (
+	"bytes"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"syscall"
@@ -253,4 +255,110 @@ func FuzzClient(f *testing.F) {
 			require.False(t, d.ch.Active())
 		}
 	})
+}
+
+// counting checks that a stream's bytes count up, whatever pieces they come in.
+type counting struct {
+	t        *testing.T
+	received int
+}
+
+func (h *counting) OnRead(c *core.Context, msg any) {
+	if b, ok := msg.(*core.Buffer); ok {
+		require.True(h.t, bytes.Equal(big[h.received%16:][:b.Len()], b.Bytes()), "at byte %d", h.received)
+		h.received += b.Len()
+	}
+}
+
+func (*counting) OnError(c *core.Context, err error) { c.Fail(err) }
+
+func TestRandomUseOfStreamsLosesNothing(t *testing.T) {
+	type use struct {
+		ch      *core.Channel
+		in      *counting
+		sent    int
+		aborted bool
+	}
+	for seed := range uint64(8) {
+		r, loop := rand.New(rand.NewPCG(seed, 0)), looptest.NewLoop(t, nothingLogged(t))
+		var channels []*core.Channel
+		note := func(last ...core.Handler) core.Initializer {
+			return func(ch *core.Channel) error {
+				channels = append(channels, ch)
+				return ch.Pipeline().Add(last...)
+			}
+		}
+
+		client, server := loop.NewPair(adding(http2.ClientMultiplexer()), adding(http2.ServerMultiplexer(note(mirror{}))))
+		channels = append(channels, client.Channel, server.Channel)
+		var uses []*use
+		var resumes []func()
+		for range 150 {
+			if len(uses) == 0 || r.IntN(10) == 0 {
+				u := &use{in: &counting{t: t}}
+				http2.OpenStream(client.Channel, note(u.in)).OnComplete(func(ch *core.Channel, _ error) { u.ch = ch })
+				loop.Run()
+				require.NoError(t, u.ch.Write(headers(false, request("POST", "/")...)))
+				uses = append(uses, u)
+			}
+			switch u, choice := uses[r.IntN(len(uses))], r.IntN(20); {
+			case choice < 10:
+				size := r.IntN(1 << r.IntN(20))
+				if u.ch.Write(big[u.sent%16:][:size]) == nil {
+					u.sent += size
+				}
+			case choice < 13:
+				resumes = append(resumes, channels[r.IntN(len(channels))].Pause())
+			case choice < 17 && len(resumes) > 0:
+				resumes[r.IntN(len(resumes))]()
+			case choice == 17:
+				u.aborted = true
+				u.ch.Abort(nil)
+			case choice == 18:
+				u.ch.CloseWrite()
+			}
+			if r.IntN(2) == 0 {
+				loop.Run()
+			}
+		}
+		for _, resume := range resumes {
+			resume()
+		}
+		for _, u := range uses {
+			u.ch.CloseWrite()
+		}
+		loop.Run()
+		for i, u := range uses {
+			if !u.aborted {
+				require.NoError(t, u.ch.Err(), "seed %d, stream %d", seed, i)
+				require.Equal(t, u.sent, u.in.received, "seed %d, stream %d", seed, i)
+			}
+		}
+		for _, ch := range channels[2:] {
+			require.False(t, ch.Active(), "seed %d", seed)
+		}
+		require.True(t, client.Active())
+		require.Equal(t, core.MemoryStats{}, loop.Group().MemoryStats())
+	}
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	loop := looptest.NewLoop(t, quiet)
+	ch := loop.NewChannel(nil)
+	assert.ErrorContains(t, ch.Pipeline().Add(http2.ServerMultiplexer(nil)), "initializer is nil")
+	assert.ErrorContains(t, ch.Pipeline().Add(http2.ClientMultiplexer(http2.WithMaxStreams(0))), "between 1 and")
+	_, err := tryOpen(ch)
+	assert.ErrorContains(t, err, "no active ClientMultiplexer")
+
+	shared := http2.ClientMultiplexer()
+	first, second := loop.NewChannel(adding(shared)), loop.NewChannel(nil)
+	_ = second.Pipeline().Add(shared)
+	loop.Run()
+	assert.ErrorContains(t, second.Err(), "added twice")
+	first.FeedString("HTTP/1.1 400 Bad Request\r\n\r\n")
+	assert.ErrorContains(t, first.Err(), "may not speak HTTP/2")
+
+	server := loop.NewChannel(adding(http2.ServerMultiplexer(adding(mirror{}))))
+	server.FeedString("GET / HTTP/1.1\r\n")
+	assert.ErrorContains(t, server.Err(), "has not sent the preface")
 }

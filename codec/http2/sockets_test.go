@@ -462,3 +462,48 @@ func TestTheClientOpensATunnel(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, "hello "+string(big) == got.String())
 }
+
+func TestTheClientSendsTargetsAndTrailersAndRefusesWrongLengths(t *testing.T) {
+	group := newGroup(t, transport.Default())
+	client := newClient(t, group, nil)
+	back := "h2c://" + start(t, group, nil, serving(t, func(w http1.ResponseWriter, r *http1.Request) {
+		r.Body().Gather(100, func(body []byte, _ error) {
+			_ = w.RespondText(200, fmt.Sprint(r.Host(), r.Target(), " ", string(body), " ", r.Body().Trailer().Get("Sum")))
+		})
+	})).addr
+	front := start(t, group, nil, serving(t, func(w http1.ResponseWriter, r *http1.Request) {
+		onward := &http1.ClientRequest{Method: "POST", URL: back, Target: "http://origin.test/a?b", Stream: r.Body()}
+		client.DoAsync(r.Context(), r.Channel().Loop(), onward).OnComplete(func(response *http1.Response, err error) {
+			if assert.NoError(t, err) {
+				_ = w.Relay(200, response.Body)
+			}
+		})
+	}))
+	request, err := http.NewRequestWithContext(deadline(t), "POST", front.url(), io.MultiReader(strings.NewReader("tea")))
+	require.NoError(t, err)
+	request.Trailer = http.Header{"Sum": {"3"}}
+	response, err := front.goClient(t, 2).Do(request)
+	require.NoError(t, err)
+	got, err := io.ReadAll(response.Body)
+	assert.Equal(t, "origin.test/a?b tea 3", string(got), err)
+
+	for _, length := range []int64{2, 4} {
+		_, err = client.Do(deadline(t), &http1.ClientRequest{Method: "POST", URL: back, Stream: strings.NewReader("tea"), StreamLength: length})
+		assert.ErrorIs(t, err, http1.ErrInvalidMessage, length)
+	}
+}
+
+func TestAnUpgradedStreamCanBeJoinedToASocket(t *testing.T) {
+	group := newGroup(t, transport.Default(), core.WithMaxBacklog(2<<20))
+	backend := start(t, newGroup(t, transport.Default()), nil, adding(echo))
+	s := start(t, group, nil, serving(t, func(w http1.ResponseWriter, r *http1.Request) {
+		group.DialAsync(r.Context(), "tcp", backend.addr, nil, core.OnLoop(r.Channel().Loop())).OnComplete(func(far *core.Channel, err error) {
+			if assert.NoError(t, err) {
+				w.Upgrade(func(near *core.Channel) error { return core.Join(near, far) })
+			}
+		})
+	}))
+	upload := bytes.Repeat(big, 4)
+	_, got := goCaller(s.goClient(t, 2), s.url()).fetch(t, "CONNECT", "", io.MultiReader(bytes.NewReader(upload)))
+	assert.True(t, bytes.Equal(upload, got))
+}
