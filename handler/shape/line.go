@@ -17,6 +17,8 @@ const (
 	turn = 16 << 10
 	// rateCheck is how often the first in a line looks whether the rate has changed.
 	rateCheck = 100 * time.Millisecond
+	// longestWait is the longest that any other goes without looking.
+	longestWait = time.Minute
 )
 
 // A line serves the handlers of one limiter, from any loops, in the order they came. Only
@@ -100,9 +102,10 @@ func (l *line) ask(t *ticket, wanted int, now time.Time) (granted int, wait time
 	case l.waiting.First() == &t.place:
 		return 0, min(l.reservation.DelayFrom(now), rateCheck)
 	}
-	// The others are nudged in time. They look by themselves only so that a blocked loop
-	// at the front does not hold up the line.
-	return 0, rateCheck * time.Duration(l.waiting.Len()-1)
+	// The others are nudged in time. They also look about when their turn should come, so
+	// that a blocked loop at the front does not hold up the line.
+	seconds := float64(l.waiting.Len()) * float64(l.reserved) / float64(l.limit)
+	return 0, max(time.Duration(min(seconds, longestWait.Seconds())*float64(time.Second)), rateCheck)
 }
 
 // serve grants the turns that are due, and nudges their owners unless that is the caller.

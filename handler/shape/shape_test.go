@@ -226,13 +226,16 @@ func TestNobodyWaitsForChannelsThatHaveLeft(t *testing.T) {
 	}
 }
 
-func TestABlockedLoopDoesNotHoldUpThoseBehindIt(t *testing.T) {
-	all := shape.PerSecond(1000)
-	blocked, live := looptest.NewChannel(t, shape.Writes(all)), looptest.NewChannel(t, shape.Writes(all))
-	require.NoError(t, blocked.Write(noise(5000)))
-	require.NoError(t, live.Write(noise(500)))
-	live.Loop().Advance(time.Second)
-	assert.Equal(t, 500, len(live.Output()))
+func TestALongLineSoonGetsPastABlockedLoop(t *testing.T) {
+	all, live := shape.PerSecond(10<<20), looptest.NewLoop(t)
+	require.NoError(t, looptest.NewChannel(t, shape.Writes(all)).Write(noise(2<<20)))
+	for range 20 {
+		require.NoError(t, looptest.NewChannel(t, shape.Writes(all)).Write(noise(16<<10)))
+	}
+	last := live.NewChannel(with(shape.Writes(all)))
+	require.NoError(t, last.Write(noise(16<<10)))
+	live.Advance(200 * time.Millisecond)
+	assert.Equal(t, 16<<10, len(last.Output()))
 }
 
 func TestANewRateCountsAtOnce(t *testing.T) {
