@@ -122,10 +122,10 @@ func parseTarget(method, target string, plain *url.URL) (*url.URL, error) {
 		plain.Path, plain.RawQuery, plain.ForceQuery = path, query, asked && query == ""
 		return plain, nil
 	}
-	if method != http.MethodConnect || strings.HasPrefix(target, "/") { // net/rpc connects to a path
+	if method != http.MethodConnect {
 		return url.ParseRequestURI(target)
 	}
-	authority, err := url.ParseRequestURI("http://" + target)
+	authority, err := url.ParseRequestURI("http://" + target) // a path, which net/rpc connects to, has an empty host
 	if err == nil {
 		authority.Scheme = ""
 	}
