@@ -92,8 +92,7 @@ func (n *conn) receiveRequest(start blockStart, w *workspace) *Error {
 	case len(n.streams) >= n.limits.MaxStreams:
 		return streamFault(id, CodeRefusedStream, "too many streams are open")
 	}
-	m := &w.message
-	problem := m.parse(w, requestHead, start.ends, n.limits)
+	problem := w.message.parse(w, requestHead, start.ends, n.limits)
 	if problem == tooLarge {
 		n.refuseHead(start, w)
 		return nil
@@ -101,9 +100,7 @@ func (n *conn) receiveRequest(start blockStart, w *workspace) *Error {
 	if problem != "" {
 		return streamFault(id, CodeProtocolError, problem)
 	}
-	s := n.accept(n)
-	n.add(s, id)
-	return s.receiveHead(m)
+	return n.accept(n, id, w)
 }
 
 // refuseHead answers 431 to a request that no handler will see.

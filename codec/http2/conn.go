@@ -48,9 +48,9 @@ type conn struct {
 	owner  codec.Owner
 	c      *core.Context
 	limits *settings.Settings
-	// A server has accept, which makes the stream for a request. A client has setStreams, which
+	// A server has accept, which opens a stream for the request in w. A client has setStreams, which
 	// hears how many streams the connection can carry, or zero if it opens no more.
-	accept     func(n *conn) *stream
+	accept     func(n *conn, id uint32, w *workspace) *Error
 	setStreams func(count int)
 
 	streams   []*stream // the open ones, by rising identifier

@@ -49,11 +49,11 @@ func requests(t testing.TB, batch int) (send func()) {
 	}
 }
 
-func TestARequestThatIsAnsweredAtOnceCostsTwoAllocations(t *testing.T) {
+func TestARequestThatIsAnsweredAtOnceCostsOneAllocation(t *testing.T) {
 	if testenv.Race {
 		t.Skip("the race detector empties pools")
 	}
-	assert.InDelta(t, 2, testing.AllocsPerRun(20, requests(t, 100))/100, 0.1, "the stream and the exchange")
+	assert.InDelta(t, 1, testing.AllocsPerRun(20, requests(t, 100))/100, 0.1, "the exchange, which is the handler's to keep")
 }
 
 func heapInUse() int {

@@ -67,10 +67,11 @@ func ServerMultiplexer(initialize core.Initializer, options ...http1.Option) cor
 		return err
 	}
 	n := newConn(limits)
-	n.accept = func(n *conn) *stream {
+	n.accept = func(n *conn, id uint32, w *workspace) *Error {
 		h := newStreamCodec(initialize)
 		h.stream.conn, h.stream.consumer = n, unopened{codec: h}
-		return &h.stream
+		n.add(&h.stream, id)
+		return h.stream.receiveHead(&w.message)
 	}
 	return n
 }

@@ -21,6 +21,7 @@ type workspace struct {
 	block, spare hpack.Block
 	message      message
 	request      wire.Request
+	unused       *serverStream
 	out          []byte
 }
 

@@ -46,10 +46,21 @@ func (s *Server) Serve(ch *core.Channel) error { return s.both.Serve(ch) }
 
 func serve(server wire.Server, limits *settings.Settings) core.Handler {
 	n := newConn(limits)
-	n.accept = func(n *conn) *stream {
-		s := &serverStream{server: server, stall: n.limits.StallTimeout}
-		s.conn, s.consumer = n, s
-		return &s.stream
+	n.accept = func(n *conn, id uint32, w *workspace) *Error {
+		s := w.unused
+		if s == nil {
+			s = new(serverStream)
+		}
+		w.unused = nil
+		s.conn, s.consumer, s.server, s.stall, s.work = n, s, server, n.limits.StallTimeout, w
+		n.add(&s.stream, id)
+		fault := s.receiveHead(&w.message)
+		s.work = nil
+		// Nothing calls the stream of a whole request that was answered at once, so it serves again.
+		if s.over && s.gone && w.message.ends && s.child == nil {
+			*s, w.unused = serverStream{}, s
+		}
+		return fault
 	}
 	return n
 }
@@ -62,13 +73,14 @@ type serverStream struct {
 	exchange wire.Exchange
 	backlog  *backlog // nil until the stream needs a channel
 	stall    time.Duration
+	work     *workspace // holds the request while its head is handled
+	over     bool       // the exchange has made its last call
 	hasBody  bool
 }
 
 func (s *serverStream) head(m *message) {
-	w := newWorkspace()
-	m.forExchange(&w.spare)
-	r := &w.request
+	m.forExchange(&s.work.spare)
+	r := &s.work.request
 	r.Method, r.Target, r.Host, r.Fields, r.Length = m.method, m.path, m.authority, m, m.length
 	if m.path == nil {
 		r.Target = m.authority
@@ -78,8 +90,6 @@ func (s *serverStream) head(m *message) {
 	}
 	s.hasBody = r.Length != 0
 	s.exchange = s.server.Begin(s.conn.c, s, r)
-	*r = wire.Request{}
-	w.release()
 	s.conn.exchanges++
 	s.exchange.Serve()
 	if s.conn.shutdown {
@@ -261,6 +271,7 @@ func (s *serverStream) Close(cause error) {
 }
 
 func (s *serverStream) endExchange() {
+	s.over = true
 	s.conn.exchanges--
 	s.conn.review()
 }

@@ -244,3 +244,25 @@ func TestShutdownClosesTunnels(t *testing.T) {
 	loop.Await(func() bool { p.sync(); return p.ch.OutputEnded() })
 	assert.True(t, p.stream(1).ended)
 }
+
+func TestAKeptRequestTouchesNoLaterStream(t *testing.T) {
+	var writers []http1.ResponseWriter
+	var requests []*http1.Request
+	p := dial(t, func(w http1.ResponseWriter, r *http1.Request) {
+		writers, requests = append(writers, w), append(requests, r)
+		site(w, r)
+	})
+	p.get(1, "/")
+	p.get(3, "/never")
+	p.sync()
+	w, r := writers[0], requests[0]
+	_, err := w.Write([]byte("late"))
+	assert.ErrorIs(t, err, http1.ErrAnswered)
+	assert.False(t, w.Writable())
+	w.Abort(nil)
+	w.Hijack(adding(echo))
+	_ = errors.Join(r.Configure(http1.WithStallTimeout(time.Second)), r.Body().Close())
+	assert.Equal(t, &heard{}, p.stream(3))
+	require.NoError(t, writers[1].RespondText(200, "its own"))
+	assert.Equal(t, "its own", string(p.stream(3).body))
+}
