@@ -32,7 +32,7 @@ jobs:
         with:
           go-version: ${{ env.GO_VERSION }}
           cache-dependency-path: "**/go.sum"
-      - run: go test work
+      - run: go test -short ./core ./conformance ./codec/...
       - run: .ci/run
 
   desktop:
@@ -55,6 +55,7 @@ jobs:
         with:
           go-version: ${{ env.GO_VERSION }}
           cache-dependency-path: "**/go.sum"
+      - run: go test -short ./core ./conformance ./codec/...
       - run: go test work
       - run: go test -race ./conformance ./transport/...
 
@@ -73,4 +74,8 @@ jobs:
           envs: GYRE_TEST_TIME_SCALE
           # The go command fetches a newer toolchain if go.mod needs one.
           prepare: pkg install -y go
-          run: env GOTOOLCHAIN=auto go test work
+          run: |
+            set -e
+            export GOTOOLCHAIN=auto
+            go test -short ./core ./conformance ./codec/...
+            go test work
