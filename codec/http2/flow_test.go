@@ -78,7 +78,7 @@ func TestAnswersTakeTurns(t *testing.T) {
 	for name, c := range map[string]struct{ start, step func(*peer) }{
 		"at the connection's window": {
 			func(p *peer) { p.set(xhttp2.SettingInitialWindowSize, 1<<30) },
-			func(p *peer) { p.widen(0, 16<<10) },
+			func(p *peer) { p.widen(0, 10_000) },
 		},
 		"at a slow socket": {
 			func(p *peer) { p.openWindows(); p.ch.LimitOutput(0) },
