@@ -35,7 +35,7 @@ func (x *trial) adoptShared(g *core.Group, options ...core.ChannelOption) (*prob
 	shared, err := conn.File()
 	require.NoError(x, err)
 	x.closeAtEnd(shared)
-	success(x, g.AdoptAsync(conn, near.before(nil), options...), "Adopt")
+	success(x, g.AdoptAsync(conn, near.before(with(&hooks{read: func(c *core.Context, _ *core.Buffer) { c.Remove() }})), options...), "Adopt")
 	far.say("x")
 	near.hear("x")
 	return near, far, shared

@@ -25,9 +25,12 @@ func channelSetRules() []rule {
 			by("SharedByBlocked", sharedByBlocked(8)).needing(core.CapOSSockets).except(throughOffload|defaultBuffers),
 			by("SharedByThousand", sharedByBlocked(1000)).needing(core.CapOSSockets).except(behindCodec|throughOffload|defaultBuffers).long(),
 			by("ChargedOnce", broadcastChargedOnce).except(overTLS|defaultBuffers)),
-		must("A member is slow if it is unwritable after the kernel was offered its bytes. The set closes it with `ErrSlowMember`, skips it or waits for it, as it was told, and the others lose nothing.",
+		must("A member is slow if it is unwritable and its peer has taken nothing for a sixth of the close timeout, or if its backlog is full. The set closes it with `ErrSlowMember`, skips it or waits for it, as it was told, and the others lose nothing.",
 			by("AbortSlow", closesSlowMember), by("SkipSlow", skipsSlowMember), by("WaitForSlow", waitsForSlowMember),
-			by("WaitEndsWithMember", waitEndsWithMember), by("BurstIsNotSlow", burstIsNotSlow).always(overTLS)),
+			by("WaitEndsWithMember", waitEndsWithMember), by("BurstIsNotSlow", burstIsNotSlow).always(overTLS),
+			by("FullIsSlow", fullMemberIsSlow)),
+		must("A member whose peer is reading is not slow, however large a message or a burst is.",
+			by("LargeMessageIsNotSlow", largeMessageIsNotSlow).always(overTLS)),
 	})
 }
 
@@ -68,6 +71,9 @@ func (r *room) clog() (*probe, *peer) {
 	slow.await(unwritable)
 	return slow, far
 }
+
+// impatient makes a member slow after 100 ms in which its peer takes nothing.
+var impatient = core.WithCloseTimeout(600 * time.Millisecond)
 
 func (x *trial) twoLoops(initialize core.Initializer, options ...core.ChannelOption) *server {
 	return x.serve(x.group(core.WithLoops(2)), initialize, options...)
@@ -255,6 +261,7 @@ func broadcastChargedOnce(x *trial) {
 func closesSlowMember(x *trial) {
 	r := x.room(core.AbortSlow, x.twoLoops(nil), 3)
 	slow, far := r.clog()
+	require.NoError(x, slow.ch.Configure(impatient))
 	r.announce("news")
 	r.allExpect([]byte("news"))
 	x.eventually(func() bool { return slow.ch.Err() != nil }, "the slow member to be closed")
@@ -267,6 +274,8 @@ func closesSlowMember(x *trial) {
 func skipsSlowMember(x *trial) {
 	r := x.room(core.SkipSlow, x.twoLoops(nil), 3)
 	slow, far := r.clog()
+	require.NoError(x, slow.ch.Configure(impatient))
+	x.awaitStill(slow, 100*time.Millisecond)
 	r.announce("missed ")
 	x.on(slow.ch.Loop(), func() {})
 	far.expect(payload(x.flood()))
@@ -274,6 +283,47 @@ func skipsSlowMember(x *trial) {
 	r.announce("heard")
 	far.hear("heard")
 	r.allExpect([]byte("missed heard"))
+}
+
+// awaitStill waits until a channel's peer has taken nothing for that long, and for twice as long
+// again, in which the kernel's buffers settle.
+func (x *trial) awaitStill(near *probe, limit time.Duration) {
+	x.eventually(func() (stalled bool) {
+		x.on(near.ch.Loop(), func() {
+			who, still := near.ch.Pipeline().Context(near).WaitingFor()
+			stalled = who == core.Peer && still >= 3*limit
+		})
+		return stalled
+	}, "the channel to be waiting for its peer")
+}
+
+func fullMemberIsSlow(x *trial) {
+	s := x.twoLoops(nil, core.WithMaxBacklog(256*kib))
+	for _, policy := range []core.SlowPolicy{core.AbortSlow, core.SkipSlow} {
+		r := x.room(policy, s, 1)
+		member := r.members[0]
+		for range x.deluge() / (32 * kib) {
+			require.NoError(x, r.BroadcastContext(x.limited(), payload(32*kib), nil))
+			require.Less(x, member.ch.Backlog(), int64(400*kib), "a member's backlog")
+		}
+		if policy == core.AbortSlow {
+			member.closesWith(core.ErrSlowMember)
+		} else {
+			require.NoError(x, member.ch.Err())
+		}
+	}
+}
+
+func largeMessageIsNotSlow(x *trial) {
+	s := x.twoLoops(nil, core.WithMaxBacklog(x.flood()/2))
+	for _, policy := range []core.SlowPolicy{core.AbortSlow, core.SkipSlow} {
+		r := x.room(policy, s, 1)
+		r.announce(payload(x.flood()))
+		r.members[0].await(unwritable)
+		r.announce("hi")
+		r.allExpect(payload(x.flood()))
+		r.allExpect([]byte("hi"))
+	}
 }
 
 func waitsForSlowMember(x *trial) {

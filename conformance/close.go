@@ -38,8 +38,9 @@ func closeRules() []rule {
 			by("Deferred", deferredClose)),
 		must("A handler may close or abort its own channel in any event. The channel then ends, with one inactive event and no further read.",
 			by("InsideRead", closeInsideRead), by("InsideOtherEvents", abortInsideOtherEvents)),
-		must("A write that fails with `syscall.EPIPE`, because the peer has closed, does not discard what the peer sent before.",
-			by("InputAfterFailedWrite", inputOutlivesFailedWrite).needing(core.CapOSSockets)),
+		must("A write that fails because the peer has closed or reset does not discard what the peer sent before, where the kernel keeps that. A reset never passes for an EOF.",
+			by("InputAfterFailedWrite", inputOutlivesFailedWrite).needing(core.CapOSSockets),
+			by("InputAfterReset", inputOutlivesReset).needing(core.CapOSSockets)),
 	}
 }
 

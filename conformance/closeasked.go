@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +38,8 @@ func closeAskedRules() []rule {
 		must("A protocol can always say why it hangs up: what `OnError` writes after `Fail`, a read timeout or a decoder's error is sent before FIN.",
 			by("LastWordsAfterFail", lastWordsAfterFail).always(overTLS), by("LastWordsAfterTimeout", lastWordsAfterTimeout),
 			by("LastWordsAfterBadFrame", lastWordsAfterBadFrame)),
+		must("A stream that has lost accepted output never ends with FIN. The peer gets what came before the loss, and then a reset.",
+			by("CutIsReset", cutStreamIsReset).except(anyVariant)),
 	}
 }
 
@@ -323,4 +326,47 @@ func lastWordsAfterTimeout(x *trial) {
 
 func lastWordsAfterBadFrame(x *trial) {
 	x.saysWhy(codec.ErrFrameTooLong, func(far *peer) { far.say("far too long\n") }, codec.LineDecoder(4))
+}
+
+func cutStreamIsReset(x *trial) {
+	near, far := x.accept(x.group(), with(core.OnWrite(func(c *core.Context, out *core.Buffer) error {
+		c.Write(out)
+		c.PauseWrites()
+		return nil
+	})))
+	near.write("sent")
+	near.write("held")
+	far.hear("sent")
+	x.on(near.ch.Loop(), func() { near.ch.Pipeline().Context(near).Fail(errTest) })
+	extra, err := far.rest()
+	require.Empty(x, extra)
+	x.requireErrno(err, syscall.ECONNRESET, "the peer's read")
+	near.closesWith(errTest)
+}
+
+func inputOutlivesReset(x *trial) {
+	initialize, resume := x.pausable()
+	near, far := x.pair(x.group(), initialize)
+	success(x, far.ch.Send("last words"), "the peer's write")
+	x.eventually(func() (acknowledged bool) {
+		x.on(far.ch.Loop(), func() {
+			c := far.ch.Pipeline().Context(far)
+			written, _ := c.Progress()
+			acknowledged = c.Delivered() == written
+		})
+		return acknowledged
+	}, "the peer's bytes to arrive")
+	far.ch.Abort(nil)
+	far.closesWith(core.ErrAborted)
+	x.eventually(func() bool {
+		_, err := near.ch.Send("anyone there?").Wait(x.limited())
+		return err != nil
+	}, "a write to the peer that has reset to fail")
+	resume()
+	near.await(inactive)
+	require.Error(x, near.ch.Err(), "the close cause after a reset")
+	if runtime.GOOS == "linux" { // Other kernels drop unread input at a reset, and may report it as EPIPE.
+		near.hear("last words")
+		require.Zero(x, near.count(eof), "EOF events")
+	}
 }

@@ -150,5 +150,6 @@ func contract() []area {
 		{"Memory", memoryRules()},
 		{"ChannelSet", channelSetRules()},
 		{"Await", awaitRules()},
+		{"Child", childRules()},
 	}
 }

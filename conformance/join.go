@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -30,8 +31,11 @@ func joinRules() []rule {
 			byJoin("LateHandlers", joinMeetsLateHandlers), byJoin("ReadTimeout", joinObeysReadTimeout)),
 		must("A joined channel can still be paused and written to, and the future of such a write completes after the bytes before it.",
 			byJoin("PauseAndSend", joinAllowsPauseAndSend)),
-		must("Shutdown lets a transfer through a join go on. A forced one ends it, and leaves no descriptor behind.",
-			byJoin("Shutdown", joinGoesOnAtShutdown).varied(), byJoin("ForcedShutdown", joinEndsAtForcedShutdown)),
+		must("Shutdown lets a joined connection go on until both directions have ended. At its deadline, or after the close timeout of silence, it resets both ends and reports an error.",
+			byJoin("Shutdown", joinGoesOnAtShutdown).varied(), byJoin("ForcedShutdown", joinEndsAtForcedShutdown),
+			byJoin("SilenceAtShutdown", silentJoinIsReset)),
+		must("`Join` fails if a channel has already dropped input, so a joined stream never has a hole.",
+			by("TooLate", joinRefusesAHole)),
 	}
 }
 
@@ -119,8 +123,10 @@ func (j joinedPair) block(x *trial) (data []byte) {
 func joinHoldsTheWriterBack(x *trial, join func(...core.ChannelOption) joinedPair) {
 	j := join()
 	data := j.block(x)
-	x.idles(j.group, "while a joined channel's peer does not read")
-	require.True(x, j.front.Paused(), "expected the channel to stay paused")
+	x.eventually(func() bool { // The first pause may be a short one, while the kernel's buffers fill.
+		x.idles(j.group, "while a joined channel's peer does not read")
+		return j.front.Paused()
+	}, "the channel to stay paused")
 	require.LessOrEqual(x, j.back.Backlog(), int64(64*kib+256*kib), "expected a bounded backlog")
 	carries(j.server, j.client, []byte("the other direction is free"))
 	j.server.expect(data)
@@ -242,6 +248,24 @@ func joinGoesOnAtShutdown(x *trial, join func(...core.ChannelOption) joinedPair)
 	j.server.closeWrite()
 	j.client.expectEOF()
 	require.NoError(x, receive(x, stopped, "Shutdown to return"))
+}
+
+func silentJoinIsReset(x *trial, join func(...core.ChannelOption) joinedPair) {
+	j := join(core.WithCloseTimeout(50 * time.Millisecond))
+	carries(j.server, j.client, []byte("half an answer"))
+	require.ErrorIs(x, j.group.Shutdown(x.limited()), core.ErrStalled)
+	_, err := j.client.rest()
+	x.requireErrno(err, syscall.ECONNRESET, "the client's read")
+}
+
+func joinRefusesAHole(x *trial) {
+	g := x.group()
+	front, _ := x.accept(g, nil)
+	back, server := x.dial(g, nil)
+	server.say("greeting")
+	back.hear("greeting")
+	x.on(back.ch.Loop(), func() {})
+	require.ErrorContains(x, core.Join(front.ch, back.ch), "already dropped input")
 }
 
 type shutdownCounter struct{ count *atomic.Int32 }

@@ -27,8 +27,6 @@ const (
 	// default for an accepted or a dialled channel.
 	byOrigin          = -1
 	acceptedReadLimit = 1 << 20
-	// maxCalmBacklog keeps meter.unposted within its 32 bits.
-	maxCalmBacklog = 1 << 28
 )
 
 // channelConfig is a channel's settings. All the channels of a listener share one, so
@@ -38,13 +36,14 @@ type channelConfig struct {
 	readLimit           int64
 	maxBacklog          int64
 	calmBacklog         int64 // the largest backlog that is within every limit
+	deskRoom            int64 // how much of that the loop's desk may hold
 	closeTimeout        time.Duration
 	stallTimeout        time.Duration
 	dialTimeout         time.Duration
 	halfClose           bool
 	accepted            bool
 	replyAddrs          bool
-	form                *form
+	datagrams           bool
 	network             string
 	socket              SocketOptions
 	named               namedOptions
@@ -68,7 +67,7 @@ func defaultChannelConfig() channelConfig {
 // channelConfig applies options over the group's defaults.
 func (g *Group) channelConfig(network string, accepted bool, options []ChannelOption) (*channelConfig, error) {
 	config := g.config.channel
-	config.network, config.form = network, &streamForm
+	config.network = network
 	config.accepted = config.accepted || accepted
 	if err := config.apply(options); err != nil {
 		return nil, err
@@ -79,7 +78,7 @@ func (g *Group) channelConfig(network string, accepted bool, options []ChannelOp
 		fallthrough
 	case "udp", "udp4", "udp6":
 		config.needs |= CapDatagrams
-		config.form = &datagramForm
+		config.datagrams, config.deskRoom = true, 0
 	case "unixpacket", "ip", "ip4", "ip6":
 		return nil, net.UnknownNetworkError(network)
 	}
@@ -104,7 +103,10 @@ func (c *channelConfig) apply(options []ChannelOption) error {
 	} else if c.readLimit <= 0 {
 		c.readLimit = math.MaxInt64
 	}
-	c.calmBacklog = min(c.highWater, c.readLimit, c.maxBacklog-1, maxCalmBacklog)
+	c.calmBacklog = min(c.highWater, c.readLimit, c.maxBacklog-1)
+	if !c.datagrams {
+		c.deskRoom = min(c.calmBacklog, deskSize)
+	}
 	return nil
 }
 
@@ -119,8 +121,10 @@ func (ch *Channel) Configure(options ...ChannelOption) error {
 		if err != nil {
 			return err
 		}
-		if ch.settings.CompareAndSwap(old, config) {
+		replaced := ch.settings.CompareAndSwap(old, config)
+		if replaced {
 			ch.onLoop(func() {
+				ch.sender.clearDesk(ch) // Its room followed from the old limits.
 				ch.in.applyHalfClose(ch)
 				ch.service.notify(ch)
 			})

@@ -10,11 +10,16 @@ import (
 	"iter"
 	"slices"
 	"sync"
+
+	"github.com/gyre/gyre/internal/seating"
 )
 
-// A SlowPolicy says what a broadcast does with a member that has fallen behind: the
-// kernel takes no more of its output, and the channel is unwritable; see
-// [WithWatermarks].
+// A SlowPolicy says what a broadcast does with a member that has fallen behind.
+//
+// A member is slow if it is unwritable (see [WithWatermarks]) and its peer has taken nothing
+// for a sixth of [WithCloseTimeout], which by default is 5 s. It is also slow once its backlog
+// has reached [WithMaxBacklog], not counting the set's largest message. So a peer that is
+// reading is not called slow for a large message, a burst, a shaper or a compressor.
 type SlowPolicy uint8
 
 const (
@@ -34,41 +39,48 @@ const (
 type ChannelSet struct {
 	slow SlowPolicy
 
-	mu     sync.Mutex
-	places map[*Channel]int // each member's index in its loop's shard
-	shards map[*Loop]*shard
-	waits  map[*context.CancelFunc]*Channel // the calls of BroadcastContext that wait, and for which member
+	mu      sync.Mutex
+	members map[*Loop]*seating.Set[Channel]
+	count   int
+	largest int64                            // the size of the largest message so far
+	waits   map[*context.CancelFunc]*Channel // the calls of BroadcastContext that wait, and for which member
 }
 
-// A shard is the members on one loop.
-type shard struct {
-	members []*Channel
-	lent    bool // a broadcast may be reading members, so a removal has to copy them
+// An audience is the members that a set had on one loop at one moment.
+type audience struct {
+	loop *Loop
+	seating.Snapshot[Channel]
 }
 
 // NewChannelSet returns an empty set that treats slow members as slow says.
 func NewChannelSet(slow SlowPolicy) *ChannelSet { return &ChannelSet{slow: slow} }
 
+func (s *ChannelSet) has(ch *Channel) bool {
+	return s.members[ch.loop] != nil && s.members[ch.loop].Has(ch)
+}
+
 // Add makes ch a member, unless it is one or has closed. It reports whether it did.
 func (s *ChannelSet) Add(ch *Channel) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, member := s.places[ch]; member {
+	if s.has(ch) {
 		return false
 	}
 	// The set starts to watch before it checks. So a channel that closes after the check
 	// calls Remove, which waits for the lock.
-	if ch.watchEnd(s); !ch.Active() {
+	ch.watchEnd(s)
+	if !ch.Active() {
 		return false
 	}
-	if s.places == nil {
-		s.places, s.shards, s.waits = map[*Channel]int{}, map[*Loop]*shard{}, map[*context.CancelFunc]*Channel{}
+	if s.members == nil {
+		s.members, s.waits = map[*Loop]*seating.Set[Channel]{}, map[*context.CancelFunc]*Channel{}
 	}
-	if s.shards[ch.loop] == nil {
-		s.shards[ch.loop] = &shard{}
+	if s.members[ch.loop] == nil {
+		s.members[ch.loop] = &seating.Set[Channel]{}
 	}
-	sh := s.shards[ch.loop]
-	s.places[ch], sh.members = len(sh.members), append(sh.members, ch)
+	ch.life.becomeMember()
+	s.members[ch.loop].Add(ch)
+	s.count++
 	return true
 }
 
@@ -77,8 +89,7 @@ func (s *ChannelSet) Add(ch *Channel) bool {
 func (s *ChannelSet) Remove(ch *Channel) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	place, member := s.places[ch]
-	if !member {
+	if !s.has(ch) {
 		return false
 	}
 	ch.unwatchEnd(s)
@@ -87,51 +98,59 @@ func (s *ChannelSet) Remove(ch *Channel) bool {
 			(*stop)()
 		}
 	}
-	sh := s.shards[ch.loop]
-	if sh.lent {
-		sh.members, sh.lent = slices.Clone(sh.members), false
+	s.members[ch.loop].Remove(ch, !ch.Active())
+	s.count--
+	if s.members[ch.loop].Len() == 0 {
+		delete(s.members, ch.loop)
 	}
-	last := len(sh.members) - 1
-	s.places[sh.members[last]] = place
-	sh.members[place], sh.members[last] = sh.members[last], nil
-	if sh.members = sh.members[:last]; last == 0 {
-		delete(s.shards, ch.loop)
-	}
-	delete(s.places, ch)
 	return true
 }
 
 func (s *ChannelSet) channelEnded(ch *Channel) { s.Remove(ch) }
 
+// leaveSets takes a closed channel out of its sets early, so that its OnInactive can tell
+// whether it was the last member.
+func (ch *Channel) leaveSets() {
+	for _, w := range ch.endWatchers() {
+		if set, ok := w.(*ChannelSet); ok {
+			set.Remove(ch)
+		}
+	}
+}
+
 // Len returns how many members there are.
 func (s *ChannelSet) Len() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.places)
+	return s.count
 }
 
-// snapshot returns the members of each loop, in slices that will not change.
-func (s *ChannelSet) snapshot() [][]*Channel {
+// audiences returns the members of each loop, for a message of that size. It also returns the
+// size of the largest message so far.
+func (s *ChannelSet) audiences(size int64) (all []audience, largest int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	byLoop := make([][]*Channel, 0, len(s.shards))
-	for _, sh := range s.shards {
-		sh.lent = true
-		byLoop = append(byLoop, sh.members)
+	s.largest = max(s.largest, size)
+	all = make([]audience, 0, len(s.members))
+	for loop, members := range s.members {
+		all = append(all, audience{loop, members.Snapshot()})
 	}
-	return byLoop
+	return all, s.largest
 }
 
 // All iterates, in no fixed order, over the channels that are members when the iteration starts.
 func (s *ChannelSet) All() iter.Seq[*Channel] {
 	return func(yield func(*Channel) bool) {
-		for _, members := range s.snapshot() {
-			for _, ch := range members {
-				if !yield(ch) {
-					return
+		var members []*Channel
+		audiences, _ := s.audiences(0)
+		for _, a := range audiences {
+			for place := range a.Seats() {
+				if ch := a.At(place); ch != nil && a.Taken(place) {
+					members = append(members, ch)
 				}
 			}
 		}
+		slices.Values(members)(yield)
 	}
 }
 
@@ -147,17 +166,19 @@ func (s *ChannelSet) Close() {
 // One sender's broadcasts and writes reach a member in the order in which they were made.
 //
 // filter runs on each member's loop, so on several goroutines at once. If a handler writes
-// to a member before the broadcast has been delivered, the broadcast is delivered first,
+// to a member before the broadcast has been delivered, the broadcast may be delivered
 // inside that write. So neither filter nor the members' encoders may take a lock that such
 // a handler holds.
+//
+// A loop delivers to a large set over several turns. A channel whose handlers broadcast
+// much is paused until the loops have caught up; see [Channel.Paused].
 //
 // Bytes are copied once, into a [Shared]. Any other message goes to the encoders
 // of every member, on several loops at once, so none of them may change it.
 // Like [Channel.Write], Broadcast never waits for a peer. It fails, and reaches nobody,
 // only if msg is nil or the loops are so far behind that a budget is exceeded.
 func (s *ChannelSet) Broadcast(msg any, filter func(*Channel) bool) error {
-	_, err := s.post(msg, filter)
-	return err
+	return s.post(msg, filter, nil)
 }
 
 // BroadcastContext is Broadcast for goroutines, at the pace of the loops: it returns
@@ -165,8 +186,9 @@ func (s *ChannelSet) Broadcast(msg any, filter func(*Channel) bool) error {
 // each member is writable. If it fails, nothing has been broadcast. It fails with
 // [ErrOnLoop] on a loop of a member's group.
 func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(*Channel) bool) error {
-	for _, members := range s.snapshot() {
-		if members[0].loop.group.InEventLoop() {
+	audiences, _ := s.audiences(0)
+	for _, a := range audiences {
+		if a.loop.group.InEventLoop() {
 			return ErrOnLoop
 		}
 	}
@@ -180,10 +202,11 @@ func (s *ChannelSet) BroadcastContext(ctx context.Context, msg any, filter func(
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	b, err := s.post(msg, filter)
+	delivered := make(chan struct{})
+	err := s.post(msg, filter, func() { close(delivered) })
 	if err == nil {
 		select {
-		case <-b.delivered:
+		case <-delivered:
 		case <-ctx.Done(): // The message will still be delivered, so this is no failure.
 		}
 	}
@@ -195,7 +218,7 @@ func (s *ChannelSet) awaitMember(ctx context.Context, ch *Channel) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	s.mu.Lock()
-	_, member := s.places[ch]
+	member := s.has(ch)
 	s.waits[&stop] = ch
 	s.mu.Unlock()
 	if member {
@@ -206,16 +229,19 @@ func (s *ChannelSet) awaitMember(ctx context.Context, ch *Channel) {
 	delete(s.waits, &stop)
 }
 
-func (s *ChannelSet) post(msg any, filter func(*Channel) bool) (*broadcast, error) {
+func (s *ChannelSet) post(msg any, filter func(*Channel) bool, delivered func()) error {
 	if s.slow > WaitForSlow {
-		return nil, fmt.Errorf("gyre: NewChannelSet(%d): choose AbortSlow, SkipSlow or WaitForSlow", s.slow)
+		return fmt.Errorf("gyre: NewChannelSet(%d): choose AbortSlow, SkipSlow or WaitForSlow", s.slow)
 	}
 	msg, bytes := normalize(msg)
 	switch msg.(type) {
 	case nil:
 		msg = NewShared(bytes)
 	case nilMessage:
-		return nil, errors.New("gyre: the message to broadcast is nil")
+		return errors.New("gyre: the message to broadcast is nil")
 	}
-	return startBroadcast(keep(msg, nil), filter, s.slow, s.snapshot())
+	b := &broadcast{parcel: keep(msg, nil), filter: filter, slow: s.slow, delivered: delivered}
+	var audiences []audience
+	audiences, b.largest = s.audiences(b.parcel.size)
+	return b.start(audiences)
 }

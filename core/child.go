@@ -47,10 +47,12 @@ type Child struct {
 
 	amongChildren, inLine linkedlist.Node[*Child]
 
-	uncredited int // bytes that were delivered, and have not been reported to Consumed
-	reading    bool
-	sentFIN    bool
-	waitsTurn  bool // inLine is in the family's line
+	uncredited  int   // bytes that were delivered, and have not been reported to Consumed
+	lastBytesAt int64 // how far the parent must deliver for the peer to have all that was sent, or zero
+	sending     bool  // the carrier is in Send
+	reading     bool
+	sentFIN     bool
+	waitsTurn   bool // inLine is in the family's line
 }
 
 // OpenChild opens a channel without a socket, whose bytes carrier moves. The child is on
@@ -72,20 +74,17 @@ func (c *Context) OpenChild(carrier Carrier, initialize Initializer, options ...
 		return nil, err
 	case carrier == nil:
 		return nil, errors.New("gyre: OpenChild: the carrier is nil")
-	case parent.form().datagrams:
+	case parent.datagrams():
 		return nil, fmt.Errorf("gyre: OpenChild takes a stream, not a datagram channel: %w", errors.ErrUnsupported)
 	case !parent.life.live() || parent.family().closing():
 		return nil, closedError(parent.Err())
-	case !l.tenancy.occupy(l):
-		return nil, ErrShutdown
 	}
 	k := &Child{parent: parent}
 	ch := &k.ch
 	ch.setUp(l, config)
 	ch.endpoint = (*childEndpoint)(k)
-	if !l.roster.add(ch) {
-		l.tenancy.vacate(l)
-		return nil, ErrShutdown
+	if err := l.roster.add(ch); err != nil {
+		return nil, err
 	}
 	k.family = parent.adopt(c, k)
 	if parent.pipeline.toldOfShutdown() {
@@ -147,12 +146,27 @@ func (k *Child) Resume() {
 	}
 }
 
-func (k *Child) awaitsTurn() bool { return k.waitsTurn }
+// waitsOnParent reports whether the child's output may be held up in the parent.
+func (k *Child) waitsOnParent() bool { return k.waitsTurn || k.lastBytesAt != 0 }
+
+// unlocated is the value of lastBytesAt until a probe finds a position that they lie before.
+// That is not known as they are sent, since the parent's handlers may buffer them.
+const unlocated = -1
+
+// locateLastBytes is called by a probe. It forgets the last bytes once the parent's peer has them.
+func (k *Child) locateLastBytes() {
+	parent := k.parent
+	if k.lastBytesAt == unlocated && !parent.out.holdsOutput() {
+		k.lastBytesAt, _ = parent.sender.positions(parent)
+	}
+	if delivered, _ := parent.sender.delivered(parent); k.lastBytesAt > 0 && delivered >= k.lastBytesAt {
+		k.lastBytesAt = 0
+	}
+}
 
 // takeTurn offers one piece of the output. The child has just left the line.
 func (k *Child) takeTurn() {
 	k.waitsTurn = false
-	k.ch.progress.noteMoved(&k.ch) // The time in the line was not this stream's doing.
 	k.Resume()
 	k.ch.sender.transmit(&k.ch, 1)
 }
@@ -168,6 +182,11 @@ func (k *Child) credit() {
 // offer gives the carrier pieces of chunks until it takes no more, or the child must wait for
 // its turn. While others wait, only the first piece is offered.
 func (k *Child) offer(chunks [][]byte) (n int, mustQueue bool, _ error) {
+	if k.sending { // The carrier has flushed its own child, whose bytes must not be offered twice.
+		return 0, false, nil
+	}
+	k.sending = true
+	defer func() { k.sending = false }()
 	defer k.parent.containPanic()
 	for _, p := range chunks {
 		for len(p) > 0 {
@@ -182,6 +201,9 @@ func (k *Child) offer(chunks [][]byte) (n int, mustQueue bool, _ error) {
 			size := min(len(p), childPiece)
 			taken := min(max(k.carrier.Send(p[:size:size]), 0), size)
 			n, p = n+taken, p[taken:]
+			if taken > 0 {
+				k.lastBytesAt = unlocated
+			}
 			if taken < size {
 				return n, false, nil
 			}

@@ -240,3 +240,48 @@ func TestOpenChildNamesWhatItRefuses(t *testing.T) {
 	assert.True(t, p.OutputEnded())
 	assert.Empty(t, unused.calls)
 }
+
+func TestAChildIsNotBlamedWhileItsQuestionLiesInTheParent(t *testing.T) {
+	p, events, expired := newParent(t), &journal{}, false
+	sibling := p.open(1 << 30).Channel()
+	p.open(100, events)
+	p.LimitOutput(0)
+	require.NoError(t, sibling.Write(make([]byte, 40_000)))
+	p.Loop().Run()
+	events.c.Write("?")
+	events.c.NewAnswerTimeout(func() { expired = true }).Reset(5 * time.Second)
+	for second := range 60 {
+		require.False(t, expired && second < 45, "the peer has the question after 41 s")
+		require.NoError(t, sibling.Write(make([]byte, 1000)))
+		p.LimitOutput(1000)
+		p.Loop().Advance(time.Second)
+	}
+	assert.True(t, expired, "a busy sibling is no excuse for ever")
+}
+
+// twoPart is a Carrier that writes a frame in two parts, and flushes its own child between them.
+type twoPart struct {
+	strand
+	name string
+}
+
+func (f *twoPart) Send(p []byte) int {
+	f.parent.Write("<" + f.name)
+	f.Channel().Flush()
+	f.parent.WriteBytes(p, []byte(">"))
+	return len(p)
+}
+
+func TestACarrierIsNotEnteredInTheMiddleOfAFrame(t *testing.T) {
+	p := newParent(t, core.WithBacklogBudget(2000)) // A turn then sends its queues early.
+	var want []string
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		f := &twoPart{strand{parent: p.mux.c}, name}
+		var err error
+		f.Child, err = p.mux.c.OpenChild(f, nil)
+		require.NoError(t, err)
+		require.NoError(t, f.Channel().Write("."))
+		want = append(want, "<"+name+".")
+	}
+	assert.ElementsMatch(t, append(want, ""), strings.Split(string(p.Output()), ">"))
+}

@@ -1,7 +1,7 @@
 package core
 
-// This file is the ways to end a channel. It owns no state: each call becomes a
-// signal for the outbound part or an event for the lifecycle.
+// This file is the ways to end a channel, and how a close travels from its caller to the head.
+// It owns no state. What happens at the head is in lifetable.go.
 
 import (
 	"errors"
@@ -26,12 +26,141 @@ func (ch *Channel) Close() *Future[struct{}] {
 // ends the writes.
 func (ch *Channel) CloseWrite() { ch.closeFromTail(signalCloseWrite) }
 
+type signalKind uint8
+
+const (
+	signalWrite signalKind = iota // A write is a signal only while it waits in a gate.
+	signalMark                    // it carries a write's future; see receipt.go
+	signalLoss                    // a handler dropped a write at this point of the stream
+	signalCloseWrite
+	signalClose
+)
+
+// A signal is an outbound operation that must not overtake the writes before it. So it
+// flushes each handler that it passes, and waits in the same gates as they do.
+type signal struct {
+	kind     signalKind
+	accepted bool // the writer could not have known of a close, so dropping this write is an error
+	late     bool // a close reached the gate before it
+	parcel   parcel
+	receipt  *receipt
+	answers  error // for a write that OnError made: the error that it had been given
+}
+
+// event returns the event by which a handler can take the signal over, or zero if there is none.
+func (s signal) event() eventSet {
+	switch s.kind {
+	case signalClose:
+		return onClose
+	case signalCloseWrite:
+		return onCloseWrite
+	default:
+		return 0
+	}
+}
+
 func (ch *Channel) closeFromTail(kind signalKind) {
 	if ch.loop.InEventLoop() {
 		ch.life.seal(ch)
 		ch.out.askClose(ch, nil, kind)
 	} else if ch.Active() {
 		ch.mail.queueClose(ch, nil, kind)
+	}
+}
+
+// askClose starts a Close or a CloseWrite, or passes it on from origin. If earlier
+// operations have to wait, it queues the close behind them.
+func (o *outbound) askClose(ch *Channel, origin *Context, kind signalKind) {
+	mayGoOn := !ch.pipeline.midMessage() && ch.mail.catchUp(ch)
+	switch {
+	case !mayGoOn || ch.mail.leftBehind(ch):
+		ch.mail.queueClose(ch, origin, kind)
+	case ch.life.live():
+		if kind == signalClose {
+			ch.life.fire(ch, closeAsked, nil)
+		}
+		if origin != nil {
+			o.flushBehind(ch, origin)
+		}
+		o.travel(ch, origin, signal{kind: kind})
+	}
+}
+
+// travel moves a signal from origin towards the head, until a gate holds it, a handler
+// takes it over, or it arrives.
+func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
+	for c := origin; ch.Active(); {
+		next := ch.pipeline.nextOutbound(c, onWrite|onFlush|s.event())
+		if s.kind == signalClose && ch.family().areLeftBehind(next) {
+			ch.family().closeFirst(c)
+			return
+		}
+		c = next
+		if c == nil {
+			break
+		}
+		if c.out != 0 { // The handler has a gate, or is in the middle of a message.
+			if s.event() != 0 && !ch.pipeline.midMessage() {
+				o.gatherAccepted(ch, c)
+			}
+			o.holdBack(c, s)
+			return
+		}
+		taken := o.handleSignal(c, s)
+		if taken {
+			return
+		}
+	}
+	switch s.kind {
+	case signalMark:
+		o.placeMark(ch, s.receipt)
+	case signalLoss:
+		o.more().dropped = true
+	default:
+		o.arrive(ch, origin, s.kind)
+	}
+}
+
+// gatherAccepted seals the channel, and moves every write that it has accepted up to c.
+// Whatever c writes or holds back next is then behind all of them.
+func (o *outbound) gatherAccepted(ch *Channel, c *Context) {
+	ch.life.seal(ch)
+	ch.mail.drainWrites(ch)
+	o.flushBehind(ch, c)
+}
+
+// handleSignal flushes a handler and, for a close, calls its OnClose or OnCloseWrite. It
+// reports whether the handler has taken the signal over.
+func (o *outbound) handleSignal(c *Context, s signal) (taken bool) {
+	o.callControl(c, onFlush)
+	event := c.events & s.event()
+	if event == 0 || c.state == contextRemoved {
+		return false
+	}
+	// A handler hears of each kind of close only once. If another comes, the handler may
+	// still be deferring the first.
+	if c.heard&event == 0 {
+		c.heard |= event
+		o.callControl(c, event)
+	}
+	return true
+}
+
+// arrive is called when a Close or a CloseWrite reaches the head.
+func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
+	if !ch.life.live() {
+		return
+	}
+	o.noteEnder(ch, origin)
+	if kind == signalClose {
+		ch.life.fire(ch, closeArrived, nil)
+	} else {
+		ch.life.fire(ch, closeWriteArrived, nil)
+	}
+	// If no accepted write is still on its way, the send queue takes no more from now on.
+	// Nothing can then follow a protocol's last message.
+	if ch.mail.empty() && !o.hasGates() && !ch.life.doomed() {
+		ch.life.fire(ch, pipelineEmptied, nil)
 	}
 }
 
@@ -53,7 +182,7 @@ func (c *Context) CloseWrite() {
 // other goroutine's write can follow that message.
 func (c *Context) EndWrites() {
 	c.mustBeOnLoop("EndWrites")
-	c.ch.life.endWrites(c.ch)
+	c.ch.life.seal(c.ch)
 	c.ch.out.gatherAccepted(c.ch, c)
 	c.ch.out.callControl(c, onFlush)
 }
@@ -86,7 +215,8 @@ func (ch *Channel) Abort(cause error) {
 // condemn aborts a channel whose peer does not keep up. Writes and input stop at once, and
 // the abort follows in a task, so any goroutine may call it, even in the middle of a write.
 func (ch *Channel) condemn(cause error) {
-	if ch.life.doom(ch, cause) {
+	first := ch.life.doom(ch, cause)
+	if first {
 		ch.loop.post(followUp(func() {
 			if ch.Active() {
 				ch.logFailure("gyre: aborting a channel whose peer does not keep up", cause)
@@ -113,7 +243,8 @@ func (ch *Channel) giveUp(cause error) {
 func (c *Context) Fail(cause error) {
 	c.mustBeOnLoop("Fail")
 	ch := c.ch
-	if ch.mail.catchUp(ch); !ch.life.live() {
+	ch.mail.catchUp(ch)
+	if !ch.life.live() {
 		return
 	}
 	if cause == nil {
@@ -130,7 +261,8 @@ func (c *Context) Fail(cause error) {
 // crash closes the channel for a panic or an unhandled error. What was written before is
 // still sent, but no handler can defer the close.
 func (ch *Channel) crash(cause error) {
-	if ch.life.firstCrash() {
+	first := ch.life.noteCrash()
+	if first {
 		ch.logFailure("gyre: closing a channel after a handler's panic or unhandled error", cause)
 	}
 	ch.life.setCause(ch, cause)
@@ -162,10 +294,13 @@ func (c *Context) SetHeld(held bool) {
 }
 
 func (c *Context) setHeld(held bool) {
-	switch changed := c.in.set(inHeld, held); {
-	case changed && held:
+	if held == c.in.has(inHeld) {
+		return
+	}
+	c.in ^= inHeld
+	if held {
 		c.ch.life.hold(c.ch)
-	case changed:
+	} else {
 		c.ch.life.release(c.ch)
 	}
 }

@@ -105,7 +105,8 @@ func (c *Context) FireError(err error) {
 	c.mustBeOnLoop("FireError")
 	switch {
 	case err == nil:
-	case c.out&outEncoding != 0 && c.ch.out.endErrorChain(c.ch, err):
+	case c.out&outEncoding != 0 && c.ch.loop.handling.of(c.ch) != nil:
+		c.ch.out.rejectAnswer(c.ch, err)
 	case c.ch.pipeline.inOutboundCall():
 		c.ch.out.report(c.ch, c, err)
 	default:
@@ -118,7 +119,8 @@ func (c *Context) FireError(err error) {
 func (c *Context) once(method string, undo func()) func() {
 	return func() {
 		c.mustBeOnLoop(method + "'s result")
-		if first := undo; first != nil {
+		first := undo
+		if first != nil {
 			undo = nil
 			first()
 		}
@@ -158,7 +160,8 @@ func (c *Context) Replace(handlers ...Handler) error {
 func (c *Context) Remove() {
 	c.mustBeOnLoop("Remove")
 	c.ch.pipeline.prepareChange(c.events)
-	if c.surrender(); c.state != contextRemoved {
+	c.surrender()
+	if c.state != contextRemoved {
 		c.ch.pipeline.unlink(c)
 		c.dismiss()
 	}
@@ -172,7 +175,8 @@ func (c *Context) mayAdd(method string, handlers []Handler, leaving eventSet) er
 	if err != nil {
 		return err
 	}
-	if c.ch.pipeline.prepareChange(events | leaving); leaving != 0 {
+	c.ch.pipeline.prepareChange(events | leaving)
+	if leaving != 0 {
 		c.surrender()
 	}
 	if c.state == contextRemoved {

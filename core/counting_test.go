@@ -1,6 +1,8 @@
 package core_test
 
 import (
+	"errors"
+	"runtime/debug"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,4 +60,21 @@ func TestABurstFromElsewhereIsNotDroppedForAFastPeer(t *testing.T) {
 		ch.Loop().Run()
 		assert.Equal(t, count*size, len(ch.Output()), name)
 	}
+}
+
+func TestDefaultBudgetsFollowGosMemoryLimit(t *testing.T) {
+	before := debug.SetMemoryLimit(400 << 20)
+	loop, _ := newLoggedLoop(t)
+	debug.SetMemoryLimit(before)
+	j := &journal{}
+	reader, writer := loop.NewChannel(nil), loop.NewChannel(with(j))
+	reader.CountInput(100 << 20)
+	j.c.CountQueued(100 << 20)
+	loop.Run()
+	require.NoError(t, errors.Join(reader.Err(), writer.Err()))
+	reader.CountInput(1)
+	j.c.CountQueued(1)
+	loop.Run()
+	assert.ErrorIs(t, reader.Err(), core.ErrOverInputBudget)
+	assert.ErrorIs(t, writer.Err(), core.ErrOverBudget)
 }

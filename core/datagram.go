@@ -1,11 +1,13 @@
 package core
 
-// This file holds the functions of the datagram form, which form.go lists. A datagram
-// that cannot be sent or read fails alone, and the channel stays open.
+// This file is what is particular to datagram channels: sending, and the addresses to answer from.
+// A datagram that cannot be sent or read fails alone, and the channel stays open.
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -25,42 +27,10 @@ var (
 // datagramSize returns what a datagram counts for in the backlog.
 func datagramSize(bytes int) int64 { return int64(max(bytes, minMessageSize)) }
 
-func (m *meter) refuseDatagram(ch *Channel) error { return backlogError(ch, m.exact()) }
-
-// admitDatagramPastLimit refuses at once at the channel's own limit. Over the group's
-// budget it first lets the loop send what it has queued.
-func (m *meter) admitDatagramPastLimit(ch *Channel) error {
-	if backlog := m.posted(); backlog >= ch.config().maxBacklog {
-		return backlogError(ch, backlog)
-	}
-	ch.loop.verdicts.await(ch.loop, func() {})
-	switch {
-	case ch.life.doomed():
-		return ch.Err()
-	case ch.loop.group.output.overrun():
-		return overBudgetError(ch, m.posted())
-	}
-	return nil
-}
-
-func datagramRefused(ch *Channel, err error) {
-	if ch.Active() {
-		ch.in.raise(ch, datagramError{err})
-	}
-}
-
-func (*outbound) datagramRejected(ch *Channel, err error) { ch.in.raise(ch, datagramError{err}) }
-
-func (*outbound) datagramAnswerRejected(ch *Channel, _, err error) {
-	ch.loop.log().Debug("gyre: a datagram that OnError wrote was lost", "error", err)
-}
-
-func (in *inbound) datagramReadFailed(ch *Channel, err error) {
-	in.raise(ch, datagramError{ch.opError("read", err)})
-}
-
-func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {
+func (s *sender) takeDatagram(ch *Channel, msg any, parts [][]byte) error {
 	switch m := msg.(type) {
+	case nil:
+		return s.queueDatagram(ch, parts, nil)
 	case *Datagram:
 		return s.queueDatagram(ch, [][]byte{m.Data}, m.Addr)
 	case *Shared:
@@ -73,7 +43,7 @@ func (s *sender) queueDatagramMessage(ch *Channel, msg any) error {
 // to fail if it cannot be sent.
 type queuedDatagram struct {
 	addr   net.Addr
-	future *Future[struct{}]
+	future *receipt
 	// A UDP address is copied to these, so that queueing a datagram allocates nothing.
 	udp net.UDPAddr
 	ip  [net.IPv6len]byte
@@ -81,7 +51,7 @@ type queuedDatagram struct {
 
 var queuedDatagrams = sync.Pool{New: func() any { return new(queuedDatagram) }}
 
-func newQueuedDatagram(to net.Addr, future *Future[struct{}]) *queuedDatagram {
+func newQueuedDatagram(to net.Addr, future *receipt) *queuedDatagram {
 	d := queuedDatagrams.Get().(*queuedDatagram)
 	d.future = future
 	if udp, ok := to.(*net.UDPAddr); ok && udp != nil {
@@ -142,9 +112,6 @@ func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 		ch.loop.counters.addWritten(len(s.queue.First().Data))
 		s.dropDatagram(ch)
 	}
-	if n > 0 {
-		ch.meter.noteProgress(ch)
-	}
 	if err == nil {
 		return
 	}
@@ -164,8 +131,57 @@ func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 func (s *sender) dropDatagram(ch *Channel) {
 	first := s.queue.First()
 	d := first.Item.(*queuedDatagram)
-	ch.meter.subtract(backlogOf(first))
+	ch.meter.adjust(-backlogOf(first))
 	s.queue.Consume(&ch.loop.queues, 1)
 	d.addr, d.future = nil, nil
 	queuedDatagrams.Put(d)
+}
+
+// A ReplyAddr is a UDP peer together with the local address that it sent to. A
+// [Datagram] that is written to one leaves from that address. It is used as a
+// value, so it can be kept, compared and made a map's key.
+type ReplyAddr struct {
+	Peer netip.AddrPort
+	// Local is zero where the kernel is to choose, as after an IPv6 multicast. After
+	// an IPv4 broadcast or multicast it is the receiving interface's address.
+	Local netip.Addr
+}
+
+// Network returns "udp".
+func (ReplyAddr) Network() string { return "udp" }
+
+// String spells the peer as a [net.UDPAddr] does.
+func (a ReplyAddr) String() string { return a.Peer.String() }
+
+// WithReplyAddrs makes each Addr that a UDP channel receives a [ReplyAddr], in
+// place of a *net.UDPAddr. A server that is bound to a wildcard address needs it
+// on a host with several addresses: the kernel would otherwise choose an answer's
+// source by its routes, and a client drops an answer from an address that it did
+// not ask.
+//
+// It needs Linux. Elsewhere the channel fails to open, with [errors.ErrUnsupported];
+// bind a channel to each address there. It has no effect on other networks.
+func WithReplyAddrs(on bool) ChannelOption {
+	return func(c *channelConfig) error {
+		c.replyAddrs = on
+		return nil
+	}
+}
+
+// ReplyAddrReporter is a UDP [Endpoint] that can serve [WithReplyAddrs].
+type ReplyAddrReporter interface {
+	// ReportReplyAddrs makes each sender that is reported a [ReplyAddr]. It is
+	// called before reading starts.
+	ReportReplyAddrs() error
+}
+
+func reportReplyAddrs(endpoint Endpoint) error {
+	err := errors.ErrUnsupported
+	if reporter, ok := endpoint.(ReplyAddrReporter); ok {
+		err = reporter.ReportReplyAddrs()
+	}
+	if err != nil {
+		return fmt.Errorf("gyre: WithReplyAddrs: %w", err)
+	}
+	return nil
 }

@@ -44,3 +44,24 @@ func TestAFutureNamesItsLoop(t *testing.T) {
 	future, _ := core.NewPromise[int](loop)
 	assert.Same(t, loop, future.Loop())
 }
+
+func TestAFutureWaitsForEveryPieceOfItsMessage(t *testing.T) {
+	var finish func(error)
+	// The second piece waits in a gate, which the deferred one passes.
+	var gate *core.Context
+	ch := looptest.NewChannel(t,
+		encoder(func(c *core.Context, _ any) error {
+			gate, finish = c, c.DeferWrite()
+			c.PauseWrites()
+			return nil
+		}),
+		bracket)
+	sent := ch.Send("both")
+	gate.Write("[")
+	finish(nil)
+	assert.Equal(t, "[", string(ch.Output()))
+	assert.ErrorIs(t, outcome(sent), core.ErrOnLoop, "the rest has not been sent")
+	ch.Abort(nil)
+	ch.Loop().Run()
+	assert.ErrorIs(t, outcome(sent), net.ErrClosed)
+}

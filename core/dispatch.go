@@ -53,14 +53,16 @@ func (p *Pipeline) midMessage() bool { return p.encodingCalls > 0 }
 // enterOutbound counts the start of a call to an outbound handler. call is outWriting or
 // outFlushing, or zero for OnClose and OnCloseWrite.
 func (p *Pipeline) enterOutbound(c *Context, call outFlags) {
-	if p.outboundCalls++; call != 0 {
+	p.outboundCalls++
+	if call != 0 {
 		p.encodingCalls++
 	}
 	c.calls++
 }
 
 func (p *Pipeline) leaveOutbound(call outFlags) {
-	if p.outboundCalls--; call != 0 {
+	p.outboundCalls--
+	if call != 0 {
 		p.encodingCalls--
 	}
 }
@@ -75,7 +77,8 @@ func (p *Pipeline) setAsideOutboundCalls() (restore func()) {
 
 // leave ends a call to the handler, and delivers the events that were postponed while it ran.
 func (c *Context) leave() {
-	if c.calls--; c.in&inOwed != 0 {
+	c.calls--
+	if c.in&inOwed != 0 {
 		c.ch.in.deliverPostponed(c.ch)
 	}
 }
@@ -189,6 +192,9 @@ func (p *Pipeline) reachTail(event eventSet, value any) {
 	if event == onEOF {
 		ch.in.reachTail(ch)
 	}
+	if b, ok := value.(*Buffer); ok && event == onRead && b != nil && b.Len() > 0 {
+		ch.life.noteUntaken()
+	}
 	err, _ := value.(error)
 	if event != onError {
 		return
@@ -238,18 +244,11 @@ func (p *Pipeline) broadcast(event eventSet) {
 // resume calls OnResume from tail to head. It stops if a handler pauses the channel again,
 // and the end of that pause starts over from the tail.
 func (p *Pipeline) resume() {
-	for c := p.last; c != nil && !p.ch.in.paused(p.ch) && !p.ch.in.resumeOwed(); c = c.prev {
+	for c := p.last; c != nil && p.ch.in.reasons(p.ch)&^stopHeld == 0; c = c.prev {
 		if c.state == contextActive && !c.in.has(inFenced) {
 			c.notice(onResume)
 		}
 	}
-}
-
-// hearFirst records that the handler is told of event, and reports whether this is the first time.
-func (c *Context) hearFirst(event eventSet) bool {
-	first := c.heard&event == 0
-	c.heard |= event
-	return first
 }
 
 // notice calls the handler's method for an event that is not passed on, if it has one.
@@ -277,7 +276,8 @@ func (c *Context) notice(event eventSet) {
 	case onResume:
 		h.(ResumeHandler).OnResume(c)
 	case onShutdown:
-		if c.hearFirst(event) {
+		if c.heard&event == 0 {
+			c.heard |= event
 			h.(ShutdownHandler).OnShutdown(c)
 		}
 	case onInactive:

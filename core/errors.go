@@ -71,11 +71,3 @@ func closedError(cause error) error {
 	}
 	return fmt.Errorf("%w: %w", net.ErrClosed, cause)
 }
-
-// bareError strips the wrapping that only some transports add.
-func bareError(err error) error {
-	if op, ok := err.(*net.OpError); ok {
-		return op.Err
-	}
-	return err
-}

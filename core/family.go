@@ -72,16 +72,16 @@ func (f *family) each(step func(*Channel)) {
 	}
 }
 
-// holdsClose is asked before a Close goes on from one handler to the next, where nil stands for
-// the tail and the head. If the close is leaving the opener behind, it closes the children and
-// reports true. The close then goes on when they have all gone.
-func (f *family) holdsClose(from, next *Context) bool {
-	if f.empty() || next != nil && !f.parent.pipeline.isBehind(f.opener, next) {
-		return false
-	}
-	f.closeAt, f.closes = from, true
+// areLeftBehind reports whether a Close that goes on to next, or to the head if that is nil,
+// has passed the handler whose children are still open.
+func (f *family) areLeftBehind(next *Context) bool {
+	return !f.empty() && (next == nil || f.parent.pipeline.isBehind(f.opener, next))
+}
+
+// closeFirst closes the children. When they have all gone, the parent's Close goes on from at.
+func (f *family) closeFirst(at *Context) {
+	f.closeAt, f.closes = at, true
 	f.each(func(child *Channel) { child.closeFromTail(signalClose) })
-	return true
 }
 
 // advance is a step of serving the parent. It passes the parent's end on, and lets the

@@ -1,11 +1,12 @@
 package core
 
-// This file belongs to the outbound part. A gate queues the writes, marks and closes that
+// This file owns gates. A gate queues the writes, marks and closes that
 // reach a handler when it cannot take them: it has paused its writes, or its OnWrite or
 // OnFlush is still running. When the gate opens they are replayed in order.
 
 import (
 	"errors"
+	"slices"
 )
 
 var errGateStayedShut = errors.New("gyre: the channel closed while a handler was holding writes back")
@@ -32,7 +33,8 @@ func (c *Context) PauseWrites() (resume func()) {
 	g := o.gateOf(c)
 	g.pauses++
 	return c.once("PauseWrites", func() {
-		if g.pauses--; g.pauses == 0 {
+		g.pauses--
+		if g.pauses == 0 {
 			o.openLater(c)
 		}
 	})
@@ -64,7 +66,8 @@ func (o *outbound) hasShutGate() bool {
 
 func (o *outbound) removeGate(c *Context) {
 	c.out &^= outGated
-	if delete(o.rare.gates, c); len(o.rare.gates) == 0 {
+	delete(o.rare.gates, c)
+	if len(o.rare.gates) == 0 {
 		o.rare.gates = nil
 	}
 	if c.ch.life.ending() && c.ch.Active() {
@@ -85,7 +88,7 @@ func (o *outbound) holdBack(c *Context, s signal) {
 	g.waiting = append(g.waiting, s)
 	switch s.kind {
 	case signalWrite:
-		ch.meter.holdParcel(ch, s.parcel)
+		ch.meter.hold(ch, s.parcel.charge())
 	case signalClose:
 		ch.in.fenceBehind(c)
 		fallthrough
@@ -107,6 +110,7 @@ func (o *outbound) open(c *Context) {
 	for left := len(g.waiting); c.out&outGated != 0 && g.pauses == 0; left-- {
 		if len(g.waiting) == 0 {
 			o.removeGate(c)
+			o.tidy()
 			return
 		}
 		if left == 0 {
@@ -137,38 +141,44 @@ func (o *outbound) dropGate(c *Context) {
 // replay lets one operation through a handler's gate.
 func (o *outbound) replay(c *Context, s signal) {
 	ch := c.ch
-	switch {
-	case s.late && s.event() == 0 && !ch.life.takesNewWrites(): // The close ahead of it has taken effect.
-		o.refuseLate(ch, s)
+	if s.kind == signalWrite {
+		// The message is counted again wherever it goes next. Counting it twice even for a
+		// moment could make the budget evict a channel for nothing.
+		ch.meter.release(ch, s.parcel.charge())
+		defer s.parcel.release()
+	}
+	switch isClose := s.event() != 0; {
+	case isClose && !ch.life.live(): // The channel is closing already.
+	case !isClose && s.late && !ch.life.takesNewWrites(): // The close ahead of it has taken effect.
+		s.receipt.failIf(ch.life.refusal(ch))
 	case s.kind == signalWrite:
 		o.replayWrite(c, s)
-	case s.kind != signalMark && !ch.life.live(): // The channel is closing already.
-	case c.state == contextRemoved || !ch.Active() || !o.handleSignal(c, s):
-		o.travel(ch, c, s)
+	default:
+		taken := c.state != contextRemoved && ch.Active() && o.handleSignal(c, s)
+		if !taken {
+			o.travel(ch, c, s)
+		}
 	}
 }
 
-// refuseLate drops a write, or fails a mark, that waited behind a close.
-func (o *outbound) refuseLate(ch *Channel, s signal) {
-	if s.kind == signalWrite {
-		ch.meter.subtractParcel(ch, s.parcel)
-		s.parcel.release()
-	}
-	if s.future != nil {
-		s.future.fail(ch.life.refusal(ch))
-	}
-}
-
+// replayWrite needs no new mark for the write's future, because its own is next in the gate.
 func (o *outbound) replayWrite(c *Context, s signal) {
-	ch, dropsBefore := c.ch, o.rare.drops
+	ch, dropsBefore, parts := c.ch, o.rare.drops, [][]byte{s.parcel.bytes()}
 	if s.answers != nil {
 		defer ch.loop.handling.take(ch, s.answers)()
 	}
-	if o.rare.holed && c.out&outGated != 0 {
-		o.gateOf(c).pauses++ // The stream has lost a message, so the gate stays shut.
+	outer := o.setFlight(s.receipt)
+	defer o.setFlight(outer)
+	switch {
+	case !o.takesAdmitted(ch):
+		o.noteDropped(ch)
+	case c.state != contextRemoved && c.events&onWrite != 0:
+		ch.service.noteWrites(ch)
+		o.encode(c, s.parcel.msg, parts)
+	default:
+		o.pass(ch, c, s.parcel.msg, parts)
 	}
-	o.enterParcel(ch, c, s.parcel, s.future, wayReplayed)
-	if o.rare.drops != dropsBefore && s.accepted && s.future == nil {
+	if o.rare.drops != dropsBefore && s.accepted && s.receipt == nil {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
 	}
 }
@@ -184,28 +194,31 @@ func (o *outbound) noteEnder(ch *Channel, c *Context) {
 
 // abandonGates lets the output end without the writes that wait in gates.
 func (o *outbound) abandonGates() {
-	if o.rare != nil && o.rare.gates != nil {
+	if o.hasGates() {
 		o.rare.abandonsGates = true
 	}
 }
 
-// emptied reports whether an output that is ending has nothing more to wait for in the
-// gates. If it does have to wait, the channel is served again when that changes.
-func (o *outbound) emptied(ch *Channel) bool {
-	if o.rare == nil || o.rare.gates == nil {
-		return true
+// awaitsGates reports whether an output that is ending must wait for what is in the gates. If
+// so, the channel is served again when that changes.
+func (o *outbound) awaitsGates() bool { return o.hasGates() && !o.rare.abandonsGates && !o.rare.holed }
+
+// giveUpHeld is called as the output ends. If handlers still hold back writes that had been
+// accepted, those are lost, and the channel must not end cleanly.
+func (o *outbound) giveUpHeld(ch *Channel) {
+	if !o.hasGates() {
+		return
 	}
-	if !o.rare.abandonsGates && !o.rare.holed {
-		return false
-	}
+	lost := o.rare.kept.bytes > 0
 	for _, g := range o.rare.gates {
-		for _, s := range g.waiting {
-			if s.kind == signalWrite && s.accepted && s.future == nil {
-				ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
-			}
-		}
+		lost = lost || slices.ContainsFunc(g.waiting, func(s signal) bool { return s.kind == signalWrite && s.accepted })
 	}
-	return true
+	if lost {
+		ch.life.noteCut()
+		ch.life.fire(ch, closeArrived, errGateStayedShut)
+		ch.life.setCause(ch, errGateStayedShut)
+		ch.loop.group.drain.noteLoss(errGateStayedShut)
+	}
 }
 
 func (o *outbound) hasGates() bool { return o.rare != nil && o.rare.gates != nil }

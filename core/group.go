@@ -16,7 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gyre/gyre/internal/budget"
 	"github.com/gyre/gyre/internal/loopid"
+	"github.com/gyre/gyre/internal/pipepool"
 	"github.com/gyre/gyre/internal/yield"
 )
 
@@ -37,10 +39,9 @@ type Group struct {
 	ioRatio atomic.Int32
 
 	epoch         time.Time
-	output, input budget
-	inputWaiters  inputWaiters
+	output, input *budget.Budget[*Channel]
 	drain         drain
-	pipes         pipePool
+	pipes         pipepool.Pool
 	strayMessage  sync.Once // limits the warning about messages that no handler takes
 
 	loopGoroutines loopid.Set
@@ -89,7 +90,8 @@ func NewGroup(transport Transport, options ...Option) (*Group, error) {
 		terminated:     &Future[struct{}]{},
 	}
 	g.ioRatio.Store(int32(config.ioRatio))
-	g.setUpBudgets()
+	g.output = budget.New(config.budget, outputPolicy{eviction{g}})
+	g.input = budget.New(config.inputBudget, inputPolicy{eviction{g}})
 	g.dials, g.stopDials = context.WithCancel(context.Background())
 	if err := g.startLoops(); err != nil {
 		return nil, err
@@ -127,7 +129,8 @@ func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	l := &Loop{group: g, id: g.loopIDs.Add(1) - 1, epoch: time.Now(), ephemeral: ephemeral}
 	l.queues.KeepsSpare = !ephemeral
 	l.lender.setUp(g.config.scribble)
-	if ephemeral && !l.tenancy.occupy(l) {
+	refused := ephemeral && !l.tenancy.occupy(l)
+	if refused {
 		return nil, ErrShutdown
 	}
 	if g.sleepsInKernel {
@@ -194,7 +197,8 @@ func (g *Group) unlistLoopLocked(l *Loop) {
 func (g *Group) retire(l *Loop) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !l.tasks.Abandon() {
+	abandoned := l.tasks.Abandon()
+	if !abandoned {
 		return false
 	}
 	l.tenancy.setRetired(true)
@@ -225,7 +229,8 @@ func (g *Group) occupyLoop(wanted *Loop) (*Loop, error) {
 	if wanted == nil {
 		wanted = g.pick()
 	}
-	if !wanted.tenancy.occupy(wanted) {
+	occupied := wanted.tenancy.occupy(wanted)
+	if !occupied {
 		return nil, ErrShutdown
 	}
 	return wanted, nil
@@ -307,7 +312,8 @@ func (g *Group) RebuildSelectors(ctx context.Context) error {
 	for _, each := range g.loops {
 		loop := each.pick()
 		done := &Future[struct{}]{loop: loop}
-		if !loop.offer(followUp(func() { done.fail(loop.rebuild()) })) {
+		queued := loop.offer(followUp(func() { done.fail(loop.rebuild()) }))
+		if !queued {
 			return ErrShutdown
 		}
 		if _, err := done.Wait(ctx); err != nil {

@@ -1,10 +1,12 @@
 package core
 
-// This file declares the events that a handler can take.
+// This file declares the events that a handler can take, and finds out which ones a handler does.
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 )
 
 // A Handler is a value that implements at least one of the interfaces below.
@@ -177,4 +179,98 @@ func (h *typedEncoder[T]) OnWrite(c *Context, msg any) error {
 	}
 	c.Write(msg)
 	return nil
+}
+
+// eventSet is the events that a handler implements.
+type eventSet uint16
+
+const (
+	onAdded eventSet = 1 << iota
+	onActive
+	onRead
+	onReadComplete
+	onEOF
+	onEvent
+	onError
+	onWritability
+	onResume
+	onShutdown
+	onInactive
+	onRemoved
+	onWrite
+	onFlush
+	onCloseWrite
+	onClose
+)
+
+const outboundEvents = onWrite | onFlush | onCloseWrite | onClose
+
+// knownHandlers spares each new channel the reflection on its handlers' types.
+var knownHandlers sync.Map
+
+// eventsOf finds a handler's events, and refuses a method that only looks like
+// one, since it would never be called.
+func eventsOf(h Handler) (eventSet, error) {
+	if h == nil {
+		return 0, errors.New("gyre: the handler is nil")
+	}
+	if events, ok := knownHandlers.Load(reflect.TypeOf(h)); ok {
+		return events.(eventSet), nil
+	}
+	if err, ok := h.(error); ok {
+		return 0, err
+	}
+	t := reflect.TypeOf(h)
+	if t.Kind() != reflect.Pointer {
+		t = reflect.PointerTo(t) // to notice methods that need a pointer
+	}
+	// The names are constants so that the linker can still drop unused methods.
+	i := inspection{handler: h}
+	inspect[AddedHandler](&i, onAdded, has(t.MethodByName("OnAdded")))
+	inspect[ActiveHandler](&i, onActive, has(t.MethodByName("OnActive")))
+	inspect[ReadHandler](&i, onRead, has(t.MethodByName("OnRead")))
+	inspect[ReadCompleteHandler](&i, onReadComplete, has(t.MethodByName("OnReadComplete")))
+	inspect[EOFHandler](&i, onEOF, has(t.MethodByName("OnEOF")))
+	inspect[EventHandler](&i, onEvent, has(t.MethodByName("OnEvent")))
+	inspect[ErrorHandler](&i, onError, has(t.MethodByName("OnError")))
+	inspect[WritabilityHandler](&i, onWritability, has(t.MethodByName("OnWritability")))
+	inspect[ResumeHandler](&i, onResume, has(t.MethodByName("OnResume")))
+	inspect[ShutdownHandler](&i, onShutdown, has(t.MethodByName("OnShutdown")))
+	inspect[InactiveHandler](&i, onInactive, has(t.MethodByName("OnInactive")))
+	inspect[RemovedHandler](&i, onRemoved, has(t.MethodByName("OnRemoved")))
+	inspect[WriteHandler](&i, onWrite, has(t.MethodByName("OnWrite")))
+	inspect[FlushHandler](&i, onFlush, has(t.MethodByName("OnFlush")))
+	inspect[CloseWriteHandler](&i, onCloseWrite, has(t.MethodByName("OnCloseWrite")))
+	inspect[CloseHandler](&i, onClose, has(t.MethodByName("OnClose")))
+	switch {
+	case has(t.MethodByName("OnEof")) || has(t.MethodByName("OnInActive")) || has(t.MethodByName("OnShutDown")):
+		return 0, fmt.Errorf("gyre: %T has an event's name in the wrong case: write OnEOF, OnInactive, OnShutdown", h)
+	case i.err != nil:
+		return 0, i.err
+	case i.events == 0:
+		return 0, fmt.Errorf("gyre: %T handles no event: give it a method such as OnRead, or use OnMessage", h)
+	}
+	knownHandlers.Store(reflect.TypeOf(h), i.events)
+	return i.events, nil
+}
+
+type inspection struct {
+	handler Handler
+	events  eventSet
+	err     error
+}
+
+func has(_ reflect.Method, ok bool) bool { return ok }
+
+// inspect notes whether the handler implements I. named says whether it has a method of that name.
+func inspect[I any](i *inspection, event eventSet, named bool) {
+	_, implements := i.handler.(I)
+	switch want := reflect.TypeFor[I](); {
+	case implements:
+		i.events |= event
+	case named && reflect.PointerTo(reflect.TypeOf(i.handler)).Implements(want):
+		i.err = fmt.Errorf("gyre: only a pointer to %T is a %v, so add one", i.handler, want)
+	case named:
+		i.err = fmt.Errorf("gyre: %T has a method with an event's name but the wrong signature: see %v", i.handler, want)
+	}
 }

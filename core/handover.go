@@ -1,7 +1,8 @@
 package core
 
-// This file belongs to the inbound part. A stand-in is a handler that takes the place of
-// one that has left the pipeline, to pass on the input that it still held.
+// This file owns the two ways in which a handler bridges a change of protocol. It can keep the
+// handlers behind it from starting, and it can leave a stand-in to pass on the input that it
+// still held when it left the pipeline.
 
 import (
 	"errors"
@@ -47,7 +48,7 @@ func (in *inbound) addStandIn(of *Context, handler Handler) {
 		}
 	}
 	linked := ch.pipeline.link(nil, after, []Handler{handler})
-	linked[0].in.set(inStandIn, true)
+	linked[0].in |= inStandIn
 	rare.standIns = append(rare.standIns, standIn{of, linked[0]})
 	ch.pipeline.welcome(linked)
 	ch.service.notify(ch)
@@ -70,7 +71,7 @@ func (in *inbound) resumeStandIns(ch *Channel) {
 		return
 	}
 	for c := ch.pipeline.tail(); c != nil; c = c.prev {
-		wanted := in.wanted(ch) && (!in.paused(ch) || !ch.life.sealed())
+		wanted := in.wanted(ch) && (in.reasons(ch)&stopsForHandlers == 0 || !ch.life.sealed())
 		if wanted && c.state == contextActive && c.in&(inStandIn|inFenced) == inStandIn {
 			c.notice(onResume)
 		}
@@ -79,4 +80,40 @@ func (in *inbound) resumeStandIns(ch *Channel) {
 	if len(in.rare.standIns) == 0 {
 		in.rare.standIns = nil
 	}
+}
+
+// DeferActive delays OnActive for the handlers after this one, until resume is called
+// on the loop or this handler is removed. Use it when a preamble, such as a proxy's
+// header, must be read before they start. Call it in OnAdded or OnActive; it has no
+// effect on handlers that are active already.
+//
+// Meanwhile those handlers get no input, errors or notices. If the channel closes
+// first, they hear only OnRemoved.
+func (c *Context) DeferActive() (resume func()) {
+	c.mustBeOnLoop("DeferActive")
+	if c.state != contextRemoved {
+		c.in |= inDefersActive
+	}
+	return c.once("DeferActive", c.stopDeferringActive)
+}
+
+func (c *Context) stopDeferringActive() {
+	p := &c.ch.pipeline
+	if !c.ch.life.live() || !c.in.has(inDefersActive) {
+		return
+	}
+	c.in &^= inDefersActive
+	if p.stage == pipelineActive {
+		p.activate()
+	}
+}
+
+// awaitsActive reports whether an earlier handler keeps this one from becoming active.
+func (c *Context) awaitsActive() bool {
+	for before := c.prev; before != nil && c.state == contextAdded; before = before.prev {
+		if before.in.has(inDefersActive) {
+			return true
+		}
+	}
+	return false
 }

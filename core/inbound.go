@@ -1,40 +1,31 @@
 package core
 
-// This file owns input on its way from the transport to the handlers: whether the
-// socket is read, what arrived during a pause, the batch, and the end of the input.
+// This file owns input on its way from the transport to the handlers: the batch, and the end
+// of the input. pause.go decides whether input flows, and inbox.go keeps what has to wait.
 
 import (
+	"errors"
 	"io"
+	"net"
 	"sync/atomic"
-)
-
-const (
-	// maxHeldDatagrams bounds, in bytes, the datagrams kept for a paused channel.
-	maxHeldDatagrams = 1 << 20
-	// The first buffer of an answer is made as large as the read that it answers, up to
-	// maxAnswerGuess. The answers to pipelined requests then rarely have to move to a
-	// larger one.
-	maxAnswerGuess = 4 << 10
+	"syscall"
 )
 
 type inbound struct {
-	pauses atomic.Int32
-	stage  inputStage
-	batch  batchStage
-	flags  bitSet
-	rare   *rareInbound
+	stops atomic.Uint32 // why input does not flow; see pause.go
+	stage inputStage
+	batch batchStage
+	flags bitSet
+	rare  *rareInbound
 }
 
 // rareInbound is the state that most channels never need.
 type rareInbound struct {
-	held      []parcel // what arrived after reading had stopped
-	heldBytes int
-	demands   int     // calls of KeepReading that have not been stopped
-	errors    []error // errors that OnError has yet to hear
-	readErr   error
-	postponed postponed
-	standIns  []standIn
-	sleepers  []*Timeout // the timeouts that ran out during a pause
+	inbox    inbox
+	readErr  error
+	demands  []*Context // a handler for each call of KeepReading that has not been stopped
+	standIns []standIn
+	sleepers []*Timeout // the timeouts that ran out during a pause
 }
 
 func (in *inbound) more() *rareInbound {
@@ -42,6 +33,14 @@ func (in *inbound) more() *rareInbound {
 		in.rare = &rareInbound{}
 	}
 	return in.rare
+}
+
+// tidy frees the rare state if none is left, as after a handshake.
+func (in *inbound) tidy() {
+	r := in.rare
+	if len(r.inbox.letters)+len(r.demands)+len(r.standIns)+len(r.sleepers) == 0 && r.readErr == nil && !r.inbox.delivering {
+		in.rare = nil
+	}
 }
 
 type inputStage uint8
@@ -60,17 +59,93 @@ const (
 	batchEnding            // the handlers are hearing OnReadComplete
 )
 
+// A bitSet is a few flags.
+type bitSet uint8
+
+func (s bitSet) has(flag bitSet) bool { return s&flag != 0 }
+
 const (
 	inputStarted bitSet = 1 << iota // the handlers are ready for input
 	inputReading                    // the endpoint was last told to read
-	inputResumed                    // OnResume is owed
 	inputAtTail                     // EOF has reached the tail, from the socket or a handler
 	inputSeen                       // the peer has sent something
 )
 
+// link implements [Link], without adding those methods to Channel.
+type link Channel
+
+func (k *link) channel() *Channel            { return (*Channel)(k) }
+func (k *link) Datagrams() bool              { return k.channel().datagrams() }
+func (k *link) SocketOptions() SocketOptions { return k.channel().config().socket }
+func (k *link) ReadFailed(err error)         { k.in.readFailed(k.channel(), err) }
+
+func (k *link) Received(p []byte) {
+	k.beginRead(len(p))
+	k.in.take(k.channel(), nil, p)
+}
+
+func (k *link) ReceivedDatagram(p []byte, from net.Addr) {
+	d := &k.loop.datagram
+	*d = Datagram{Data: p, Addr: from}
+	k.beginRead(len(p))
+	k.in.take(k.channel(), d, p)
+	*d = Datagram{}
+}
+
+func (k *link) beginRead(size int) {
+	k.loop.counters.addRead(size)
+	if k.channel().Active() {
+		k.loop.desk.attend(k.channel())
+	}
+}
+
+func (k *link) BatchEnded() {
+	if ch := k.channel(); k.loop.desk.has(ch) {
+		k.loop.sweep.NoteReport(int(ch.slot))
+		ch.in.endBatch(ch)
+		ch.service.serve(ch)
+	}
+}
+
+func (k *link) Sent(n int, err error) {
+	// The answer to a send is ignored if the output has been dropped since.
+	if ch := k.channel(); ch.sender.blocked() {
+		k.loop.sweep.NoteReport(int(ch.slot))
+		ch.sender.noteSent(ch, n, err)
+	}
+}
+
+// take is given what the transport has read. For a stream, datagram is nil and p is the bytes.
+func (in *inbound) take(ch *Channel, datagram *Datagram, p []byte) {
+	in.flags |= inputSeen
+	if !ch.mail.empty() {
+		ch.mail.catchUp(ch) // Another goroutine may have added a handler for this input.
+	}
+	switch {
+	case in.reasons(ch) == 0 || !in.holdsInput() && in.wanted(ch):
+		in.deliver(ch, datagram, p)
+	case !ch.life.live():
+		ch.noteLateInput()
+	default:
+		in.hold(ch, datagram, p)
+	}
+}
+func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
+	in.batch = batchOpen
+	if lender := &ch.loop.lender; datagram != nil {
+		lent := lender.lendDatagram(datagram)
+		ch.pipeline.fireRead(nil, lent)
+		lender.takeBackDatagram()
+	} else {
+		b := lender.lend(p)
+		ch.pipeline.fireRead(nil, b)
+		lender.takeBack(b)
+	}
+}
+
 // start lets the socket be read.
 func (in *inbound) start(ch *Channel) {
-	in.flags.set(inputStarted, true)
+	in.flags |= inputStarted
 	in.syncReading(ch)
 }
 
@@ -95,96 +170,20 @@ func (in *inbound) readError() error {
 	return in.rare.readErr
 }
 
-func (in *inbound) holdsInput() bool { return in.rare != nil && len(in.rare.held) > 0 }
-
-// receive takes what the transport has read. For a stream, datagram is nil and p is the bytes.
-func (in *inbound) receive(ch *Channel, datagram *Datagram, p []byte) {
-	l := ch.loop
-	l.counters.addRead(len(p))
-	l.sweep.noteServed(ch.slot)
-	ch.service.expectBatchEnd()
-	l.queues.Guess = min(len(p)+1, maxAnswerGuess)
-	in.take(ch, datagram, p)
-	l.queues.Guess = 0
-}
-
-func (in *inbound) take(ch *Channel, datagram *Datagram, p []byte) {
-	in.flags |= inputSeen
-	ch.mail.catchUp(ch)
-	switch {
-	case !ch.life.live():
-		ch.noteLateInput()
-	case in.holdsInput() || !in.wanted(ch):
-		in.hold(ch, datagram, p)
-	default:
-		in.deliver(ch, datagram, p)
-	}
-}
-
-// flowsFreely reports whether new input would reach every handler at once.
-func (in *inbound) flowsFreely(ch *Channel) bool {
-	return ch.life.deliversFreely() && !in.paused(ch) && !in.flags.has(inputResumed) && !in.holdsInput()
-}
-
-// notePiped is receive for bytes that go to a joined channel through a pipe.
-func (in *inbound) notePiped(ch *Channel, n int) {
-	ch.loop.counters.addRead(n)
-	ch.loop.sweep.noteServed(ch.slot)
-	ch.service.expectBatchEnd()
-	in.batch = batchOpen
-}
-
-func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
-	in.batch = batchOpen
-	if lender := &ch.loop.lender; datagram != nil {
-		lent := lender.lendDatagram(datagram)
-		ch.pipeline.fireRead(nil, lent)
-		lender.takeBackDatagram()
-	} else {
-		b := lender.lend(p)
-		ch.pipeline.fireRead(nil, b)
-		lender.takeBack(b)
-	}
-}
-
-// hold keeps input that the transport had already read when it was told to stop. Past
-// maxHeldDatagrams it drops datagrams, as a full socket would.
-func (in *inbound) hold(ch *Channel, datagram *Datagram, p []byte) {
-	if rare := in.more(); datagram == nil || rare.heldBytes < maxHeldDatagrams {
-		var msg any
-		if datagram != nil {
-			msg = datagram
-		}
-		kept := keep(msg, [][]byte{p})
-		rare.held = append(rare.held, kept)
-		rare.heldBytes += int(kept.size)
-		ch.CountInput(int(kept.memory()))
-	}
-	in.syncReading(ch)
-}
-
-// takeHeld removes the oldest held input.
-func (in *inbound) takeHeld(ch *Channel) parcel {
-	rare := in.rare
-	next := rare.held[0]
-	if rare.held[0], rare.held = (parcel{}), rare.held[1:]; len(rare.held) == 0 {
-		rare.held = nil
-	}
-	rare.heldBytes -= int(next.size)
-	ch.CountInput(-int(next.memory()))
-	return next
-}
-
+// readFailed takes the peer's FIN, or an error in reading. On a stream it only notes the end,
+// because the handlers must first get any held input.
 func (in *inbound) readFailed(ch *Channel, err error) {
-	if ch.Active() && in.stage == inputOpen {
-		ch.form().readFailed(in, ch, err)
-	}
-}
-
-// streamReadFailed only notes the end, because the handlers must first get any held input.
-func (in *inbound) streamReadFailed(ch *Channel, err error) {
-	if err != io.EOF {
+	switch {
+	case !ch.Active() || in.stage != inputOpen:
+		return
+	case ch.datagrams():
+		in.raise(ch, datagramError{ch.opError("read", err)})
+		return
+	case err != io.EOF:
 		in.more().readErr = ch.opError("read", err)
+	case errors.Is(ch.life.writeError(ch), syscall.ECONNRESET):
+		// The kernel reports a reset once. A write has met it, so reading sees only an end.
+		in.more().readErr = ch.life.writeError(ch)
 	}
 	in.stage = inputEnded
 	ch.service.notify(ch)
@@ -209,7 +208,7 @@ func (in *inbound) endBatch(ch *Channel) {
 
 // reachTail is called when EOF has passed every handler.
 func (in *inbound) reachTail(ch *Channel) {
-	in.flags.set(inputAtTail, true)
+	in.flags |= inputAtTail
 	in.applyHalfClose(ch)
 	ch.service.notify(ch)
 }
@@ -229,42 +228,6 @@ func (ch *Channel) InputEnded() bool {
 	return ch.in.finished()
 }
 
-// wanted reports whether input may be delivered now. After a pause it stays false until the
-// handlers have heard OnResume, because the messages that they held back come first.
-func (in *inbound) wanted(ch *Channel) bool {
-	return !in.paused(ch) && !in.flags.has(inputResumed) || in.demanded() && !ch.life.stopsInput()
-}
-
-// syncReading tells the endpoint to start or stop reading, if that has changed.
-func (in *inbound) syncReading(ch *Channel) {
-	if !in.flags.has(inputStarted) || !ch.Active() {
-		return
-	}
-	// A closing stream goes on reading and discards the input, since it could not see the
-	// peer's FIN otherwise.
-	want := !ch.life.live() && ch.form().awaitsPeer || in.wanted(ch) && !in.holdsInput()
-	if want = want && in.stage == inputOpen; in.flags.set(inputReading, want) {
-		ch.endpoint.SetReading(want)
-	}
-}
-
-// raise has err delivered to OnError when the channel is next served.
-func (in *inbound) raise(ch *Channel, err error) {
-	in.more().errors = append(in.more().errors, err)
-	ch.service.notify(ch)
-}
-
-func (in *inbound) deliverErrors(ch *Channel) {
-	if in.rare == nil {
-		return
-	}
-	waiting := in.rare.errors
-	in.rare.errors = nil
-	for _, err := range waiting {
-		ch.pipeline.fireError(nil, err)
-	}
-}
-
 // deliverWaiting delivers errors, and then whatever waited for a pause to end. The oldest
 // input goes first: messages that handlers held back, then held input from the socket, and
 // last the end of the input.
@@ -273,16 +236,12 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 		return
 	}
 	in.deliverErrors(ch)
-	if in.flags.set(inputResumed, false) && !in.paused(ch) {
+	if in.stoppedBy(stopResuming) {
+		in.stops.And(^uint32(stopResuming))
 		ch.pipeline.resume()
 	}
 	in.resumeStandIns(ch)
-	for in.holdsInput() && in.wanted(ch) {
-		next := in.takeHeld(ch)
-		datagram, _ := next.msg.(*Datagram)
-		in.deliver(ch, datagram, next.bytes())
-		next.release()
-	}
+	in.deliverHeld(ch)
 	in.endBatch(ch)
 	if in.stage != inputEnded || in.holdsInput() || !in.wanted(ch) {
 		return
@@ -297,33 +256,13 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 	in.endBatch(ch)
 }
 
-// discard drops the input of a finished channel.
-func (in *inbound) discard(ch *Channel) {
-	for in.holdsInput() {
-		in.takeHeld(ch).release()
-	}
-}
-
 // unread returns how much input has arrived but has not been delivered, in the kernel or held here.
 func (in *inbound) unread(ch *Channel) (bytes int) {
 	if reporter, ok := ch.endpoint.(UnreadReporter); ok {
 		bytes, _ = reporter.Unread() // After an error, only held input can be seen.
 	}
 	if in.rare != nil {
-		bytes += in.rare.heldBytes
+		bytes += in.rare.inbox.heldBytes
 	}
 	return bytes
-}
-
-// A bitSet is a few flags.
-type bitSet uint8
-
-func (s bitSet) has(flag bitSet) bool { return s&flag != 0 }
-
-// set turns a flag on or off, and reports whether that changed it.
-func (s *bitSet) set(flag bitSet, on bool) (changed bool) {
-	if changed = s.has(flag) != on; changed {
-		*s ^= flag
-	}
-	return changed
 }

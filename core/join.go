@@ -7,14 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
-)
-
-const (
-	// joinLull is how long joined channels must be quiet for shutdown to close them.
-	joinLull = 2 * time.Second
-	// lullChecks is how many times their traffic is checked during joinLull.
-	lullChecks = 8
 )
 
 // Join makes two stream channels forward to each other, as a proxy does. They
@@ -26,21 +18,22 @@ const (
 //   - EOF becomes the other's CloseWrite, and both close once both inputs have ended.
 //   - When one closes cleanly the other is closed. When one fails the other is
 //     aborted with its cause, so that a cut stream does not pass for a whole one.
-//   - At shutdown they go on until they have been quiet for two seconds.
+//   - At shutdown they go on until both directions have ended. If the deadline comes
+//     first, or nothing passes for [WithCloseTimeout], they are reset and Shutdown says so.
 //
 // On Linux, epoll and OIO splice large transfers, so that the bytes stay in the kernel.
 // They do so while no handler takes the source's input or encodes the destination's output.
 //
-// Any goroutine may call Join. Input that came before it is not forwarded, so
-// join in a channel's initializer, or pause it until then. After an error the
-// channels are the caller's to close.
+// Any goroutine may call Join. It fails if bytes have already reached the tail of
+// either pipeline, since those are lost. So join in a channel's initializer, or pause
+// it until then. After an error the channels are the caller's to close.
 func Join(a, b *Channel) error {
 	switch {
 	case a == nil || b == nil:
 		return errors.New("gyre: Join: a channel is nil")
 	case a == b:
 		return errors.New("gyre: Join: a channel cannot be joined to itself")
-	case a.form().datagrams || b.form().datagrams:
+	case a.datagrams() || b.datagrams():
 		return fmt.Errorf("gyre: Join takes streams, not datagram channels: %w", errors.ErrUnsupported)
 	}
 	first, second := &joint{ch: a}, &joint{ch: b}
@@ -56,6 +49,8 @@ func Join(a, b *Channel) error {
 	second.install()
 	return nil
 }
+
+var errJoinedLate = errors.New("gyre: Join: a channel has already dropped input that no handler took: pause it until it is joined")
 
 var joinedKey = NewKey[*atomic.Pointer[Channel]]("the channel that it is joined to")
 
@@ -75,7 +70,8 @@ type joint struct {
 
 	forwarded               int64 // how many messages it has written to the other channel
 	inputEnded, outputEnded bool
-	lull                    *lullWatch // nil before shutdown
+	silence                 *Timeout // nil before shutdown
+	trafficBefore           int64    // the traffic when silence was last reset
 }
 
 // claim marks the channel as joined, or fails if it is closed or joined already.
@@ -83,7 +79,11 @@ func (j *joint) claim() error {
 	if !j.ch.Active() {
 		return fmt.Errorf("gyre: Join: %w", closedError(j.ch.Err()))
 	}
-	if !joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).CompareAndSwap(nil, j.other.ch) {
+	if j.ch.life.hasUntaken() {
+		return errJoinedLate
+	}
+	claimed := joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).CompareAndSwap(nil, j.other.ch)
+	if !claimed {
 		return errors.New("gyre: Join: a channel is joined already")
 	}
 	return nil
@@ -129,7 +129,9 @@ func (p *Pipeline) lastOfUser() *Context {
 
 func (j *joint) OnAdded(c *Context) {
 	j.context, j.outputEnded = c, j.ch.life.sealed()
-	if j.ch.InputEnded() {
+	if j.ch.life.hasUntaken() { // It happened while another goroutine was in Join.
+		j.ch.Abort(errJoinedLate)
+	} else if j.ch.InputEnded() {
 		j.endInput()
 	}
 	j.other.resync() // The other joint may have paused before this one could hear OnWritability.
@@ -188,36 +190,34 @@ func (j *joint) OnCloseWrite(c *Context) {
 // either direction goes on.
 func (j *joint) syncHold() {
 	over := j.inputEnded && j.outputEnded
-	j.context.SetHeld(!over && (j.inputEnded || j.lull != nil))
+	j.context.SetHeld(!over && (j.inputEnded || j.silence != nil))
 }
 
-// A lullWatch finds out when a channel has been quiet for joinLull.
-type lullWatch struct {
-	traffic     int64
-	quietChecks int
-}
-
-func (j *joint) OnShutdown(*Context) {
-	if j.lull == nil {
-		j.lull = &lullWatch{traffic: j.traffic()}
+// OnShutdown lets the connection go on. A pause in an answer looks just like an idle
+// connection, so silence never ends it cleanly: it only runs out of time.
+func (j *joint) OnShutdown(c *Context) {
+	if j.silence == nil {
+		j.silence = c.NewAnswerTimeout(j.checkSilence)
 		j.syncHold()
-		j.ch.after(joinLull/lullChecks, j.checkLull)
+		j.awaitTraffic()
 	}
 }
 
 // traffic returns a number that grows whenever anything passes in either direction.
 func (j *joint) traffic() int64 {
-	delivered, _ := j.ch.sender.delivered(j.ch)
-	return delivered + j.forwarded
+	written, _ := j.ch.sender.positions(j.ch)
+	return written + j.forwarded
 }
 
-func (j *joint) checkLull() {
-	// A connection is not quiet while bytes wait for a slow reader.
-	if traffic := j.traffic(); traffic != j.lull.traffic || j.ch.Backlog() > 0 || j.other.ch.Backlog() > 0 {
-		*j.lull = lullWatch{traffic: traffic}
-	} else if j.lull.quietChecks++; j.lull.quietChecks == lullChecks {
-		j.ch.Close()
+func (j *joint) awaitTraffic() {
+	j.trafficBefore = j.traffic()
+	j.silence.Reset(j.ch.config().closeTimeout)
+}
+
+func (j *joint) checkSilence() {
+	if j.traffic() != j.trafficBefore || j.other.ch.Backlog() > 0 {
+		j.awaitTraffic()
 		return
 	}
-	j.ch.after(joinLull/lullChecks, j.checkLull)
+	j.ch.giveUp(j.ch.opError("read", fmt.Errorf("%w: a joined connection stayed open and silent during shutdown", ErrStalled)))
 }

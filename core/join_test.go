@@ -72,20 +72,37 @@ func TestJoinEndsWhenOneSideHasNothingLeftToDo(t *testing.T) {
 	assert.True(t, a.OutputEnded())
 }
 
-func TestJoinAtShutdownWaitsForALullInEitherDirection(t *testing.T) {
-	loop, a, b := joinedChannels(t)
+func joinedAtShutdown(t *testing.T) (loop *looptest.Loop, a, b *looptest.Channel, shutdown func() error) {
+	loop, a, b = joinedChannels(t)
 	told := make(chan struct{}, 2)
 	require.NoError(t, errors.Join(a.Pipeline().Add(shutdownBell(told)), b.Pipeline().Add(shutdownBell(told))))
-	loop.Shutdown()
+	done := loop.Shutdown()
 	loop.Await(func() bool { return len(told) == 2 })
-	for _, speaker := range []*looptest.Channel{a, a, b, b} {
-		loop.Advance(1900 * time.Millisecond)
-		require.False(t, a.OutputEnded() || b.OutputEnded())
-		speaker.FeedString("more")
+	return loop, a, b, func() error {
+		loop.Await(func() bool { return !errors.Is(outcome(done), core.ErrOnLoop) })
+		return loop.Group().Shutdown(t.Context())
 	}
-	loop.Advance(2300 * time.Millisecond)
-	assert.True(t, a.OutputEnded() && b.OutputEnded())
-	assert.NoError(t, errors.Join(a.Err(), b.Err()))
+}
+
+func TestJoinAtShutdownOutlastsPausesInAnAnswer(t *testing.T) {
+	loop, client, backend, shutdown := joinedAtShutdown(t)
+	for range 4 {
+		loop.Advance(25 * time.Second)
+		backend.FeedString("ab")
+	}
+	require.False(t, client.OutputEnded())
+	backend.FeedEOF()
+	client.FeedEOF()
+	assert.Equal(t, "abababab", string(client.Output()))
+	assert.NoError(t, errors.Join(shutdown(), client.Err(), backend.Err()))
+}
+
+func TestJoinAtShutdownResetsASilentConnection(t *testing.T) {
+	loop, client, backend, shutdown := joinedAtShutdown(t)
+	loop.Advance(31 * time.Second)
+	assert.ErrorIs(t, client.Err(), core.ErrStalled)
+	assert.ErrorIs(t, backend.Err(), core.ErrStalled)
+	assert.ErrorIs(t, shutdown(), core.ErrStalled)
 }
 
 type shutdownBell chan struct{}

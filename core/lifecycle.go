@@ -25,28 +25,34 @@ const (
 	lifeHeadShut
 	lifeClosed
 	lifeStateBits = lifeClosed<<1 - 1
+)
 
+const (
 	// These bits are requests. Any goroutine may set them, before the loop can act on them.
-	lifeSealed      = lifeClosed << 1 // Channel.Write and Channel.Send refuse new messages
-	lifeCloseQueued = lifeClosed << 2 // a Close waits in the mailbox
-	lifeEndQueued   = lifeClosed << 3 // a Close or a CloseWrite waits in the mailbox
-	lifeCloseGated  = lifeClosed << 4 // a Close has had to wait in a gate
-	lifeDoomed      = lifeClosed << 5 // an abort is on its way
+	lifeSealed      = lifeClosed << (iota + 1) // Channel.Write, Channel.Send and broadcasts refuse new messages
+	lifeCloseQueued                            // a Close waits in the mailbox
+	lifeEndQueued                              // a Close or a CloseWrite waits in the mailbox
+	lifeCloseGated                             // a Close has had to wait in a gate
+	lifeDoomed                                 // an abort is on its way
 
-	lifeCrashLogged = lifeClosed << 6 // a panic or an unhandled error has been logged
-	lifeDeparted    = lifeClosed << 7 // the channel has ended, so its cause can no longer change
-	lifeWritesEnded = lifeClosed << 8 // a handler has called EndWrites
-	lifeParent      = lifeClosed << 9 // it has opened a child
+	// These bits record what has happened, and are never cleared.
+	lifeCrashed  // a panic or an unhandled error has been logged
+	lifeDeparted // the channel has ended, so its cause can no longer change
+	lifeParent   // it has opened a child
+	lifeMember   // it has been added to a ChannelSet
+	lifeEvicted  // a budget has chosen it
+	lifeCut      // accepted output has been lost, so it ends with a reset in place of FIN
+	lifeUntaken  // bytes have reached the tail, where they were dropped
+	lifeExcused  // the peer has all the output that matters, so a reset would lose nothing
 
 	lifeStopsInput = lifeNotLive | lifeCloseQueued | lifeDoomed
 )
 
 // Few channels need these, so they are kept as attributes.
 var (
-	causeKey        = NewKey[error]("why the channel closes")
-	writeErrorKey   = NewKey[error]("why the output broke before the input ended")
-	resetExcusedKey = NewKey[bool]("a reset would lose nothing")
-	closedKey       = NewKey[*Future[struct{}]]("the close future")
+	causeKey      = NewKey[error]("why the channel closes")
+	writeErrorKey = NewKey[error]("why the output broke before the input ended")
+	closedKey     = NewKey[*Future[struct{}]]("the close future")
 )
 
 // bits returns the state as the lifecycle's word stores it.
@@ -80,9 +86,6 @@ func (l *lifecycle) doomed() bool { return l.has(lifeDoomed) }
 func (l *lifecycle) sealed() bool { return l.has(lifeSealed) }
 func (l *lifecycle) held() bool   { return l.holds.Load() > 0 }
 
-func (l *lifecycle) isParent() bool { return l.has(lifeParent) }
-func (l *lifecycle) becomeParent()  { l.word.Or(lifeParent) }
-
 // stopsInput reports whether no handler may be given input now.
 func (l *lifecycle) stopsInput() bool { return l.has(lifeStopsInput) }
 
@@ -114,19 +117,12 @@ func (l *lifecycle) ending() bool {
 // writer. So when it returns, every write that was accepted is in the mailbox or further
 // on.
 func (l *lifecycle) seal(ch *Channel) {
-	if l.word.Or(lifeSealed)&(lifeSealed|lifeClosed|lifeDoomed) == 0 {
+	if l.word.Load()&(lifeMember|lifeSealed|lifeClosed|lifeDoomed) == lifeMember {
 		ch.loop.broadcasts.keepOwed(ch)
 	}
-	ch.mail.wakeWriter()
+	l.word.Or(lifeSealed)
+	ch.mail.wakeWriter(ch)
 }
-
-// endWrites seals the channel, and makes it refuse later broadcasts too.
-func (l *lifecycle) endWrites(ch *Channel) {
-	l.seal(ch)
-	l.word.Or(lifeWritesEnded)
-}
-
-func (l *lifecycle) takesNewBroadcasts() bool { return l.takesNewWrites() && !l.has(lifeWritesEnded) }
 
 // queueClose notes that a Close or a CloseWrite is about to be put in the mailbox.
 func (l *lifecycle) queueClose(ch *Channel, kind signalKind) {
@@ -166,8 +162,18 @@ func (l *lifecycle) doom(ch *Channel, cause error) bool {
 	return first
 }
 
-// firstCrash reports true only the first time, so that a channel logs one crash at most.
-func (l *lifecycle) firstCrash() bool { return l.word.Or(lifeCrashLogged)&lifeCrashLogged == 0 }
+func (l *lifecycle) isParent() bool   { return l.has(lifeParent) }
+func (l *lifecycle) isMember() bool   { return l.has(lifeMember) }
+func (l *lifecycle) hasUntaken() bool { return l.has(lifeUntaken) }
+
+func (l *lifecycle) becomeParent() { l.word.Or(lifeParent) }
+func (l *lifecycle) becomeMember() { l.word.Or(lifeMember) }
+func (l *lifecycle) noteCut()      { l.word.Or(lifeCut) }
+func (l *lifecycle) noteUntaken()  { l.word.Or(lifeUntaken) }
+func (l *lifecycle) excuseReset()  { l.word.Or(lifeExcused) }
+
+func (l *lifecycle) noteCrash() (first bool)   { return l.word.Or(lifeCrashed)&lifeCrashed == 0 }
+func (l *lifecycle) noteEvicted() (first bool) { return l.word.Or(lifeEvicted)&lifeEvicted == 0 }
 
 // setCause records why the channel closes, unless it has a cause already.
 func (l *lifecycle) setCause(ch *Channel, cause error) {
@@ -183,8 +189,12 @@ func (l *lifecycle) cause(ch *Channel) error {
 
 // refusal returns the error for a write that comes after the output has ended.
 func (l *lifecycle) refusal(ch *Channel) error {
-	writeErr, _ := writeErrorKey.own(ch)
-	return ch.opError("write", closedError(cmp.Or(l.cause(ch), writeErr)))
+	return ch.opError("write", closedError(cmp.Or(l.cause(ch), l.writeError(ch))))
+}
+
+func (l *lifecycle) writeError(ch *Channel) error {
+	err, _ := writeErrorKey.own(ch)
+	return err
 }
 
 func (l *lifecycle) closeFuture(ch *Channel) *Future[struct{}] {
@@ -199,7 +209,8 @@ func (l *lifecycle) closeFuture(ch *Channel) *Future[struct{}] {
 }
 
 func (l *lifecycle) hold(ch *Channel) {
-	if l.holds.Add(1) == 1 {
+	holds := l.holds.Add(1)
+	if holds == 1 {
 		ch.loop.group.drain.noteHolds(ch)
 	}
 }
@@ -207,7 +218,8 @@ func (l *lifecycle) hold(ch *Channel) {
 // release ends a hold. It runs on the loop, so that whatever the holder wrote before comes
 // ahead of the close.
 func (l *lifecycle) release(ch *Channel) {
-	if l.holds.Add(-1) > 0 {
+	holds := l.holds.Add(-1)
+	if holds > 0 {
 		return
 	}
 	ch.loop.group.drain.noteHolds(ch)
@@ -224,18 +236,20 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	if t.next == from {
 		return
 	}
-	// EPIPE is kept aside, and becomes the cause only if the channel ends for no other reason.
+	if t.next.output > outputSealed {
+		ch.sender.clearDesk(ch) // The desk does not ask whether the head is open.
+	}
+	// The error of a write that found the peer gone is kept aside, and becomes the cause only
+	// if the channel ends for no other reason.
 	if from.output == outputBroken && cause == nil && t.actions&doTellCause != 0 {
-		cause, _ = writeErrorKey.own(ch)
+		cause = l.writeError(ch)
 	}
 	if t.actions&doDropOutput != 0 {
 		_ = writeErrorKey.setOnce(ch, cause)
 	} else {
 		l.setCause(ch, cause)
 	}
-	for word := l.word.Load(); !l.word.CompareAndSwap(word, word&^lifeStateBits|t.next.bits()); {
-		word = l.word.Load()
-	}
+	l.word.Add(t.next.bits() - from.bits()) // Only the loop changes these bits, so the others stay as they are.
 	if from.live() && !t.next.live() {
 		ch.loop.group.drain.noteHolds(ch)
 	}
@@ -245,13 +259,9 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	}
 }
 
-// excuseReset notes that the peer has all the output that matters.
-func (l *lifecycle) excuseReset(ch *Channel) { resetExcusedKey.Set(ch, true) }
-
 // socketFailed fires the event that an error from a stream's socket stands for.
 func (l *lifecycle) socketFailed(ch *Channel, err error) {
-	excused, _ := resetExcusedKey.own(ch)
-	if excused && ch.in.finished() && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ENOTCONN)) {
+	if l.has(lifeExcused) && ch.in.finished() && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ENOTCONN)) {
 		l.fire(ch, resetHarmlessly, nil)
 	} else {
 		l.fire(ch, broke, err)
@@ -267,17 +277,17 @@ func (l *lifecycle) act(ch *Channel, do actions, cause error) {
 		ch.sender.dropOutput(ch)
 		ch.after(ch.config().closeTimeout, func() { l.fire(ch, broke, cause) })
 	}
-	if do&doSendFIN != 0 {
-		if err := ch.form().sendFIN(ch.endpoint); err != nil {
+	if do&doSendFIN != 0 && !ch.datagrams() && !l.has(lifeCut) {
+		if err := ch.endpoint.CloseWrite(); err != nil {
 			l.socketFailed(ch, ch.opError("close", err))
 		}
 	}
 	if do&(doCloseSocket|doResetSocket) != 0 {
-		if err := ch.endpoint.Close(do&doResetSocket != 0); err != nil {
+		if err := ch.endpoint.Close(do&doResetSocket != 0 || l.has(lifeCut)); err != nil {
 			l.setCause(ch, ch.opError("close", err))
 		}
 		ch.sender.dropOutput(ch)
-		ch.service.forgetBatch()
+		ch.loop.desk.leave(ch) // A closed endpoint need not end its batch.
 	}
 	if do&doTellCause != 0 {
 		ch.in.raise(ch, cause)
@@ -296,9 +306,9 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	if l.state().output == outputEnded && ch.in.exhausted(ch) {
 		l.fire(ch, closeFellDue, nil)
 	}
-	// Over the read limit, handlers may still hold requests back. Those are answered before
-	// the close.
-	if l.state().stage == stageCloseDue && !l.held() && !ch.meter.throttled() && ch.family().empty() {
+	// While input is stopped for our own reasons, handlers may still hold requests back. Those
+	// are answered before the close.
+	if l.state().stage == stageCloseDue && !l.held() && !ch.in.stoppedBy(stopReadLimit|stopShare|stopResuming) && ch.family().empty() {
 		l.fire(ch, holdsEnded, nil)
 	}
 	if l.state().stage == stageFailing && ch.mail.empty() {
@@ -314,19 +324,21 @@ func (l *lifecycle) advanceAfterSending(ch *Channel) {
 	if l.doomed() {
 		return // After a FIN the peer would take a stream that was cut short for a whole one.
 	}
-	if l.state().output == outputSealed && ch.mail.empty() && ch.out.emptied(ch) {
+	if l.state().output == outputSealed && ch.mail.empty() && !ch.out.awaitsGates() {
+		ch.out.giveUpHeld(ch)
 		l.fire(ch, pipelineEmptied, nil)
 	}
 	closing := l.state().stage == stageClosing
 	if err := ch.in.readError(); err != nil && closing {
 		l.socketFailed(ch, err)
 	}
-	if !ch.sender.idle() {
+	if !ch.sender.idle(ch) {
 		return
 	}
 	// Only further input could turn a close into a reset. If none can come, the socket can
-	// be closed now, and the kernel finishes sending by itself.
-	if closing && (ch.in.socketEnded() || !ch.form().awaitsPeer || ch.child() != nil) {
+	// be closed now, and the kernel finishes sending by itself. A stream that was cut is to be
+	// reset, and first waits for the peer to acknowledge what did go out.
+	if closing && (ch.in.socketEnded() && !l.has(lifeCut) || ch.datagrams() || ch.child() != nil) {
 		l.fire(ch, peerSatisfied, nil)
 	}
 	l.fire(ch, queueEmptied, nil)
@@ -345,20 +357,22 @@ func (l *lifecycle) finish(ch *Channel) {
 
 // depart frees what the channel still holds, takes it off its loop, and completes its close future.
 func (l *lifecycle) depart(ch *Channel) {
-	ch.timers.cancelAll()
+	ch.cancelTimers()
 	ch.in.discard(ch)
-	ch.out.discard(ch)
+	ch.out.forgetKept(ch)
 	ch.meter.post(ch)
-	closeInputAccount(ch)
-	ch.tellEndWatchers()
+	for _, w := range ch.endWatchers() {
+		w.channelEnded(ch)
+	}
 	l.word.Or(lifeDeparted)
 	cause := l.cause(ch)
-	if k := ch.child(); k != nil {
-		k.depart(cause)
-	}
 	ch.loop.roster.remove(ch)
 	if future, ok := closedKey.own(ch); ok {
 		future.fail(cause)
 	}
-	ch.loop.tenancy.vacate(ch.loop)
+	if k := ch.child(); k != nil {
+		k.depart(cause)
+	} else {
+		ch.loop.tenancy.vacate(ch.loop)
+	}
 }

@@ -60,7 +60,7 @@ const (
 	queueEmptied                       // the kernel has taken all the output
 	peerSatisfied                      // closing the socket can no longer destroy output
 	inputFinished                      // the peer's FIN has passed every handler
-	peerWentAway                       // a write met EPIPE
+	peerWentAway                       // a write has found that the peer has closed or reset
 	resetHarmlessly                    // the peer has reset, but its input had ended and it has all the output that matters
 	broke                              // an I/O error or a limit ends the channel, and OnError is to hear why
 	aborted                            // Channel.Abort or a deadline ends the channel at once

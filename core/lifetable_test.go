@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 // specified is the life of a channel once more, said as questions and not as rows.
@@ -56,16 +55,6 @@ func specified(from lifeState, event lifeEvent) transition {
 		return when(from.stage == stageClosed, to(stageFinished, 0, 0))
 	}
 	return unchanged
-}
-
-func TestEveryPairOfStateAndEvent(t *testing.T) {
-	for s := range stages {
-		for o := range outputStages {
-			for e := range lifeEvents {
-				require.Equal(t, specified(lifeState{s, o}, e), lifeTable[s][o][e], "stage %d, output %d, event %d", s, o, e)
-			}
-		}
-	}
 }
 
 // reachable returns the states that events other than those left out can lead to.

@@ -1,6 +1,6 @@
 package core
 
-// This file owns a listener: accepting, its pauses, and its rest after a failure.
+// This file owns a listener: accepting, and its reasons to stop for a while.
 
 import (
 	"context"
@@ -9,7 +9,10 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/gyre/gyre/internal/neterror"
 )
 
 const (
@@ -42,14 +45,14 @@ type Listener struct {
 // Listen accepts connections on an address, spelled as package net takes it, on
 // "tcp", "tcp4", "tcp6" or "unix". ctx limits the call, not the listener.
 func (g *Group) Listen(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) (*Listener, error) {
-	call := attempt{"listen", network, address}
+	call := neterror.Call{Op: "listen", Network: network, Address: address}
 	config, err := g.listenerConfig(network, options)
 	if err != nil {
-		return nil, call.misconfigured(err)
+		return nil, call.Misconfigured(err)
 	}
 	socket, err := g.transport.Listen(ctx, network, address, config.socket)
 	if err != nil {
-		return nil, call.failed(err)
+		return nil, call.Failed(err)
 	}
 	return g.serve(ctx, socket, initialize, config)
 }
@@ -77,7 +80,7 @@ func (g *Group) listenerConfig(network string, options []ChannelOption) (*channe
 	switch {
 	case err != nil:
 		return nil, err
-	case config.form.datagrams:
+	case config.datagrams:
 		return nil, fmt.Errorf("gyre: Listen takes streams, so use ListenPacket: %w", net.UnknownNetworkError(network))
 	case config.servingGroup == nil:
 		config.servingGroup = g
@@ -108,7 +111,8 @@ func (g *Group) serve(ctx context.Context, socket net.Listener, initialize Initi
 
 func (l *Listener) start(socket net.Listener) error {
 	err := ErrShutdown
-	if l.loop.group.enrollListener(l) && l.serving.enrollListener(l) {
+	enrolled := l.loop.group.enrollListener(l) && l.serving.enrollListener(l)
+	if enrolled {
 		l.acceptor, err = l.loop.driver.AttachListener(socket, (*listenerLink)(l))
 	}
 	if err != nil {
@@ -229,5 +233,61 @@ func (l *Listener) report(err error) {
 	if now := l.loop.Now(); l.loggedAt.IsZero() || now.Sub(l.loggedAt) >= acceptLogGap {
 		l.loggedAt = now
 		l.loop.log().Warn("gyre: cannot accept connections", "listener", l.addr.String(), "error", err, "failures", failures)
+	}
+}
+
+const (
+	// maxArrivals is how many connections may be on their way before accepting stops.
+	maxArrivals = 64
+	// arrivalPatience is how long a listener waits for the loops to catch up. It then
+	// accepts again, so that one stuck loop cannot keep clients from the others.
+	arrivalPatience = 100 * time.Millisecond
+)
+
+// arrivals counts the connections that a listener has handed to another loop, but which that
+// loop has not yet taken up. Each holds a descriptor that no connection limit has counted yet,
+// so accepting stops while there are many.
+type arrivals struct {
+	count   atomic.Int32
+	awaited atomic.Bool // the listener wants to be told when count falls to half of maxArrivals
+
+	// The rest belongs to the listener's loop.
+	excused int32  // connections that outlasted arrivalPatience, and no longer count
+	wait    *Timer // set while accepting is stopped
+}
+
+func (a *arrivals) tooMany() bool { return a.wait != nil }
+
+// add counts a connection that is about to be handed over. It runs on the listener's loop.
+func (a *arrivals) add(l *Listener) {
+	l.serving.arriving.Add(1)
+	count := a.count.Add(1)
+	a.excused = min(a.excused, count-1)
+	if count-a.excused < maxArrivals || a.wait != nil {
+		return
+	}
+	// Scheduling fails only when a shutdown is about to close the listener.
+	a.wait, _ = l.loop.Schedule(arrivalPatience, func() {
+		a.excused = a.count.Load()
+		a.stopWaiting(l)
+	})
+	a.awaited.Store(true)
+	l.syncAccepting()
+}
+
+// done counts a connection as taken up. It runs on the connection's loop.
+func (a *arrivals) done(l *Listener) {
+	tells := a.count.Add(-1) <= maxArrivals/2 && a.awaited.CompareAndSwap(true, false)
+	if tells {
+		l.loop.post(followUp(func() { a.stopWaiting(l) }))
+	}
+	l.serving.arriving.Done()
+}
+
+func (a *arrivals) stopWaiting(l *Listener) {
+	if a.wait != nil {
+		a.wait.Cancel()
+		a.wait = nil
+		l.syncAccepting()
 	}
 }

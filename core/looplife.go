@@ -27,7 +27,8 @@ func (l *Loop) AddShutdownHook(hook func()) error {
 	if hook == nil {
 		return errNilFunc
 	}
-	if !l.tenancy.addHook(l, hook) {
+	added := l.tenancy.addHook(l, hook)
+	if !added {
 		return ErrShutdown
 	}
 	if l.ephemeral {
@@ -93,7 +94,8 @@ func (t *tenancy) close(l *Loop) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	vacant := t.occupants == 0 && len(t.hooks) == 0
-	if vacant && (l.State() >= StateShutDown || l.tasks.RefuseIfEmpty()) {
+	closes := vacant && (l.State() >= StateShutDown || l.tasks.RefuseIfEmpty())
+	if closes {
 		l.tasks.Refuse()
 		l.advance(StateShutDown)
 		return true
@@ -161,7 +163,8 @@ func (l *Loop) finished(now time.Duration) bool {
 	}
 	// Timers do not count as work here, or a fast periodic one would keep the loop alive for ever.
 	takesTasks := l.State() < StateShutDown
-	if l.hasWork() && takesTasks || l.tenancy.queueHooks(l) {
+	busy := l.hasWork() && takesTasks || l.tenancy.queueHooks(l)
+	if busy {
 		return false
 	}
 	if quiet := l.group.config.quietPeriod; quiet > 0 && takesTasks {
@@ -186,7 +189,8 @@ func (l *Loop) wrapUp() {
 // runLeftovers runs what an ending loop has accepted, and cancels its timers.
 func (l *Loop) runLeftovers() {
 	for more := true; more; more = !l.tasks.Empty() {
-		for l.runNextTask() {
+		for found := true; found; found = l.runNextTask() {
+			l.broadcasts.endTurn() // No I/O is left to share the loop with.
 		}
 		l.runTailTasks()
 		l.due.serve()
@@ -203,12 +207,14 @@ func (l *Loop) release() {
 		l.log().Warn("gyre: releasing a loop failed", "loop", l.id, "error", err)
 	}
 	l.owner.Clear(&l.group.loopGoroutines)
-	switch {
-	case l.ending.draining:
+	if l.ending.draining {
 		l.runInCaller()
 		l.advance(StateTerminated)
 		l.group.loopEnded(l)
-	case !l.group.retire(l):
+		return
+	}
+	retired := l.group.retire(l)
+	if !retired {
 		go l.revive()
 	}
 }
@@ -216,7 +222,8 @@ func (l *Loop) release() {
 // reopen is called by whoever has queued a task on a loop that has no goroutine. It revives
 // a retired loop. If the loop has ended for good, it runs the task in the caller.
 func (l *Loop) reopen() {
-	if l.group.readmit(l) {
+	readmitted := l.group.readmit(l)
+	if readmitted {
 		go l.revive()
 	} else {
 		l.runInCaller()

@@ -8,37 +8,47 @@ package core
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/gyre/gyre/internal/linkedlist"
 )
 
 // A mailbox allocates its contents when they are first needed, to keep idle channels small.
 type mailbox struct{ box atomic.Pointer[mail] }
 
 type mail struct {
-	count atomic.Int32
-	bytes atomic.Int64 // the backlog of the queued writes
+	count       atomic.Int32
+	calls       atomic.Int32 // how many of the operations are not writes
+	bytes       atomic.Int64 // the backlog of the queued writes
+	writersWait atomic.Bool
 
-	mu          sync.Mutex
-	first, last *operation
-	placed      *operation // the latest broadcast in the list, where the search for the next one's place starts
-	writers     writerLine
+	mu         sync.Mutex
+	operations linkedlist.List[*operation]
+	placed     *operation // the latest broadcast in the list, where the search for the next one's place starts
+	writers    writerLine
 
 	running *operation // the operation that is running, if any; only the loop uses this
 }
+
+// The goroutines that wait in WriteContext stand in a line, each with a Go channel to wake it.
+type (
+	writerLine    = linkedlist.List[chan struct{}]
+	waitingWriter = linkedlist.Node[chan struct{}]
+)
 
 // An operation is a write or a call that waits. It is both in its channel's list and in the
 // loop's task queue. Usually its task runs it, but the list lets it run earlier when a new
 // operation on the loop would otherwise overtake it.
 type operation struct {
 	ch         *Channel
-	next       *operation
+	node       linkedlist.Node[*operation]
 	broadcasts uint64 // the number of the loop's last broadcast that comes before it
 	done       bool   // it has been run, so its task has nothing to do
 
-	call   func() // nil for a write
-	closes bool   // the call is a close
-	origin *Context
-	parcel parcel
-	future *Future[struct{}]
+	closes  bool   // the call is a close
+	call    func() // nil for a write
+	origin  *Context
+	parcel  parcel
+	receipt *receipt
 }
 
 // awaitingBroadcasts is the value of running while the broadcasts that precede the first
@@ -67,8 +77,11 @@ func (m *mailbox) backlog() int64 {
 	return 0
 }
 
-// mayHoldEarlier reports whether an operation made now might overtake another.
-func (m *mailbox) mayHoldEarlier(ch *Channel) bool { return !m.empty() || ch.loop.broadcasts.pending() }
+// mayHoldEarlier reports whether an operation made now might overtake another. Broadcasts
+// matter only to a channel that has been in a set.
+func (m *mailbox) mayHoldEarlier(ch *Channel) bool {
+	return !m.empty() || ch.life.isMember() && ch.loop.broadcasts.pending()
+}
 
 // ahead reports whether an operation that is made now, on the loop, must wait for others.
 // One made by an outbound handler or by a queued operation need not, because it is part of
@@ -77,33 +90,40 @@ func (m *mailbox) ahead(ch *Channel) bool {
 	if ch.pipeline.inOutboundCall() || m.isRunning() {
 		return false
 	}
-	return !m.empty() || ch.loop.broadcasts.runnable()
+	return !m.empty() || ch.life.isMember() && ch.loop.broadcasts.runnable()
 }
 
-// catchUp runs the operations that are ahead, unless they could enter a handler that is
-// running. It reports whether the caller's own operation may now go on.
-func (m *mailbox) catchUp(ch *Channel) bool { return !m.mayHoldEarlier(ch) || m.tryDrain(ch) }
-
-func (m *mailbox) tryDrain(ch *Channel) bool {
-	if !m.ahead(ch) {
+// catchUp runs the operations that are ahead, and reports whether the caller's own may now go
+// on. It runs none if they could enter a handler that is running. Nor does it run mere writes
+// behind broadcasts that would take more than their share of the turn.
+func (m *mailbox) catchUp(ch *Channel) bool {
+	switch {
+	case !m.ahead(ch):
 		return true
-	}
-	if ch.pipeline.isRunning(outboundEvents | onError) {
+	case ch.pipeline.isRunning(outboundEvents | onError):
+		return false
+	case ch.life.isMember() && ch.loop.broadcasts.heavy() && (m.empty() || m.box.Load().calls.Load() == 0):
 		return false
 	}
 	m.drain(ch)
 	return true
 }
 
-// drain runs the operations that are queued now, and not those that they add.
+// drain runs the operations and broadcasts that are queued now, and not those that they add.
 func (m *mailbox) drain(ch *Channel) {
-	for last := ch.loop.broadcasts.sent(); ; {
-		if box := m.box.Load(); box != nil {
-			for left := box.count.Load(); left > 0 && m.runFirst(ch, false); left-- {
-			}
-		}
-		if !ch.loop.broadcasts.runThrough(last) {
-			return
+	q := &ch.loop.broadcasts
+	last := q.lastFor(ch)
+	m.runQueued(ch)
+	for ch.Active() && q.owes(last) {
+		q.runThrough(last)
+		m.runQueued(ch) // A broadcast may have had to join the mailbox.
+	}
+}
+
+func (m *mailbox) runQueued(ch *Channel) {
+	if box := m.box.Load(); box != nil {
+		for range box.count.Load() {
+			m.runFirst(ch, false)
 		}
 	}
 }
@@ -111,7 +131,8 @@ func (m *mailbox) drain(ch *Channel) {
 // drainWrites runs the operations that are ahead of the first close, even if handlers are running.
 func (m *mailbox) drainWrites(ch *Channel) {
 	defer ch.pipeline.setAsideOutboundCalls()()
-	for m.runFirst(ch, true) {
+	for more := true; more; {
+		more = m.runFirst(ch, true)
 	}
 }
 
@@ -125,43 +146,67 @@ func (m *mailbox) runFirst(ch *Channel, untilClose bool) bool {
 	outer := box.running
 	box.running = &awaitingBroadcasts
 	defer func() { box.running = outer }()
+	op := box.takeFirst(ch, untilClose)
+	if op == nil {
+		return false
+	}
+	box.running, op.done = op, true
+	if op.call != nil {
+		op.call()
+		return true
+	}
+	ch.meter.release(ch, op.parcel.charge())
+	defer op.parcel.release()
+	ch.out.writeAdmitted(ch, op.origin, op.parcel, op.receipt)
+	return true
+}
+
+func (box *mail) takeFirst(ch *Channel, untilClose bool) *operation {
 	box.mu.Lock()
-	for box.first != nil && ch.loop.broadcasts.owes(box.first.broadcasts) {
-		last := box.first.broadcasts
+	for box.first() != nil && ch.Active() && ch.loop.broadcasts.owes(box.first().broadcasts) {
+		last := box.first().broadcasts
 		box.mu.Unlock()
 		ch.loop.broadcasts.runThrough(last)
 		box.mu.Lock()
 	}
-	op := box.first
+	defer box.mu.Unlock()
+	op := box.first()
 	if op == nil || untilClose && op.closes {
-		box.mu.Unlock()
-		return false
+		return nil
 	}
-	if box.first = op.next; op.next == nil {
-		box.last = nil
-	}
+	box.operations.Remove(&op.node)
+	box.recount(op, -1)
 	if box.placed == op {
 		box.placed = nil
 	}
-	box.count.Add(-1)
-	box.mu.Unlock()
+	return op
+}
 
-	if box.running, op.done = op, true; op.call != nil {
-		op.call()
-		return true
+func (box *mail) first() *operation {
+	if node := box.operations.First(); node != nil {
+		return node.Value
 	}
-	box.bytes.Add(-op.parcel.size)
-	ch.out.enterParcel(ch, op.origin, op.parcel, op.future, wayQueued)
-	return true
+	return nil
+}
+
+func (box *mail) recount(op *operation, change int32) {
+	box.count.Add(change)
+	if op.call != nil {
+		box.calls.Add(change)
+	} else {
+		box.bytes.Add(int64(change) * op.parcel.size)
+	}
 }
 
 // run is the operation's task. It runs the mailbox up to and including this operation.
 func (op *operation) run(*Loop) {
-	for !op.done && op.ch.mail.runFirst(op.ch, false) {
+	ch := op.ch
+	for !op.done {
+		ch.mail.runFirst(ch, false)
 	}
 	// A close that has reached the head waits for the mailbox to be empty, so the channel
 	// must be served again.
-	if ch := op.ch; !ch.life.takesNewWrites() && ch.Active() {
+	if !ch.life.takesNewWrites() && ch.Active() {
 		ch.service.notify(ch)
 	}
 	*op = operation{}
@@ -182,7 +227,7 @@ const (
 func (m *mailbox) push(ch *Channel, fields operation, where place) bool {
 	op, box := operations.Get().(*operation), m.open()
 	*op = fields
-	op.ch = ch
+	op.ch, op.node.Value = ch, op
 	box.mu.Lock()
 	// Sealing takes this lock too, so a write is either refused or ahead of the close.
 	if where == atEndIfOpen && ch.life.sealed() {
@@ -190,46 +235,41 @@ func (m *mailbox) push(ch *Channel, fields operation, where place) bool {
 		return false
 	}
 	box.insert(op, where)
-	box.count.Add(1)
-	box.bytes.Add(op.parcel.size)
+	box.recount(op, 1)
 	box.mu.Unlock()
 	ch.loop.post(op)
 	return true
 }
 
 func (box *mail) insert(op *operation, where place) {
-	slot := &box.first
+	next := box.operations.First()
 	switch where {
 	case atFront:
 	case byItsPosition:
 		if box.placed != nil {
-			slot = &box.placed.next
+			next = box.placed.node.Next()
 		}
 		box.placed = op
-		for *slot != nil && (*slot).broadcasts <= op.broadcasts {
-			slot = &(*slot).next
+		for next != nil && next.Value.broadcasts <= op.broadcasts {
+			next = next.Next()
 		}
 	default:
-		if op.broadcasts = op.ch.loop.broadcasts.sent(); box.last != nil {
-			slot = &box.last.next
-		}
+		op.broadcasts, next = op.ch.loop.broadcasts.lastFor(op.ch), nil
 	}
-	if op.next, *slot = *slot, op; op.next == nil {
-		box.last = op
-	}
+	box.operations.InsertBefore(&op.node, next)
 }
 
-// queueWrite queues a write and counts it, and reports whether it did.
+// queueWrite queues a write and counts it, and reports whether it did. If not, it frees the message.
 func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
 	m.open() // This comes first so that checkInvariants can tell why the backlog has grown.
-	ch.meter.addParcel(ch, op.parcel)
-	if m.push(ch, op, where) {
-		return true
+	ch.meter.holdFromAfar(ch, op.parcel.charge())
+	queued := m.push(ch, op, where)
+	if !queued {
+		ch.meter.release(ch, op.parcel.charge())
+		op.parcel.release()
 	}
-	ch.meter.takeBackParcel(ch, op.parcel)
-	return false
+	return queued
 }
-
 func (m *mailbox) queueCall(ch *Channel, call func()) { m.push(ch, operation{call: call}, atEnd) }
 
 // queueClose queues a Close or a CloseWrite. Writes are refused from now on, and for a
@@ -254,27 +294,7 @@ func (m *mailbox) holdsBefore(broadcasts uint64) bool {
 	box := m.box.Load()
 	box.mu.Lock()
 	defer box.mu.Unlock()
-	return box.first != nil && box.first.broadcasts <= broadcasts
-}
-
-func (m *mailbox) writersWait() bool {
-	box := m.box.Load()
-	return box != nil && box.writers.occupied()
-}
-
-func (m *mailbox) withWriters(use func(*writerLine)) {
-	box := m.open()
-	box.mu.Lock()
-	defer box.mu.Unlock()
-	use(&box.writers)
-}
-
-// wakeWriter wakes the first goroutine that waits in WriteContext, to write or to find that
-// the output has ended.
-func (m *mailbox) wakeWriter() {
-	if m.box.Load() != nil {
-		m.withWriters((*writerLine).wakeFirst)
-	}
+	return box.first() != nil && box.first().broadcasts <= broadcasts
 }
 
 // leftBehind reports whether the caller is part of a queued operation that has others
@@ -288,4 +308,32 @@ func (m *mailbox) leftBehind(ch *Channel) bool {
 func (m *mailbox) isRunning() bool {
 	box := m.box.Load()
 	return box != nil && box.running != nil
+}
+
+func (m *mailbox) writersWait() bool {
+	box := m.box.Load()
+	return box != nil && box.writersWait.Load()
+}
+
+// changeLine changes the line of writers. It then wakes the first, if that can write or must
+// find that the output has ended.
+func (m *mailbox) changeLine(ch *Channel, change func(*writerLine)) {
+	box := m.open()
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	change(&box.writers)
+	first := box.writers.First()
+	box.writersWait.Store(first != nil)
+	if first != nil && !ch.writersMustWait() {
+		select {
+		case first.Value <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (m *mailbox) wakeWriter(ch *Channel) {
+	if m.box.Load() != nil {
+		m.changeLine(ch, func(*writerLine) {})
+	}
 }

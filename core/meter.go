@@ -1,147 +1,131 @@
 package core
 
 // This file owns how much output a channel holds, and what follows from that: its
-// writability, its read limit, and its charge on the group's budget. On the loop, a limit
-// counts as passed only after the kernel has been offered the bytes.
+// writability, its read limit, its charge on the group's budget, and whether it takes
+// another message. A limit counts as passed only after the kernel has been offered the bytes.
 
 import (
+	"fmt"
 	"math"
 	"sync/atomic"
 )
 
 // A meter counts two things. The backlog is the bytes that were written, and decides the
-// channel's own limits. The charge is the memory that holds those bytes, and goes to the
-// group's budget.
+// channel's own limits. The memory that holds those bytes goes to the group's budget.
 type meter struct {
-	backlog atomic.Int64
+	backlog atomic.Int64 // all but what is on the desk, which is within every limit
 	flags   atomic.Uint32
-	charged atomic.Uint32 // the send queue's memory, in chargeUnits
+	queue   atomic.Uint32 // the send queue's memory as it was last charged, in queueUnits
 }
 
-// chargeUnit is the number of bytes in a unit of charged, which lets 32 bits count up to 64 GiB.
-const chargeUnit = 16
+// queueUnit lets 32 bits count up to 64 GiB.
+const queueUnit = 16
 
 const (
 	// Any goroutine may set meterUnwritable. Only the loop clears it, and only after it has
 	// set meterTold. So the writability events alternate, and none is missed.
 	meterUnwritable uint32 = 1 << iota
 	meterTold              // the handlers have heard that the channel is unwritable
-	meterThrottled         // the backlog is over the read limit, so reading has stopped
 	meterWaiting           // the kernel has refused some of the backlog, or a handler holds it back
 	meterOwesRoom          // a ChannelSet with AbortSlow has written to it since it became unwritable
 )
+
+// A charge is what one piece of output counts for while it waits outside the send queue: in
+// the mailbox, in a gate or in a handler.
+type charge struct {
+	backlog, memory int64
+	shared          *Shared // bytes that the budget counts once for all channels, or nil
+}
+
+func bytesCharge(bytes int64) charge { return charge{backlog: bytes, memory: bytes} }
+
+func (c charge) addTo(g *Group) {
+	if c.shared != nil {
+		c.shared.shareIn(g).Hold()
+	}
+	g.output.Charge(c.memory)
+}
+
+func (c charge) takeFrom(g *Group) {
+	if c.shared != nil {
+		c.shared.shareIn(g).Release()
+	}
+	g.output.Charge(-c.memory)
+}
 
 func (m *meter) has(flags uint32) bool { return m.flags.Load()&flags != 0 }
 
 func (m *meter) unwritable() bool     { return m.has(meterUnwritable) }
 func (m *meter) toldUnwritable() bool { return m.has(meterTold) }
-func (m *meter) throttled() bool      { return m.has(meterThrottled) }
+func (m *meter) waiting() bool        { return m.has(meterWaiting) }
+func (m *meter) owesRoom() bool       { return m.has(meterOwesRoom) }
+
+// atRest reports whether nothing is counted, and nothing is left to post or announce.
+func (m *meter) atRest() bool { return m.backlog.Load() == 0 && m.flags.Load()|m.queue.Load() == 0 }
 
 // posted returns the backlog as any goroutine may see it, and exact as the loop knows it.
-func (m *meter) posted() int64  { return m.backlog.Load() }
-func (m *meter) exact() int64   { return m.backlog.Load() }
-func (m *meter) waiting() bool  { return m.has(meterWaiting) }
-func (m *meter) owesRoom() bool { return m.has(meterOwesRoom) }
+func (m *meter) posted() int64           { return m.backlog.Load() }
+func (m *meter) exact(ch *Channel) int64 { return m.posted() + int64(ch.loop.desk.holds(ch)) }
 
-func (m *meter) full(ch *Channel) bool { return m.exact() >= ch.config().maxBacklog }
+// reached returns the backlog that has reached the loop. The peer is not to blame for the rest.
+func (m *meter) reached(ch *Channel) int64 { return m.exact(ch) - ch.mail.backlog() }
 
-// waitingSince returns when the output last moved, or zero if none waits.
-func (m *meter) waitingSince(ch *Channel) instant {
-	if !m.waiting() {
-		return 0
-	}
-	return ch.progress.lastMoved()
-}
+func (m *meter) full(ch *Channel) bool { return m.posted() >= ch.config().maxBacklog }
 
 // weight is about how much memory closing the channel would free.
-func (m *meter) weight() int64 { return max(m.posted(), int64(m.charged.Load())*chargeUnit) }
+func (m *meter) weight() int64 { return max(m.posted(), int64(m.queue.Load())*queueUnit) }
 
-// add counts bytes that the loop has queued.
+// hold counts a charge on the loop, and release takes it off again.
+func (m *meter) hold(ch *Channel, c charge) {
+	ch.sender.clearDesk(ch) // The desk's room was worked out from a smaller backlog.
+	c.addTo(ch.loop.group)
+	m.add(ch, c.backlog)
+}
+
+func (m *meter) release(ch *Channel, c charge) {
+	m.adjust(-c.backlog)
+	c.takeFrom(ch.loop.group)
+}
+
+// holdFromAfar is hold for the mailbox. Any goroutine may call it.
+func (m *meter) holdFromAfar(ch *Channel, c charge) {
+	c.addTo(ch.loop.group)
+	backlog := m.backlog.Add(c.backlog)
+	if backlog > ch.config().highWater && !m.unwritable() && !ch.loop.InEventLoop() {
+		m.flags.Or(meterUnwritable)
+	}
+}
+
+// add counts bytes that the loop has queued. If they could change the channel's writability or
+// stop its reading, it offers the queue to the kernel and then applies the limits.
 func (m *meter) add(ch *Channel, bytes int64) {
-	if !m.addCalmly(ch.config(), bytes) {
-		m.addPastCalm(ch, bytes)
+	backlog, config := m.backlog.Add(bytes), ch.config()
+	if backlog <= config.calmBacklog {
+		return
 	}
-}
-
-// addCalmly is the fast path of add. It counts the bytes only if the backlog stays within
-// every limit, and reports whether it did.
-func (m *meter) addCalmly(config *channelConfig, bytes int64) bool {
-	calm := m.exact()+bytes <= config.calmBacklog
-	if calm {
-		m.backlog.Add(bytes)
-	}
-	return calm
-}
-
-// addPastCalm is the slow path of add. If the bytes could change the channel's writability
-// or stop its reading, it offers the queue to the kernel before it applies the limits.
-func (m *meter) addPastCalm(ch *Channel, bytes int64) {
-	m.backlog.Add(bytes)
-	if !m.unwritable() || !m.throttled() && m.exact()-ch.mail.backlog() > ch.config().readLimit {
+	if !m.unwritable() || !ch.in.throttled() && m.reached(ch) > config.readLimit {
 		ch.sender.offerNow(ch)
 	}
 	m.post(ch)
 }
 
-// addUnchecked counts bytes without applying the limits. It is for a piece of a file that
-// is read in during a send, after which post is called anyway.
-func (m *meter) addUnchecked(bytes int64) { m.backlog.Add(bytes) }
+// adjust changes the backlog without applying the limits.
+func (m *meter) adjust(bytes int64) { m.backlog.Add(bytes) }
 
-// subtract counts bytes that have left the backlog.
-func (m *meter) subtract(bytes int64) { m.backlog.Add(-bytes) }
-
-// addHeld counts bytes that wait outside the send queue, both in the backlog and in the
-// group's budget. A negative number takes them off.
-func (m *meter) addHeld(ch *Channel, bytes int64) {
-	ch.loop.group.output.charge(bytes)
-	if bytes > 0 {
-		m.add(ch, bytes)
-	} else {
-		m.subtract(-bytes)
-	}
-}
-
-// holdParcel counts a message that the loop has put in a gate.
-func (m *meter) holdParcel(ch *Channel, p parcel) {
-	p.charge(&ch.loop.group.output)
-	m.add(ch, p.size)
-}
-
-// addParcel counts a message for the mailbox. Any goroutine may call it.
-func (m *meter) addParcel(ch *Channel, p parcel) {
-	p.charge(&ch.loop.group.output)
-	if m.backlog.Add(p.size) > ch.config().highWater && !m.unwritable() && !ch.loop.InEventLoop() {
-		m.flags.Or(meterUnwritable)
-	}
-}
-
-// takeBackParcel undoes addParcel for a message that the mailbox has refused, and frees the message.
-func (m *meter) takeBackParcel(ch *Channel, p parcel) {
-	m.backlog.Add(-p.size)
-	p.refund(&ch.loop.group.output)
-	p.release()
-}
-
-// subtractParcel stops counting a message that the loop is about to pass on.
-func (m *meter) subtractParcel(ch *Channel, p parcel) {
-	m.subtract(p.size)
-	p.refund(&ch.loop.group.output)
-}
-
-// noteProgress is told that the peer has taken some of the output.
+// noteProgress is told that the kernel has taken some of the output.
 func (m *meter) noteProgress(ch *Channel) {
 	if m.waiting() {
 		ch.progress.noteMoved(ch)
 	}
 }
 
-// post publishes the backlog to other goroutines, and applies the limits to it. The caller
-// must first have offered the queue to the kernel.
+// post charges the budget for the send queue, and applies the limits. The caller must first
+// have offered the queue to the kernel.
 func (m *meter) post(ch *Channel) {
-	backlog, config, budget := m.backlog.Load(), ch.config(), &ch.loop.group.output
-	units := uint32(min(ch.sender.memory()/chargeUnit, math.MaxUint32))
-	if before := m.charged.Swap(units); before != units {
-		budget.charge((int64(units) - int64(before)) * chargeUnit)
+	backlog, config, budget := m.posted(), ch.config(), ch.loop.group.output
+	if units, before := uint32(min(ch.sender.memory()/queueUnit, math.MaxUint32)), m.queue.Load(); units != before {
+		m.queue.Store(units)
+		budget.Charge((int64(units) - int64(before)) * queueUnit)
 	}
 	// Output begins to wait when the kernel refuses it or a handler holds it back. It goes
 	// on waiting until the endpoint has taken all of the queue.
@@ -154,57 +138,128 @@ func (m *meter) post(ch *Channel) {
 		} else {
 			m.flags.And(^meterWaiting)
 		}
-		budget.noteHolder(waits)
+		budget.NoteHolder(waits)
 	}
 	if !ch.Active() {
 		return
 	}
-	if backlog > config.highWater && !m.unwritable() {
+	if backlog > config.highWater {
 		m.flags.Or(meterUnwritable)
 	}
-	if backlog > config.readLimit && !m.throttled() {
-		m.flags.Or(meterThrottled)
-		ch.in.syncReading(ch)
+	if backlog > config.readLimit {
+		ch.in.stop(ch, stopReadLimit)
 	}
-	if budget.exceeded() {
-		budget.enforce()
-	}
-}
-
-// settle is called after a send. It posts the backlog, and tells the handlers what has changed.
-func (m *meter) settle(ch *Channel) {
-	m.postChanges(ch)
-	if m.has(meterUnwritable|meterThrottled) && ch.life.live() && !ch.life.doomed() {
-		m.announce(ch)
-	}
-}
-
-// postChanges is post, unless it would change nothing.
-func (m *meter) postChanges(ch *Channel) {
-	if m.backlog.Load() != 0 || m.charged.Load() != 0 || m.waiting() || !ch.sender.idle() {
-		m.post(ch)
+	if budget.Exceeded() {
+		budget.Enforce()
 	}
 }
 
 // announce tells the handlers of changes in writability, and resumes reading once the
 // backlog is within the read limit.
 func (m *meter) announce(ch *Channel) {
+	if !ch.life.live() || ch.life.doomed() {
+		return
+	}
 	if m.unwritable() && !m.toldUnwritable() {
 		m.flags.Or(meterTold)
 		ch.pipeline.broadcast(onWritability)
 	}
-	backlog, config := m.exact(), ch.config()
-	if m.throttled() && backlog <= config.readLimit {
-		m.flags.And(^meterThrottled)
+	backlog, config := m.exact(ch), ch.config()
+	if ch.in.throttled() && backlog <= config.readLimit {
 		ch.in.listenAgain(ch)
-		ch.in.noteResumed(ch)
+		ch.in.restart(ch, stopReadLimit)
 	}
 	if m.toldUnwritable() && backlog < config.lowWater {
 		m.flags.And(^(meterUnwritable | meterTold | meterOwesRoom))
+		ch.mail.wakeWriter(ch)
 		if ch.family().hasLine() {
 			ch.service.notify(ch)
 		}
-		ch.mail.wakeWriter()
 		ch.pipeline.broadcast(onWritability)
 	}
+}
+
+// admit decides, on the loop, whether the channel takes another message.
+func (m *meter) admit(ch *Channel) error {
+	if m.full(ch) {
+		ch.sender.offerNow(ch)
+	}
+	limit := ch.config().maxBacklog
+	switch {
+	case !m.full(ch):
+		return nil
+	case ch.datagrams() || m.reached(ch) >= limit || m.posted()-ch.loop.group.config.overrun >= limit:
+		return ch.refuse(backlogError(ch))
+	}
+	return nil
+}
+
+// admitFromAfar is admit for another goroutine. That cannot know what the kernel would take,
+// so at a limit it asks the loop for a verdict. If none comes in time, the write is taken as
+// long as the limits are passed by less than the group's overrun.
+func (m *meter) admitFromAfar(ch *Channel) error {
+	g := ch.loop.group
+	if m.full(ch) && ch.datagrams() {
+		return backlogError(ch)
+	}
+	withinBudget := g.output.Enforce()
+	if withinBudget && !m.full(ch) {
+		return nil
+	}
+	ch.loop.verdicts.await(ch.loop, func() { m.judge(ch) })
+	switch {
+	case ch.life.doomed():
+		return ch.Err()
+	case m.posted()-g.config.overrun >= ch.config().maxBacklog:
+		return ch.refuse(backlogError(ch))
+	case g.output.Excess() > g.config.overrun:
+		return ch.refuse(overBudgetError(ch, m.posted()))
+	}
+	return nil
+}
+
+// judge offers the queue to the kernel, and aborts a stream whose backlog is still full.
+func (m *meter) judge(ch *Channel) {
+	if ch.Active() {
+		ch.sender.offerNow(ch)
+		m.post(ch)
+		if m.reached(ch) >= ch.config().maxBacklog {
+			_ = ch.refuse(backlogError(ch)) // The writer finds the error as the channel's cause.
+		}
+	}
+}
+
+// refuse returns err for a write that a limit refuses. It aborts a stream, which must never have a hole.
+func (ch *Channel) refuse(err error) error {
+	if !ch.datagrams() {
+		ch.condemn(err)
+	}
+	return err
+}
+
+func backlogError(ch *Channel) error {
+	return ch.opError("write", fmt.Errorf("%w: %d bytes", ErrBacklogFull, ch.meter.posted()))
+}
+
+// admitBroadcast is admit for a member of a set, and applies the set's policy if the member is
+// slow. It reports whether the member gets the message. allowance raises the backlog's limit.
+func (m *meter) admitBroadcast(ch *Channel, slow SlowPolicy, allowance int64) bool {
+	if !m.unwritable() || slow == WaitForSlow {
+		return m.admit(ch) == nil
+	}
+	ch.sender.offerNow(ch)
+	config := ch.config()
+	switch {
+	case m.reached(ch)-allowance < config.maxBacklog:
+	case slow == AbortSlow:
+		ch.condemn(slowMemberError(ch))
+		return false
+	default:
+		return false
+	}
+	if slow == AbortSlow {
+		m.flags.Or(meterOwesRoom) // The watch aborts the member if its peer takes nothing.
+		return true
+	}
+	return !ch.progress.stalledFor(ch, config.slowAfter())
 }

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"strings"
+
+	"github.com/gyre/gyre/internal/neterror"
 )
 
 // An Initializer sets up a new channel's pipeline. It runs on the channel's
@@ -22,14 +24,14 @@ func (g *Group) Dial(ctx context.Context, network, address string, initialize In
 	if g.InEventLoop() {
 		return nil, ErrOnLoop
 	}
-	return awaitChannel(ctx, &attempt{"dial", network, address}, g.DialAsync(ctx, network, address, initialize, options...))
+	return awaitChannel(ctx, &neterror.Call{Op: "dial", Network: network, Address: address}, g.DialAsync(ctx, network, address, initialize, options...))
 }
 
 // DialAsync is Dial for handlers: it returns at once, and resolves and connects
 // off the loop. Add [OnLoop] to put the channel, and the future's callbacks, on
 // the caller's loop.
 func (g *Group) DialAsync(ctx context.Context, network, address string, initialize Initializer, options ...ChannelOption) *Future[*Channel] {
-	o := g.beginOpening(attempt{"dial", network, address}, initialize, options)
+	o := g.beginOpening(neterror.Call{Op: "dial", Network: network, Address: address}, initialize, options)
 	if o.loop == nil {
 		return o.future
 	}
@@ -43,7 +45,7 @@ func (g *Group) DialAsync(ctx context.Context, network, address string, initiali
 		}
 		conn, err := g.transport.Dial(ctx, network, address, o.config.socket)
 		if err != nil && g.dials.Err() != nil {
-			err = o.attempt.cutShort(err)
+			err = o.attempt.CutShort(ErrShutdown, err)
 		}
 		o.proceed(conn, err)
 	})
@@ -63,10 +65,10 @@ func (g *Group) ListenPacket(ctx context.Context, network, address string, initi
 	if !ok {
 		return nil, TransportInfo{Name: g.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
 	}
-	o := g.beginOpening(attempt{"listen", network, address}, initialize, options)
+	o := g.beginOpening(neterror.Call{Op: "listen", Network: network, Address: address}, initialize, options)
 	switch {
 	case o.loop == nil:
-	case !o.config.form.datagrams:
+	case !o.config.datagrams:
 		o.proceed(nil, net.UnknownNetworkError(network))
 	default:
 		o.proceed(binder.ListenPacket(ctx, network, address, o.config.socket))
@@ -84,7 +86,7 @@ func (g *Group) AdoptAsync(conn net.Conn, initialize Initializer, options ...Cha
 		future.fail(errors.New("gyre: AdoptAsync: the connection is nil"))
 		return future
 	}
-	o := g.beginOpening(attempt{op: "adopt", network: networkOf(conn.LocalAddr())}, initialize, options)
+	o := g.beginOpening(neterror.Call{Op: "adopt", Network: networkOf(conn.LocalAddr())}, initialize, options)
 	if o.loop == nil {
 		_ = conn.Close()
 	} else {
@@ -101,7 +103,7 @@ func networkOf(addr net.Addr) string {
 	return addr.Network()
 }
 
-func awaitChannel(ctx context.Context, call *attempt, future *Future[*Channel]) (*Channel, error) {
+func awaitChannel(ctx context.Context, call *neterror.Call, future *Future[*Channel]) (*Channel, error) {
 	ch, err := future.Wait(ctx)
 	if err != nil && err == ctx.Err() {
 		// Nobody will be given the channel, should it open after all.
@@ -110,7 +112,7 @@ func awaitChannel(ctx context.Context, call *attempt, future *Future[*Channel]) 
 				late.Abort(err)
 			}
 		})
-		return nil, call.failed(err)
+		return nil, call.Failed(err)
 	}
 	return ch, err
 }
@@ -123,15 +125,16 @@ type opening struct {
 	initialize Initializer
 	socket     io.Closer
 	future     *Future[*Channel] // nil for an accepted channel
-	attempt    *attempt          // nil for an accepted channel
+	attempt    *neterror.Call    // nil for an accepted channel
 	listener   *Listener         // set for an accepted channel that changes loops
 }
 
-func (g *Group) beginOpening(call attempt, initialize Initializer, options []ChannelOption) *opening {
+func (g *Group) beginOpening(call neterror.Call, initialize Initializer, options []ChannelOption) *opening {
 	o := &opening{attempt: &call, initialize: initialize, future: &Future[*Channel]{loop: g.loops[0].pick()}}
 	var err error
-	if o.config, err = g.channelConfig(call.network, false, options); err != nil {
-		err = call.misconfigured(err)
+	o.config, err = g.channelConfig(call.Network, false, options)
+	if err != nil {
+		err = call.Misconfigured(err)
 	} else {
 		if o.config.loop != nil {
 			o.future.loop = o.config.loop
@@ -140,7 +143,7 @@ func (g *Group) beginOpening(call attempt, initialize Initializer, options []Cha
 			err = errors.New("gyre: ServeOn applies only to a listener")
 		} else {
 			o.loop, err = g.occupyLoop(o.config.loop)
-			err = call.failed(err)
+			err = call.Failed(err)
 		}
 	}
 	if err != nil {
@@ -155,7 +158,7 @@ func (g *Group) beginOpening(call attempt, initialize Initializer, options []Cha
 // occupied, so it cannot have ended.
 func (o *opening) proceed(socket io.Closer, err error) {
 	if err != nil {
-		o.future.fail(o.attempt.failed(err))
+		o.future.fail(o.attempt.Failed(err))
 		o.loop.tenancy.vacate(o.loop)
 		return
 	}
@@ -171,7 +174,7 @@ func (o *opening) run(l *Loop) {
 	ch.setUp(l, o.config)
 	if err := ch.attach(o.socket); err != nil {
 		if o.future != nil {
-			o.future.fail(o.attempt.failed(err))
+			o.future.fail(o.attempt.Failed(err))
 		} else if !errors.Is(err, ErrShutdown) {
 			l.log().Debug("gyre: an accepted connection could not be attached", "error", err)
 		}
@@ -202,13 +205,13 @@ func (ch *Channel) attach(socket io.Closer) (err error) {
 		_ = socket.Close()
 		return err
 	}
-	if _, ok := ch.endpoint.(DatagramSender); ch.form().datagrams && !ok {
+	if _, ok := ch.endpoint.(DatagramSender); ch.datagrams() && !ok {
 		err = TransportInfo{Name: l.group.info.Name, Lacks: CapDatagrams}.require(CapDatagrams)
 	} else if config := ch.config(); config.replyAddrs && strings.HasPrefix(config.network, "udp") {
 		err = reportReplyAddrs(ch.endpoint)
 	}
-	if err == nil && !l.roster.add(ch) {
-		err = ErrShutdown
+	if err == nil {
+		err = l.roster.add(ch)
 	}
 	if err != nil {
 		_ = ch.endpoint.Close(false)
@@ -225,7 +228,7 @@ func (ch *Channel) activate(initialize Initializer) error {
 		ch.out.abandonGates()
 		ch.life.setCause(ch, err)
 		ch.life.fire(ch, closeArrived, err)
-		if written, _ := ch.sender.positions(); written == 0 { // The initializer wrote nothing, so the socket can close at once.
+		if written, _ := ch.sender.positions(ch); written == 0 { // The initializer wrote nothing, so the socket can close at once.
 			ch.life.fire(ch, pipelineEmptied, nil)
 			ch.life.fire(ch, peerSatisfied, nil)
 		}

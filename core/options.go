@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"runtime"
+	"runtime/debug"
 	"time"
 )
 
@@ -24,7 +25,8 @@ type groupConfig struct {
 	maxTasks     int
 	budget       int64
 	inputBudget  int64
-	earlyOffer   int // the most memory that a loop's send queues take in one turn before they are sent early
+	overrun      int64 // how far writes may pass a limit while their loop is too busy to offer them to the kernel
+	earlyOffer   int   // the most memory that a loop's send queues take in one turn before they are sent early
 	quietPeriod  time.Duration
 	watchdog     time.Duration
 	lockOSThread bool
@@ -38,7 +40,15 @@ type groupConfig struct {
 }
 
 func newGroupConfig(info TransportInfo, options []Option) (groupConfig, error) {
-	config := groupConfig{ioRatio: 50, budget: 1 << 30, inputBudget: 1 << 30, logger: slog.Default(), channel: defaultChannelConfig()}
+	// Each budget gets a quarter of Go's memory limit, which leaves half for the program and its garbage.
+	share := int64(1 << 30)
+	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
+		share = max(limit/4, 1<<20)
+	}
+	config := groupConfig{
+		ioRatio: 50, budget: share, inputBudget: share, overrun: min(share, 64<<20),
+		logger: slog.Default(), channel: defaultChannelConfig(),
+	}
 	for _, option := range options {
 		if option == nil {
 			return config, errNilOption
@@ -145,7 +155,8 @@ func WithRejectionPolicy(policy RejectionPolicy) Option {
 // WithBacklogBudget bounds the memory that holds the unsent bytes of all the
 // group's channels. Past it, channels whose bytes the kernel has refused are
 // aborted with [ErrOverBudget], starting with the one whose peer has taken
-// nothing for longest. The default is 1 GiB.
+// nothing for longest. The default is a quarter of Go's memory limit if one is set
+// when the group is made (GOMEMLIMIT), and otherwise 1 GiB.
 func WithBacklogBudget(bytes int64) Option {
 	return groupOption(func(c *groupConfig) error {
 		c.budget = bytes
@@ -157,7 +168,7 @@ func WithBacklogBudget(bytes int64) Option {
 // decoders, TLS, offload queues, netconn, and any handler that calls
 // [Channel.CountInput]. Past it, channels are closed with [ErrOverInputBudget],
 // starting with the one that has completed no message for longest. The default
-// is 1 GiB.
+// is that of [WithBacklogBudget].
 func WithInputBudget(bytes int64) Option {
 	return groupOption(func(c *groupConfig) error {
 		c.inputBudget = bytes

@@ -1,12 +1,13 @@
 package core
 
-// This file is the one way to copy a lent message so that it can wait in a queue.
-//
-// Inside core a message is passed as a pair of arguments: a value, and parts of bytes that
-// count only if the value is nil. Plain bytes then never become an interface value, which
-// would allocate.
+// This file owns the lending of bytes to handlers, and the one way to copy a lent message so
+// that it can wait in a queue.
 
-import "github.com/gyre/gyre/internal/bytepool"
+import (
+	"bytes"
+
+	"github.com/gyre/gyre/internal/bytepool"
+)
 
 const (
 	// minMessageSize is the least that a waiting message counts for, since queueing it
@@ -122,30 +123,16 @@ func (p parcel) bytes() []byte {
 	return p.buffer.Data
 }
 
-// memory returns what the parcel takes, apart from bytes that it shares.
-func (p parcel) memory() int64 {
+// charge returns what the parcel counts for while it waits.
+func (p parcel) charge() charge {
+	c := charge{backlog: p.size, memory: parcelOverhead}
+	c.shared, _ = p.msg.(*Shared)
 	if p.buffer != nil {
-		return parcelOverhead + int64(cap(p.buffer.Data))
+		c.memory += int64(cap(p.buffer.Data))
+	} else if c.shared == nil {
+		c.memory += p.size
 	}
-	if _, shared := p.msg.(*Shared); shared {
-		return parcelOverhead
-	}
-	return parcelOverhead + p.size
-}
-
-// charge adds the parcel's memory to a budget, and refund takes it off again.
-func (p parcel) charge(b *budget) {
-	if shared, ok := p.msg.(*Shared); ok {
-		shared.hold(b)
-	}
-	b.charge(p.memory())
-}
-
-func (p parcel) refund(b *budget) {
-	if shared, ok := p.msg.(*Shared); ok {
-		shared.holdOn(b).Release()
-	}
-	b.charge(-p.memory())
+	return c
 }
 
 func (p parcel) release() {
@@ -153,4 +140,73 @@ func (p parcel) release() {
 		load.release()
 	}
 	p.buffer.Release()
+}
+
+// scribble is what returned bytes are overwritten with.
+const scribble = 0xDD
+
+// A lender lends bytes for the length of one callback. Callbacks nest, so loans are taken
+// back in the reverse of the order in which they were made. Under WithScribbling the same
+// calls lend a copy and overwrite it afterwards, so tests run the code that ships.
+type lender struct {
+	free      *Buffer
+	scribbles bool
+	copies    [][]byte // the copies that are on loan, if it scribbles
+}
+
+func (l *lender) setUp(scribbles bool) { l.scribbles = scribbles }
+
+func (l *lender) scribbling() bool { return l.scribbles }
+
+// lend wraps p for one callback. A call of takeBack must follow.
+func (l *lender) lend(p []byte) (b *Buffer) {
+	b = l.free
+	if b == nil {
+		return l.lendNew(p)
+	}
+	l.free, b.data = b.nextFree, p
+	return b
+}
+
+func (l *lender) lendNew(p []byte) *Buffer {
+	if l.scribbles {
+		p = l.copyOf(p)
+	}
+	return NewBuffer(p)
+}
+
+func (l *lender) takeBack(b *Buffer) {
+	if l.scribbles {
+		l.deface() // The Buffer is not reused, so a handler that kept it is sure to see the scribble.
+	} else {
+		b.data, b.nextFree, l.free = nil, l.free, b
+	}
+}
+
+func (l *lender) lendDatagram(d *Datagram) *Datagram {
+	if l.scribbles {
+		return &Datagram{Data: l.copyOf(d.Data), Addr: d.Addr}
+	}
+	return d
+}
+
+func (l *lender) takeBackDatagram() {
+	if l.scribbles {
+		l.deface()
+	}
+}
+
+func (l *lender) copyOf(p []byte) []byte {
+	l.copies = append(l.copies, bytes.Clone(p))
+	return l.copies[len(l.copies)-1]
+}
+
+//go:noinline
+func (l *lender) deface() {
+	last := len(l.copies) - 1
+	lent := l.copies[last]
+	for i := range lent {
+		lent[i] = scribble
+	}
+	l.copies[last], l.copies = nil, l.copies[:last]
 }

@@ -1,19 +1,92 @@
 package core
 
-// This file belongs to the inbound part. It has the two reasons to hold input back: a
-// pause, and a close that has been asked for but has not yet reached the head.
+// This file owns the one set of reasons why a channel's input does not flow.
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
+
+// stops is a set of reasons. Input flows while it is empty.
+type stops uint32
+
+const (
+	stopClosing   stops = 1 << iota // a close or an abort is on its way; the lifecycle keeps this one
+	stopReadLimit                   // the backlog is over the read limit
+	stopShare                       // the handlers have broadcast their share, which is being delivered
+	stopResuming                    // the handlers have yet to hear OnResume, and emit what they held back
+	stopHeld                        // older input waits in the inbox
+	onePause                        // The bits from here up count the program's pauses.
+
+	stopPaused = ^(onePause - 1)
+	// These are the reasons for which handlers too must hold messages back.
+	stopsForHandlers = stopPaused | stopClosing | stopReadLimit | stopShare
+)
 
 // These flags are what the inbound part knows of one handler.
 const (
 	inPaused       bitSet = 1 << iota // it has called SetPaused(true)
 	inHeld                            // it has called SetHeld(true)
 	inFenced                          // a close waits in a gate between it and the socket, so it gets no more input
-	inOwed                            // events have been postponed for it
+	inOwed                            // events wait for it in the inbox
 	inDefersActive                    // it has called DeferActive, and not yet resumed
 	inStandIn                         // it keeps the place of a handler that has left
+	inJoinedAtHead                    // it has been added at the head since a handler was last removed from there
 )
+
+func (in *inbound) reasons(ch *Channel) stops {
+	reasons := stops(in.stops.Load())
+	if ch.life.stopsInput() {
+		reasons |= stopClosing
+	}
+	return reasons
+}
+
+func (in *inbound) stoppedBy(reasons stops) bool { return stops(in.stops.Load())&reasons != 0 }
+func (in *inbound) throttled() bool              { return in.stoppedBy(stopReadLimit) }
+
+// wanted reports whether input may be delivered now, the oldest first. A handshake overrules
+// every reason but a close.
+func (in *inbound) wanted(ch *Channel) bool {
+	reasons := in.reasons(ch)
+	return reasons&^stopHeld == 0 || in.demanded() && reasons&stopClosing == 0
+}
+
+// listening reports whether the program wants input.
+func (in *inbound) listening() bool { return !in.stoppedBy(stopPaused) || in.demanded() }
+
+// deaf reports whether the channel, or a parent of it, has stopped reading for reasons of its own.
+func (in *inbound) deaf(ch *Channel) bool {
+	parent := ch.Parent()
+	return !in.listening() || in.throttled() || parent != nil && parent.in.deaf(parent)
+}
+
+// stop adds a reason, and restart takes one away. Only the loop may call them.
+func (in *inbound) stop(ch *Channel, reason stops) {
+	in.stops.Or(uint32(reason))
+	in.syncReading(ch)
+}
+
+func (in *inbound) restart(ch *Channel, reason stops) {
+	in.stops.Or(uint32(stopResuming))
+	in.stops.And(^uint32(reason))
+	ch.service.notify(ch)
+}
+
+// syncReading tells the endpoint to start or stop reading, if that has changed.
+func (in *inbound) syncReading(ch *Channel) {
+	if !in.flags.has(inputStarted) || !ch.Active() {
+		return
+	}
+	// A closing stream goes on reading and discards the input, since it could not see the
+	// peer's FIN otherwise.
+	discards := !ch.life.live() && !ch.datagrams()
+	want := in.stage == inputOpen && (discards || in.wanted(ch) && !in.holdsInput())
+	if want != in.flags.has(inputReading) {
+		in.flags ^= inputReading
+		ch.endpoint.SetReading(want)
+	}
+}
 
 // Pause stops reading until resume is called, from any goroutine. Pauses are
 // counted, so those of different handlers do not disturb each other, and
@@ -35,16 +108,19 @@ func (c *Context) SetPaused(paused bool) {
 }
 
 func (c *Context) setPaused(paused bool) {
-	switch changed := c.in.set(inPaused, paused); {
-	case changed && paused:
+	if paused == c.in.has(inPaused) {
+		return
+	}
+	c.in ^= inPaused
+	if paused {
 		c.ch.in.pause(c.ch)
-	case changed:
+	} else {
 		c.ch.in.unpause(c.ch)
 	}
 }
 
 func (in *inbound) pause(ch *Channel) {
-	in.pauses.Add(1)
+	in.stops.Add(uint32(onePause))
 	if ch.loop.InEventLoop() {
 		in.syncReading(ch)
 	} else {
@@ -53,35 +129,19 @@ func (in *inbound) pause(ch *Channel) {
 }
 
 func (in *inbound) unpause(ch *Channel) {
-	if in.pauses.Add(-1) == 0 && ch.Active() {
+	left := stops(in.stops.Add(uint32(stopPaused))) // As a number, stopPaused is minus one pause.
+	if left&stopPaused == 0 && ch.Active() {
 		in.listenAgain(ch)
-		in.noteResumed(ch)
+		in.restart(ch, 0)
 	}
 }
 
-// noteResumed has the handlers hear OnResume, unless something else pauses them.
-func (in *inbound) noteResumed(ch *Channel) {
-	in.flags.set(inputResumed, true)
-	ch.service.notify(ch)
-}
-
-func (in *inbound) resumeOwed() bool { return in.flags.has(inputResumed) }
-
-func (in *inbound) paused(ch *Channel) bool {
-	return in.pauses.Load() > 0 || ch.meter.throttled() || ch.life.stopsInput()
-}
-
-// listening reports whether the program wants input. It ignores the read limit.
-func (in *inbound) listening() bool { return in.pauses.Load() == 0 || in.demanded() }
-
-// Paused reports whether handlers should hold inbound messages back: the
-// channel is paused, is over its read limit, or is closing. [ResumeHandler]
+// Paused reports whether handlers should hold inbound messages back: the channel is paused,
+// is over its read limit, has broadcast its share of a turn, or is closing. [ResumeHandler]
 // hears when that ends.
 func (ch *Channel) Paused() bool {
-	return ch.in.hasPauses() || ch.meter.throttled() || !ch.life.deliversFreely() && ch.closeStopsCaller()
+	return ch.in.stoppedBy(stopsForHandlers) || !ch.life.deliversFreely() && ch.closeStopsCaller()
 }
-
-func (in *inbound) hasPauses() bool { return in.pauses.Load() > 0 }
 
 // closeStopsCaller reports whether a close on its way stops input for the calling handler.
 // While the close waits in a gate, only the handlers behind that gate are stopped. The
@@ -92,64 +152,63 @@ func (ch *Channel) closeStopsCaller() bool {
 
 // OverReadLimit reports whether the channel has stopped reading because of its
 // backlog; see [WithReadLimit]. Work that adds to the backlog should wait too.
-func (ch *Channel) OverReadLimit() bool { return ch.meter.throttled() }
+func (ch *Channel) OverReadLimit() bool { return ch.in.throttled() }
 
-// KeepReading has the socket read in spite of pauses, until stop is called on
-// the loop. It is for a handshake, which must finish whatever later handlers
+// KeepReading has the socket read in spite of pauses, until stop is called on the loop or the
+// handler is removed. It is for a handshake, which must finish whatever later handlers
 // want. [Channel.Paused] is unaffected, so the handler should pass nothing on.
 func (c *Context) KeepReading() (stop func()) {
 	c.mustBeOnLoop("KeepReading")
 	ch := c.ch
-	ch.in.demand(1)
-	ch.in.wakeSleepers()
-	ch.service.notify(ch)
-	return c.once("KeepReading", func() {
-		ch.in.demand(-1)
-		ch.in.syncReading(ch)
-	})
+	if c.state != contextRemoved {
+		ch.in.demand(c)
+	}
+	return c.once("KeepReading", func() { ch.in.endDemand(c) })
 }
 
-func (in *inbound) demand(change int) { in.more().demands += change }
+func (in *inbound) demanded() bool { return in.rare != nil && len(in.rare.demands) > 0 }
 
-func (in *inbound) demanded() bool { return in.rare != nil && in.rare.demands > 0 }
+func (in *inbound) demandedBy(c *Context) bool {
+	return in.rare != nil && slices.Contains(in.rare.demands, c)
+}
 
-// fenceBehind ends the input, for good, of the handlers behind a gate that holds
-// a close.
+func (in *inbound) demand(c *Context) {
+	in.more().demands = append(in.more().demands, c)
+	in.wakeSleepers()
+	c.ch.service.notify(c.ch)
+}
+
+func (in *inbound) endDemand(c *Context) {
+	if in.demandedBy(c) {
+		at := slices.Index(in.rare.demands, c)
+		in.rare.demands = slices.Delete(in.rare.demands, at, at+1)
+		in.syncReading(c.ch)
+		in.tidy()
+	}
+}
+
+// fenceBehind ends the input, for good, of the handlers behind a gate that holds a close.
 func (in *inbound) fenceBehind(gated *Context) {
 	for c := gated.next; c != nil; c = c.next {
-		c.in.set(inFenced, true)
+		c.in |= inFenced
 	}
 }
 
 // extendFence stops the input of a new handler, if it has been added behind a gate that
 // holds a close. before is its neighbour on the socket's side.
 func (in *inbound) extendFence(before, added *Context) {
-	added.in.set(inFenced, before.in.has(inFenced) || added.next != nil && added.next.in.has(inFenced) && before.out&outGated != 0)
+	if before.in.has(inFenced) || added.next != nil && added.next.in.has(inFenced) && before.out&outGated != 0 {
+		added.in |= inFenced
+	}
 }
 
 // closeDecided is called after a Close from the mailbox has run. If a handler has deferred
 // the close, the input that had stopped for it goes on.
 func (in *inbound) closeDecided(ch *Channel) {
-	if in.rare != nil {
-		in.rare.postponed.deliverAll(ch)
-	}
+	in.deliverPostponed(ch)
 	if ch.life.live() {
-		in.noteResumed(ch)
+		in.restart(ch, 0)
 	}
-}
-
-// postpone keeps an event for a handler that cannot take it now.
-func (in *inbound) postpone(c *Context, event eventSet, value any) {
-	in.more().postponed.add(c, event, value)
-}
-
-// deliverPostponed is called when a handler that has postponed events returns from a call.
-func (in *inbound) deliverPostponed(ch *Channel) { in.rare.postponed.deliverAll(ch) }
-
-// deaf reports whether the channel, or a parent of it, has stopped reading for reasons of its own.
-func (in *inbound) deaf(ch *Channel) bool {
-	parent := ch.Parent()
-	return !in.listening() || ch.meter.throttled() || parent != nil && parent.in.deaf(parent)
 }
 
 // sleep keeps a timeout that has run out until the channel listens again.

@@ -105,7 +105,8 @@ func (p *Pipeline) check(handlers []Handler) (all eventSet, _ error) {
 // handlers that were there when it was made.
 func (p *Pipeline) prepareChange(events eventSet) {
 	ch := p.ch
-	if !ch.mail.catchUp(ch) && events&outboundEvents != 0 {
+	caughtUp := ch.mail.catchUp(ch)
+	if !caughtUp && events&outboundEvents != 0 {
 		ch.mail.drain(ch) // This may enter a running handler, which Handler allows for a change of the pipeline.
 	}
 	if p.takes(onFlush) && !p.inOutboundCall() && ch.life.headOpen() {
@@ -114,7 +115,8 @@ func (p *Pipeline) prepareChange(events eventSet) {
 }
 
 func (p *Pipeline) insertAtEnd(handlers []Handler, events eventSet, atHead bool) {
-	if p.prepareChange(events); atHead {
+	p.prepareChange(events)
+	if atHead {
 		p.insert(nil, handlers)
 	} else {
 		p.insert(p.lastOfUser(), handlers)
@@ -153,7 +155,7 @@ func (p *Pipeline) link(linked []*Context, after *Context, handlers []Handler) [
 			p.ch.in.extendFence(after, c)
 		}
 		if after == nil {
-			c.heard |= joinedAtHead
+			c.in |= inJoinedAtHead
 		}
 		linked, after = append(linked, c), c
 	}
@@ -183,7 +185,7 @@ func (p *Pipeline) unlink(c *Context) {
 	if c.prev == nil {
 		c.prev = &formerHead
 		for other := p.first; other != nil; other = other.next {
-			other.heard &^= joinedAtHead
+			other.in &^= inJoinedAtHead
 		}
 	}
 }
@@ -193,15 +195,10 @@ func (p *Pipeline) unlink(c *Context) {
 // since.
 var formerHead = Context{state: contextRemoved}
 
-// joinedAtHead is the flag in Context.heard for a handler that has been added at the head
-// since a handler was last removed from there. It reuses the bit of onAdded, which heard
-// does not need.
-const joinedAtHead = onAdded
-
-// lastJoinedAtHead returns the handler with that flag that is furthest from the socket, or nil.
+// lastJoinedAtHead returns the handler with inJoinedAtHead that is furthest from the socket, or nil.
 func (p *Pipeline) lastJoinedAtHead() *Context {
 	c := p.last
-	for c != nil && c.heard&joinedAtHead == 0 {
+	for c != nil && !c.in.has(inJoinedAtHead) {
 		c = c.prev
 	}
 	return c
@@ -283,11 +280,14 @@ func (c *Context) surrender() {
 	}
 }
 
-// dismiss tells a handler that it has been removed, and ends its gate, its pause and its hold.
+// dismiss tells a handler that it has been removed, and ends all that it had begun.
 func (c *Context) dismiss() {
 	c.stopDeferringActive()
 	c.notice(onRemoved)
 	c.ch.out.dropGate(c)
+	for c.ch.in.demandedBy(c) {
+		c.ch.in.endDemand(c)
+	}
 	c.setPaused(false)
 	c.setHeld(false)
 }

@@ -5,9 +5,12 @@ package core
 // a shutdown's deadline and the output budget.
 
 import (
+	"cmp"
 	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/gyre/gyre/internal/budget"
 )
 
 // A Party is whom a channel is waiting for; see [Context.WaitingFor].
@@ -53,10 +56,10 @@ const (
 // An instant is a time in milliseconds since the group began, small enough to keep in every
 // channel. It wraps around after 49 days, so only differences mean anything. Zero stands
 // for no time at all.
-type instant uint32
+type instant = budget.Instant
 
 func (l *Loop) instant() instant {
-	return max(instant((l.epoch.Sub(l.group.epoch)+l.elapsed())/time.Millisecond), 1)
+	return max(instant((l.epoch.Sub(l.group.epoch)+l.elapsed())/time.Millisecond)+1, 1)
 }
 
 func (l *Loop) since(then instant) time.Duration {
@@ -92,10 +95,15 @@ func (p *progress) listenedFor(ch *Channel) time.Duration { return ch.loop.since
 func (p *progress) probe(ch *Channel) (Party, time.Duration) {
 	who, _ := p.sound(ch)
 	still := ch.loop.since(p.lastMoved())
-	// A child that waits for its turn is held up by whatever holds its parent up.
-	if k := ch.child(); k != nil && k.awaitsTurn() {
-		who, parentStill := k.parent.progress.probe(k.parent)
-		return max(who, Ourselves), min(still, parentStill)
+	if k := ch.child(); k != nil && k.waitsOnParent() {
+		// Whatever holds the parent up holds the child up too.
+		parentWho, parentStill := k.parent.progress.probe(k.parent)
+		if parentStill < still {
+			still = parentStill
+			p.movedAt.Store(uint32(k.parent.progress.lastMoved()))
+		}
+		k.locateLastBytes()
+		who = cmp.Or(parentWho, who)
 	}
 	return who, still
 }
@@ -108,7 +116,7 @@ func (p *progress) sound(ch *Channel) (Party, sounding) {
 	if kept != nil {
 		last = *kept
 	}
-	_, sent := ch.sender.positions()
+	_, sent := ch.sender.positions(ch)
 	delivered, known := ch.sender.delivered(ch)
 	unacked := sent - delivered
 	if ch.life.state().output == outputEnded {
@@ -134,4 +142,14 @@ func (p *progress) sound(ch *Channel) (Party, sounding) {
 		soundingKey.Set(ch, new(now))
 	}
 	return who, now
+}
+
+// stalledFor reports whether the peer has taken none of the output for that long. It probes only
+// if that may be so.
+func (p *progress) stalledFor(ch *Channel, limit time.Duration) bool {
+	if ch.loop.since(p.lastMoved()) < limit {
+		return false
+	}
+	who, still := p.probe(ch)
+	return who == Peer && still >= limit
 }

@@ -85,3 +85,17 @@ func TestEveryRunOfMessagesEndsInReadComplete(t *testing.T) {
 	ch.FeedEOF()
 	assert.Equal(t, []string{"read from a task", "complete", "read read", "complete", "read last", "complete", "EOF"}, j.events[:7])
 }
+
+func TestKeepReadingEndsWithItsHandler(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	stop := j.c.KeepReading()
+	j.c.KeepReading()
+	ch.Pause()
+	assert.True(t, ch.Reading())
+	stop()
+	assert.True(t, ch.Reading(), "the calls are counted")
+	j.c.Remove()
+	j.c.KeepReading()
+	assert.False(t, ch.Reading())
+}

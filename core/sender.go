@@ -1,9 +1,8 @@
 package core
 
-// This file owns the head of the pipeline: a channel's send queue, offering it to the
-// transport, and the futures that wait for it. form.go says what differs between streams
-// and datagrams. Nothing here runs a handler, except to report a message that the head
-// cannot send.
+// This file owns the head of the pipeline: a channel's send queue, and offering it to the
+// transport. stream.go and datagram.go fill the queue and empty it. Nothing here runs a
+// handler, except to report a message that the head cannot send.
 
 import (
 	"math"
@@ -20,37 +19,14 @@ const (
 	// maxUnoffered is how much memory a loop's send queues may take in one turn before they
 	// are sent early. It matters in a turn that writes to very many channels.
 	maxUnoffered = 4 << 20
-
-	// The futures of many tiny messages take more memory than the messages do. So each
-	// future after the first freeMarks counts for markCost in the backlog.
-	freeMarks = 256
-	markCost  = 128
 )
 
-type sender struct {
-	queue sendqueue.Queue
-	rare  *rareSender
-}
+type sender struct{ queue sendqueue.Queue }
 
-type rareSender struct {
-	marks       sendqueue.Marks[*Future[struct{}]]
-	copiesFiles bool // the transport could not send a file itself, so files are read into memory
-}
-
-func (s *sender) more() *rareSender {
-	if s.rare == nil {
-		s.rare = &rareSender{}
-	}
-	return s.rare
-}
+func (s *sender) queueEmpty() bool { return s.queue.Empty() }
 
 // idle reports whether the kernel has taken everything.
-func (s *sender) idle() bool { return s.queue.Empty() }
-
-// settled reports whether everything has been sent, and no future or watch needs to know.
-func (s *sender) settled() bool {
-	return s.queue.Empty() && (s.rare == nil || s.rare.marks.Len() == 0)
-}
+func (s *sender) idle(ch *Channel) bool { return s.queue.Empty() && ch.loop.desk.holds(ch) == 0 }
 
 // blocked reports whether the endpoint has taken only part of a send, and has yet to call Link.Sent.
 func (s *sender) blocked() bool { return s.queue.Pinned() }
@@ -68,32 +44,41 @@ func (s *sender) refused(ch *Channel) bool {
 
 func (s *sender) memory() int64 { return s.queue.Memory() }
 
-func (s *sender) positions() (written, sent int64) { return s.queue.Written(), s.queue.Sent() }
+// positions returns how much output has reached the head, and how much of it the kernel has taken.
+func (s *sender) positions(ch *Channel) (written, sent int64) {
+	return s.queue.Written() + int64(ch.loop.desk.holds(ch)), s.queue.Sent()
+}
 
-// extend is the fast path of take. It copies bytes into the room that is left behind an
-// earlier write, if they fit and the backlog stays within every limit. It reports whether
-// it did.
-func (s *sender) extend(ch *Channel, parts [][]byte) bool {
-	size := sizeOf(parts)
-	if !s.queue.Fits(size) || !ch.life.headOpen() || !ch.meter.addCalmly(ch.config(), int64(size)) {
-		return false
+// clearDesk moves the channel's bytes from the loop's desk to its own queue.
+func (s *sender) clearDesk(ch *Channel) { s.queueRest(ch, ch.loop.desk.empty(ch)) }
+
+// sendDesk gives the channel's bytes on the desk to the kernel, and queues what is refused. A
+// transport that gathers sends gets them all through the queue.
+func (s *sender) sendDesk(ch *Channel) {
+	p := ch.loop.desk.empty(ch)
+	if ch.loop.batcher == nil {
+		p = s.sendDirectly(ch, p)
 	}
-	fill(s.queue.Extend(size), parts)
-	return true
+	s.queueRest(ch, p)
+}
+
+func (s *sender) queueRest(ch *Channel, p []byte) {
+	if len(p) > 0 {
+		s.queue.Append(&ch.loop.queues, p, 0)
+		ch.meter.adjust(int64(len(p)))
+	}
 }
 
 // take queues a message that has passed every handler.
 func (s *sender) take(ch *Channel, msg any, parts [][]byte) {
 	var err error
-	switch form := ch.form(); {
+	switch {
 	case !ch.life.headOpen():
 		ch.out.noteDropped(ch)
-	case msg != nil:
-		err = form.queueMessage(s, ch, msg)
-	case form.datagrams: // A call through the form would make parts escape to the heap.
-		err = s.queueDatagram(ch, parts, nil)
+	case ch.datagrams():
+		err = s.takeDatagram(ch, msg, parts)
 	default:
-		s.queueBytes(ch, parts, sizeOf(parts))
+		err = s.takeStream(ch, msg, parts)
 	}
 	if err != nil {
 		ch.out.reject(ch, nil, err)
@@ -115,52 +100,69 @@ func (s *sender) transmit(ch *Channel, sends int) {
 			ch.service.noteWrites(ch)
 			return
 		}
-		form := ch.form()
-		offered, n, err := form.offer(s, ch)
-		form.sent(s, ch, n, err)
+		var offered, n int
+		var err error
+		if ch.datagrams() {
+			offered, n, err = s.offerDatagrams(ch)
+		} else {
+			offered, n, err = s.offerStream(ch)
+		}
+		s.sent(ch, n, err)
 		s.queue.Pin(n < offered && err == nil)
 	}
 }
 
-// offerNow gives the kernel all that it will take, without waiting for the batch
-// to end.
+// sent takes n positions off the queue, and then deals with err.
+func (s *sender) sent(ch *Channel, n int, err error) {
+	if n > 0 {
+		ch.meter.noteProgress(ch)
+	}
+	if ch.datagrams() {
+		s.datagramsSent(ch, n, err)
+	} else {
+		s.streamSent(ch, n, err)
+	}
+}
+
+// offerNow gives the kernel all that it will take, without waiting for the batch to end.
 func (s *sender) offerNow(ch *Channel) {
 	if s.queue.Pinned() && !s.refused(ch) {
 		ch.endpoint.(Gatherer).CollectSend()
 	}
+	s.clearDesk(ch)
 	if s.queue.Empty() || s.queue.Pinned() {
 		return
 	}
 	batcher := ch.loop.batcher
-	if batcher != nil {
-		ch.form().sendAheadOfBatch(s, ch)
+	if batcher != nil && !ch.datagrams() {
+		s.sendAheadOfBatch(ch)
 	}
 	s.transmit(ch, sendsPerVerdict)
 	if batcher != nil {
 		batcher.Submit()
 	}
-	ch.service.list(ch)
+	ch.service.noteWrites(ch)
 }
 
 // noteSent takes the endpoint's report on a send that it had not finished at once.
 func (s *sender) noteSent(ch *Channel, n int, err error) {
 	s.queue.Pin(false)
-	ch.form().sent(s, ch, n, err)
+	s.sent(ch, n, err)
 	ch.service.list(ch)
 }
 
 // dropOutput gives up what is unsent, and fails the futures that wait for it.
 func (s *sender) dropOutput(ch *Channel) {
-	s.completeMarks(ch)
+	ch.out.endMarks(ch, s.queue.Sent(), nil)
 	for e := s.queue.First(); e != nil; e = s.queue.After(e) {
-		ch.meter.subtract(backlogOf(e))
+		ch.meter.adjust(-backlogOf(e))
 	}
 	if !s.queue.Empty() {
 		ch.out.noteDropped(ch)
 	}
 	s.queue.Clear(&ch.loop.queues)
-	if s.rare != nil && s.rare.marks.Len() > 0 {
-		s.endMarks(ch, math.MaxInt64, ch.life.refusal(ch))
+	if ch.out.hasMarks() {
+		ch.out.endMarks(ch, math.MaxInt64, ch.life.refusal(ch))
 	}
 }
 
@@ -175,39 +177,12 @@ func backlogOf(e *sendqueue.Entry) int64 {
 	return int64(len(e.Data))
 }
 
-// addMark makes a future wait until the kernel has taken everything that is queued now.
-func (s *sender) addMark(ch *Channel, future *Future[struct{}]) {
-	marks := &s.more().marks
-	marks.Add(s.queue.Written(), future)
-	if ch.service.noteWrites(ch); marks.Len() > freeMarks {
-		ch.meter.addHeld(ch, markCost)
-	}
-}
-
-func (s *sender) completeMarks(ch *Channel) {
-	if s.rare != nil {
-		s.endMarks(ch, s.queue.Sent(), nil)
-	}
-}
-
-// endMarks completes the futures that wait for position or an earlier one. They fail with
-// err, unless that is nil.
-func (s *sender) endMarks(ch *Channel, position int64, err error) {
-	marks := &s.rare.marks
-	for future, ok := marks.Reached(position); ok; future, ok = marks.Reached(position) {
-		if future.fail(err); marks.Len() >= freeMarks {
-			ch.meter.addHeld(ch, -markCost)
-			ch.service.noteWrites(ch)
-		}
-	}
-}
-
 // delivered returns the position that the peer has acknowledged. If the transport
 // cannot tell, it returns what the kernel has taken, and false.
 func (s *sender) delivered(ch *Channel) (position int64, known bool) {
-	if ch.Active() {
-		if n, known := ch.form().unacked(ch.endpoint); known {
-			return s.queue.Sent() - int64(n), true
+	if reporter, ok := ch.endpoint.(AckReporter); ok && ch.Active() && !ch.datagrams() {
+		if unacked, err := reporter.Unacked(); err == nil {
+			return s.queue.Sent() - int64(unacked), true
 		}
 	}
 	return s.queue.Sent(), false

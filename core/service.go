@@ -7,10 +7,81 @@ package core
 
 // service records what work waits on one channel, and whether the loop will come to it.
 type service struct {
-	writes   bool // output is waiting
-	notices  bool // an event or a step of closing is waiting
-	listed   bool // the channel is in the loop's dueList
-	attended bool // the loop is working on the channel now and will serve it next, so it need not be listed
+	writes  bool // output is waiting
+	notices bool // an event or a step of closing is waiting
+	listed  bool // the channel is in the loop's dueList
+}
+
+// serve runs the mailbox, delivers waiting events, sends the output, and takes the next
+// step of any close. No handler of the channel is running when it is called.
+func (s *service) serve(ch *Channel) {
+	ch.loop.desk.attend(ch)
+	// If only broadcasts are waiting, they are left to their own task, which delivers all
+	// those of the turn in one pass.
+	if !ch.mail.empty() {
+		ch.mail.catchUp(ch)
+	}
+	if s.notices {
+		s.notices = false
+		ch.in.deliverWaiting(ch)
+		ch.family().advance()
+		ch.life.advanceBeforeSending(ch)
+		ch.in.syncReading(ch)
+	}
+	s.send(ch)
+	if !atRest(ch) {
+		s.settle(ch)
+	}
+	ch.loop.desk.leave(ch)
+}
+
+// send flushes the handlers, and offers the output to the kernel.
+func (s *service) send(ch *Channel) {
+	if ch.pipeline.takes(onFlush) && ch.Active() && (s.writes || ch.life.state().output == outputSealed) {
+		ch.out.flushHandlers(ch, nil)
+	}
+	s.writes = false
+	if ch.loop.desk.holds(ch) > 0 {
+		ch.sender.sendDesk(ch)
+	}
+	if !ch.sender.queueEmpty() {
+		ch.sender.transmit(ch, sendsPerTurn)
+	}
+}
+
+// atRest reports whether settle would have nothing to do, as is usual.
+func atRest(ch *Channel) bool {
+	return ch.meter.atRest() && ch.life.takesNewWrites() && !ch.out.hasMarks() && !ch.in.throttled()
+}
+
+// settle does all that follows from a send: events, futures, and the next step of a close.
+func (s *service) settle(ch *Channel) {
+	if ch.Active() {
+		ch.meter.post(ch)
+		ch.meter.announce(ch)
+		_, sent := ch.sender.positions(ch)
+		ch.out.endMarks(ch, sent, nil)
+		if !ch.life.takesNewWrites() {
+			ch.life.advanceAfterSending(ch)
+		}
+		if ch.sender.blocked() || !ch.life.takesNewWrites() {
+			ch.watchPeer()
+		}
+	}
+	if ch.life.state().stage == stageClosed {
+		ch.life.finish(ch)
+		s.writes, s.notices = false, false
+	}
+}
+
+// sendBroadcast ends a broadcast's work on a member that is at the desk. No event may run
+// during a broadcast, so anything beyond sending is left for the member to be served.
+func (s *service) sendBroadcast(ch *Channel) {
+	s.send(ch)
+	ch.loop.desk.leave(ch)
+	if !atRest(ch) {
+		s.list(ch)
+	}
 }
 
 // noteWrites arranges for the channel's output to be sent.
@@ -21,11 +92,6 @@ func (s *service) noteWrites(ch *Channel) {
 	}
 }
 
-// sendsNext reports whether the channel will be served before any other.
-func (s *service) sendsNext() bool { return s.attended }
-
-func (s *service) expectsWrites() bool { return s.writes }
-
 // notify arranges for the channel to deliver its waiting events, and to take the next step
 // of any close.
 func (s *service) notify(ch *Channel) {
@@ -33,56 +99,15 @@ func (s *service) notify(ch *Channel) {
 	s.list(ch)
 }
 
+func (s *service) owed() bool { return s.writes || s.notices }
+
+// list makes sure that the channel will be served. The one at the desk is about to be.
 func (s *service) list(ch *Channel) {
-	if !s.listed && !s.attended {
+	if !s.listed && !ch.loop.desk.has(ch) {
 		s.listed = true
 		ch.loop.due.add(ch)
 	}
 }
-
-// expectBatchEnd notes that the transport is delivering a batch of reads.
-func (s *service) expectBatchEnd() { s.attended = true }
-
-// forgetBatch is called when the endpoint has been closed, since a closed endpoint need not
-// end its batch.
-func (s *service) forgetBatch() { s.attended = false }
-
-// inBatch reports whether the end of a batch is expected.
-func (s *service) inBatch() bool { return s.attended }
-
-// attend lets a broadcast send a channel's output itself, without listing the channel. It
-// reports false if the channel has other work. After true, the caller must call
-// sendAttended.
-func (s *service) attend(ch *Channel) bool {
-	if s.listed || s.attended || !atRest(ch) {
-		return false
-	}
-	s.attended = true
-	return true
-}
-
-// atRest reports whether serving the channel's output would have nothing to do.
-func atRest(ch *Channel) bool {
-	return ch.sender.settled() && ch.life.takesNewWrites() && !ch.meter.unwritable() && !ch.meter.throttled()
-}
-
-// sendAttended offers the kernel what has been written since attend. If that leads to more
-// work, such as an event, it lists the channel, so that the handlers hear of it after the
-// broadcast.
-func (s *service) sendAttended(ch *Channel) {
-	if s.writes && ch.life.takesNewWrites() {
-		if ch.pipeline.takes(onFlush) {
-			ch.out.flushHandlers(ch, nil)
-		}
-		ch.sender.transmit(ch, sendsPerTurn)
-		ch.meter.postChanges(ch)
-		s.writes = !atRest(ch)
-	}
-	if s.attended = false; s.writes || s.notices {
-		s.list(ch)
-	}
-}
-
 func (s *service) serveListed(ch *Channel) {
 	s.listed = false
 	s.serve(ch)
@@ -91,52 +116,9 @@ func (s *service) serveListed(ch *Channel) {
 // restart has the channel served afresh, after runtime.Goexit may have ended the loop's
 // goroutine in the middle of serving it.
 func (s *service) restart(ch *Channel) {
-	s.writes, s.listed, s.attended = true, false, false
+	ch.loop.desk.leave(ch)
+	s.writes, s.listed = true, false
 	s.notify(ch)
-}
-
-// serve runs the mailbox, delivers waiting events, sends the output, and takes the next
-// step of any close. No handler is running when it is called.
-func (s *service) serve(ch *Channel) {
-	s.attended = true
-	// If only broadcasts are waiting, they are left to their own task, which delivers all
-	// those of the turn in one pass.
-	if s.notices || !ch.mail.empty() || !ch.life.takesNewWrites() {
-		ch.mail.catchUp(ch)
-	}
-	if s.notices {
-		s.notices = false
-		ch.in.deliverWaiting(ch)
-		ch.family().advance()
-		ch.life.advanceBeforeSending(ch)
-		ch.in.syncReading(ch)
-	}
-	if ch.Active() {
-		if ch.pipeline.takes(onFlush) && (s.writes || ch.life.state().output == outputSealed) {
-			ch.out.flushHandlers(ch, nil)
-		}
-		s.writes = false
-		ch.sender.transmit(ch, sendsPerTurn)
-		s.afterSending(ch)
-	}
-	if ch.life.closed() && ch.life.state().stage == stageClosed {
-		ch.life.finish(ch)
-	}
-	s.attended = false
-	if (s.writes || s.notices) && ch.life.state().stage != stageFinished {
-		s.list(ch)
-	}
-}
-
-func (s *service) afterSending(ch *Channel) {
-	ch.meter.settle(ch)
-	ch.sender.completeMarks(ch)
-	if !ch.life.takesNewWrites() {
-		ch.life.advanceAfterSending(ch)
-	}
-	if ch.sender.blocked() || !ch.life.takesNewWrites() {
-		ch.watchPeer()
-	}
 }
 
 // dueList is a loop's channels that wait to be served.
@@ -166,12 +148,14 @@ func (d *dueList) serve() {
 	d.spare = due[:0]
 }
 
-// offer has each listed channel offer its queue to the kernel. It runs no handler.
+// offer has each listed channel offer its queue to the kernel. It runs no handler, so it leaves
+// out children, whose bytes would pass through their parent's.
 func (d *dueList) offer() {
 	for i := 0; i < len(d.channels); i++ {
-		ch := d.channels[i]
-		ch.sender.offerNow(ch)
-		ch.meter.post(ch)
+		if ch := d.channels[i]; ch.child() == nil {
+			ch.sender.offerNow(ch)
+			ch.meter.post(ch)
+		}
 	}
 }
 

@@ -67,7 +67,9 @@ func (j *joint) alone() bool {
 }
 
 // takesPipe reports whether input would go straight to the joint now.
-func (j *joint) takesPipe() bool { return j.ch.in.flowsFreely(j.ch) && j.alone() }
+func (j *joint) takesPipe() bool {
+	return j.ch.in.reasons(j.ch) == 0 && j.ch.life.deliversFreely() && j.alone()
+}
 
 // EmptyPipe implements [PipeLink].
 func (k *link) EmptyPipe() (io.ReadCloser, int) {
@@ -77,7 +79,7 @@ func (k *link) EmptyPipe() (io.ReadCloser, int) {
 	}
 	s := &j.splice
 	if s.rest.Load() == 0 && j.takesPipe() {
-		if pipe := k.loop.group.pipes.get(k.endpoint.(Splicer)); pipe != nil {
+		if pipe := k.loop.group.pipes.Get(k.endpoint.(Splicer).NewPipe); pipe != nil {
 			s.load = pipeLoad{from: j, pipe: pipe}
 			return pipe, maxSplice
 		}
@@ -98,11 +100,13 @@ func (k *link) ReceivedInPipe(n int) {
 		return
 	}
 	// Another goroutine may have added a handler before these bytes were sent.
-	if ch.mail.catchUp(ch); !j.takesPipe() {
+	ch.mail.catchUp(ch)
+	if !j.takesPipe() {
 		load.readOut(ch, k.Received)
 		return
 	}
-	ch.in.notePiped(ch, n)
+	k.beginRead(n)
+	ch.in.openBatch(ch)
 	j.splice.noteRead(j, n)
 	j.forward(load)
 }
@@ -127,7 +131,7 @@ func (l *pipeLoad) Keep() any {
 // release gives the pipe back, unless Keep has moved it on.
 func (l *pipeLoad) release() {
 	if l.pipe != nil {
-		l.from.ch.loop.group.pipes.put(l.pipe, l.length == 0)
+		l.from.ch.loop.group.pipes.Put(l.pipe, l.length == 0)
 		l.pipe = nil
 	}
 }
@@ -162,6 +166,6 @@ func (s *sender) queuePipe(ch *Channel, load *pipeLoad) {
 		s.sentDirectly(ch, n, err)
 	}
 	if load.length > 0 && ch.life.headOpen() {
-		load.readOut(ch, func(p []byte) { s.queueBytes(ch, [][]byte{p}, len(p)) })
+		load.readOut(ch, func(p []byte) { s.queueBytes(ch, [][]byte{p}) })
 	}
 }

@@ -1,10 +1,13 @@
 package core
 
-// This file is the counters of loops and groups.
+// This file is what a group shows of itself: its counters, and the watchdog that reports a
+// blocked loop.
 
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/gyre/gyre/internal/watchdog"
 )
 
 // Stats is a snapshot of a loop's counters, or of their sum over a group.
@@ -87,7 +90,7 @@ func (g *Group) Stats() Stats {
 
 // MemoryStats returns how much input and output the group's channels hold now.
 func (g *Group) MemoryStats() MemoryStats {
-	return MemoryStats{InputHeld: g.input.total(), OutputHeld: g.output.total()}
+	return MemoryStats{InputHeld: g.input.Used(), OutputHeld: g.output.Used()}
 }
 
 func (s *Stats) add(other Stats, times int64) {
@@ -106,4 +109,12 @@ func (ch *Channel) countWritten(n int) {
 	if ch.child() == nil {
 		ch.loop.counters.addWritten(n)
 	}
+}
+
+// watch logs each loop that is blocked for longer than limit.
+func (g *Group) watch(limit time.Duration) {
+	offer := func(l *Loop, task func()) bool { return l.offer(followUp(task)) }
+	watchdog.Watch(g.loopsEnded, limit, g.livingLoops, offer, func(l *Loop, blocked time.Duration) {
+		l.log().Warn("gyre: a loop is blocked", "loop", l.id, "for", blocked, "stack", watchdog.Stack(l.owner.ID()))
+	})
 }

@@ -1,7 +1,7 @@
 package core
 
-// This file holds the sending functions of the stream form, which form.go lists. A stream's
-// queue holds copied bytes, shared bytes and files.
+// This file is the sender's work on a stream, whose queue holds copied bytes, shared bytes and
+// files. A stream must never have a hole, so losing any of them ends the channel.
 
 import (
 	"errors"
@@ -18,23 +18,25 @@ const (
 	directSendSize = 8 << 10
 	// Shared bytes below minSharedSize are copied, since a reference would take more memory.
 	minSharedSize = 128
-	// minSharedAtOnce replaces minSharedSize when the queue is about to be sent. The copy
-	// is then freed at once, and one piece is cheaper to send than several.
-	minSharedAtOnce = 1 << 10
 )
 
-func (s *sender) queueStreamMessage(ch *Channel, msg any) error {
-	switch m := msg.(type) {
-	case *Shared:
-		s.queueShared(ch, m)
+func (s *sender) takeStream(ch *Channel, msg any, parts [][]byte) error {
+	if shared, ok := msg.(*Shared); ok {
+		s.takeShared(ch, shared)
 		return nil
+	}
+	s.clearDesk(ch)
+	switch m := msg.(type) {
+	case nil:
+		s.queueBytes(ch, parts)
 	case FileRegion:
 		return s.queueFile(ch, m)
 	case *pipeLoad:
 		s.queuePipe(ch, m)
-		return nil
+	default:
+		return errNotEncoded(msg)
 	}
-	return errNotEncoded(msg)
+	return nil
 }
 
 func errNotEncoded(msg any) error {
@@ -42,37 +44,42 @@ func errNotEncoded(msg any) error {
 }
 
 // queuedFile is the part of a region that is still to be read.
-type queuedFile struct{ FileRegion }
+type queuedFile struct {
+	FileRegion
+	copied bool // the transport could not send it, so it is read into memory
+}
 
 func (*queuedFile) Release() {}
 
-func (s *sender) queueBytes(ch *Channel, parts [][]byte, size int) {
-	queued := 0
+func (s *sender) queueBytes(ch *Channel, parts [][]byte) {
+	queued, left := 0, sizeOf(parts)
 	for _, part := range parts {
-		if size -= len(part); len(part) >= directSendSize && size == 0 && s.queue.Empty() {
-			part = part[s.sendDirectly(ch, part):]
+		left -= len(part)
+		if len(part) >= directSendSize && left == 0 && s.queue.Empty() {
+			part = s.sendDirectly(ch, part)
 		}
-		if !ch.life.headOpen() {
-			return // The direct send has failed.
-		}
-		s.queue.Append(&ch.loop.queues, part, size)
+		s.queue.Append(&ch.loop.queues, part, left)
 		queued += len(part)
 	}
 	ch.meter.add(ch, int64(queued))
 }
 
-func (s *sender) queueShared(ch *Channel, shared *Shared) {
+func (s *sender) takeShared(ch *Channel, shared *Shared) {
 	rest := shared.data
-	if len(rest) >= directSendSize && s.queue.Empty() {
-		rest = rest[s.sendDirectly(ch, rest):]
-	}
-	switch {
-	case !ch.life.headOpen():
+	taken := ch.loop.desk.take(ch, [][]byte{rest})
+	if taken {
 		return
-	case len(rest) < minSharedSize || len(rest) < minSharedAtOnce && ch.service.sendsNext() && !s.blocked():
+	}
+	s.clearDesk(ch)
+	if len(rest) >= directSendSize && s.queue.Empty() {
+		rest = s.sendDirectly(ch, rest)
+	}
+	if len(rest) < minSharedSize {
 		s.queue.Append(&ch.loop.queues, rest, 0)
-	default:
-		s.queue.Refer(&ch.loop.queues, shared.hold(&ch.loop.group.output), rest, int64(len(rest)))
+	} else {
+		share := shared.shareIn(ch.loop.group)
+		share.Hold()
+		s.queue.Refer(&ch.loop.queues, share, rest, int64(len(rest)))
 	}
 	ch.meter.add(ch, int64(len(rest)))
 }
@@ -81,25 +88,24 @@ func (s *sender) queueFile(ch *Channel, region FileRegion) error {
 	if err := region.Validate(); err != nil || region.Length == 0 {
 		return err
 	}
-	s.queue.Refer(&ch.loop.queues, &queuedFile{region}, nil, region.Length)
+	s.queue.Refer(&ch.loop.queues, &queuedFile{FileRegion: region}, nil, region.Length)
 	ch.meter.add(ch, fileRegionSize)
 	return nil
 }
 
-// trySend sends what the kernel takes at once, if the endpoint can do that.
-func trySend(ch *Channel, p []byte) (int, error) {
-	if endpoint, ok := ch.endpoint.(TrySender); ok {
-		return endpoint.TrySend(p)
+// sendDirectly gives p to the kernel without copying it, if the endpoint can do that. It returns
+// what is still to be sent. The queue must be empty.
+func (s *sender) sendDirectly(ch *Channel, p []byte) (rest []byte) {
+	endpoint, ok := ch.endpoint.(TrySender)
+	if !ok {
+		return p
 	}
-	return 0, nil
-}
-
-// sendDirectly gives p to the kernel without copying it, and returns how much was taken.
-// The queue must be empty.
-func (s *sender) sendDirectly(ch *Channel, p []byte) int {
-	n, err := trySend(ch, p)
+	n, err := endpoint.TrySend(p)
 	s.sentDirectly(ch, n, err)
-	return n
+	if err != nil || !ch.Active() {
+		return nil
+	}
+	return p[n:]
 }
 
 func (s *sender) sentDirectly(ch *Channel, n int, err error) {
@@ -115,10 +121,12 @@ func (s *sender) sentDirectly(ch *Channel, n int, err error) {
 // gathered send the channel would have to wait for the completion, and until then could
 // neither send more nor tell whether its peer is slow.
 func (s *sender) sendAheadOfBatch(ch *Channel) {
-	for e := s.queue.First(); e != nil && e.Data != nil; e = s.queue.First() {
+	endpoint, ok := ch.endpoint.(TrySender)
+	for e := s.queue.First(); ok && e != nil && e.Data != nil; e = s.queue.First() {
 		offered := len(e.Data)
-		n, err := trySend(ch, e.Data)
-		if s.streamSent(ch, n, err); n < offered {
+		n, err := endpoint.TrySend(e.Data)
+		s.sent(ch, n, err)
+		if n < offered {
 			return
 		}
 	}
@@ -127,7 +135,7 @@ func (s *sender) sendAheadOfBatch(ch *Channel) {
 func (s *sender) offerStream(ch *Channel) (offered, n int, err error) {
 	l := ch.loop
 	if file, ok := s.queue.First().Item.(*queuedFile); ok {
-		if endpoint, ok := ch.endpoint.(FileSender); ok && !s.more().copiesFiles {
+		if endpoint, ok := ch.endpoint.(FileSender); ok && !file.copied {
 			offered = int(min(file.Length, sendqueue.MaxOffer))
 			n, err = endpoint.SendFile(file.File, file.Offset, offered)
 			return offered, n, err
@@ -152,11 +160,9 @@ func (s *sender) offerStream(ch *Channel) (offered, n int, err error) {
 // block. Such an endpoint reports only when all of an offer has gone, so the future would
 // otherwise wait for later writes too.
 func (s *sender) endAtNextFuture(ch *Channel, chunks [][]byte, size int) ([][]byte, int) {
-	if _, neverBlocks := ch.endpoint.(TrySender); neverBlocks || s.rare == nil {
-		return chunks, size
-	}
-	position, ok := s.rare.marks.After(s.queue.Sent())
-	if !ok || position-s.queue.Sent() >= int64(size) {
+	_, neverBlocks := ch.endpoint.(TrySender)
+	position, ok := ch.out.nextMark(s.queue.Sent())
+	if neverBlocks || !ok || position-s.queue.Sent() >= int64(size) {
 		return chunks, size
 	}
 	size = int(position - s.queue.Sent())
@@ -171,7 +177,7 @@ func (s *sender) endAtNextFuture(ch *Channel, chunks [][]byte, size int) ([][]by
 // loadFile puts the file's next piece in memory, for a transport that cannot send files.
 func (s *sender) loadFile(ch *Channel, file *queuedFile) error {
 	piece := s.queue.Load(&ch.loop.queues, int(min(file.Length, sendqueue.MaxChunk)))
-	ch.meter.addUnchecked(int64(len(piece)))
+	ch.meter.adjust(int64(len(piece)))
 	_, err := file.File.ReadAt(piece, file.Offset)
 	if errors.Is(err, io.EOF) {
 		return errFileShrank(file)
@@ -182,8 +188,9 @@ func (s *sender) loadFile(ch *Channel, file *queuedFile) error {
 
 func (s *sender) advanceFile(ch *Channel, file *queuedFile, n int) {
 	file.Offset += int64(n)
-	if file.Length -= int64(n); file.Length == 0 {
-		ch.meter.subtract(fileRegionSize)
+	file.Length -= int64(n)
+	if file.Length == 0 {
+		ch.meter.adjust(-fileRegionSize)
 	}
 }
 
@@ -193,23 +200,23 @@ func errFileShrank(file *queuedFile) error {
 
 func (s *sender) streamSent(ch *Channel, n int, err error) {
 	var file *queuedFile
-	if first := s.queue.First(); first != nil {
+	first := s.queue.First()
+	if first != nil {
 		file, _ = first.Item.(*queuedFile)
 	}
-	if n > 0 {
+	if n > 0 && !s.queue.Empty() { // A carrier may have closed its child during the send.
 		if file != nil {
 			s.advanceFile(ch, file, n)
 		} else {
-			ch.meter.subtract(int64(n))
+			ch.meter.adjust(-int64(n))
 		}
 		s.queue.Consume(&ch.loop.queues, n)
 		ch.countWritten(n)
-		ch.meter.noteProgress(ch)
 	}
 	switch {
 	case err == nil:
-	case file != nil && errors.Is(err, errors.ErrUnsupported) && !s.more().copiesFiles:
-		s.rare.copiesFiles = true
+	case file != nil && errors.Is(err, errors.ErrUnsupported) && !file.copied:
+		file.copied = true
 	case file != nil && errors.Is(err, io.EOF):
 		writeFailed(ch, errFileShrank(file))
 	default:
@@ -217,21 +224,13 @@ func (s *sender) streamSent(ch *Channel, n int, err error) {
 	}
 }
 
-// writeFailed ends the output. EPIPE means that the peer closed in good order,
-// so what it sent before is still handled.
+// writeFailed ends the output. If the peer has closed or reset the connection, what it sent
+// before that is still handled.
 func writeFailed(ch *Channel, err error) {
-	if errors.Is(err, syscall.EPIPE) && ch.in.readError() == nil && !ch.in.exhausted(ch) {
+	peerLeft := errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+	if peerLeft && ch.life.live() && !ch.in.exhausted(ch) {
 		ch.life.fire(ch, peerWentAway, ch.opError("write", err))
 	} else {
 		ch.life.socketFailed(ch, ch.opError("write", err))
 	}
-}
-
-func unackedOfStream(endpoint Endpoint) (n int, known bool) {
-	reporter, ok := endpoint.(AckReporter)
-	if !ok {
-		return 0, false
-	}
-	n, err := reporter.Unacked()
-	return n, err == nil
 }

@@ -77,8 +77,10 @@ func (l *Loop) AfterTurn(task func()) (*Timer, error) {
 func (l *Loop) submit(task runnable) error {
 	config := &l.group.config
 	for attempt := 1; l.State() < StateShutDown; attempt++ {
-		if l.reserveUserTask() {
-			if !l.offer(task) {
+		reserved := l.reserveUserTask()
+		if reserved {
+			queued := l.offer(task)
+			if !queued {
 				l.userTasks.Add(-1)
 				break
 			}
@@ -94,7 +96,8 @@ func (l *Loop) submit(task runnable) error {
 func (l *Loop) reserveUserTask() bool {
 	limit := int64(l.group.config.maxTasks)
 	for limit > 0 {
-		if queued := l.userTasks.Load(); queued >= limit || l.userTasks.CompareAndSwap(queued, queued+1) {
+		queued := l.userTasks.Load()
+		if queued >= limit || l.userTasks.CompareAndSwap(queued, queued+1) {
 			return queued < limit
 		}
 	}
@@ -126,15 +129,21 @@ func (l *Loop) attend(outcome taskqueue.Outcome) {
 func (l *Loop) runTasks(start, ioTime time.Duration) {
 	ratio := time.Duration(l.group.ioRatio.Load())
 	deadline := start + ioTime*(100-ratio)/ratio
-	for ran := 1; l.runNextTask(); ran++ {
-		if ran%tasksPerClockRead == 0 && ratio < 100 && l.elapsed() >= deadline {
+	for ran := 1; ; ran++ {
+		found := l.runNextTask()
+		if !found || l.again != nil || ran%tasksPerClockRead == 0 && ratio < 100 && l.elapsed() >= deadline {
 			return
 		}
 	}
 }
 
 func (l *Loop) runNextTask() bool {
-	task, ok := l.tasks.Take()
+	task, ok := l.again, l.again != nil
+	if ok {
+		l.again = nil
+	} else {
+		task, ok = l.tasks.Take()
+	}
 	if ok {
 		l.runGuarded(task)
 	}

@@ -108,7 +108,7 @@ func (t *Timeout) look() {
 		return
 	}
 	resets, deadline := t.resets, t.deadline
-	l.sweep.then(l, func() {
+	l.afterSweep(func() {
 		if t.resets == resets && t.deadline == deadline {
 			t.judge()
 		}
@@ -140,11 +140,11 @@ func (t *Timeout) judge() {
 
 // blameOn returns the longest that the peer can be said to have kept ch waiting.
 func (t *Timeout) blameOn(ch *Channel) time.Duration {
-	blamed, throttled := never, ch.meter.throttled()
+	blamed, throttled := never, ch.in.throttled()
 	if t.kind >= forInput {
 		blamed = ch.progress.listenedFor(ch)
 	}
-	if !throttled && (t.kind != forAnswer || ch != t.link.ch && !ch.meter.unwritable()) {
+	if !throttled && (t.kind != forAnswer || ch != t.link.ch) {
 		return blamed
 	}
 	who, still := ch.progress.probe(ch)

@@ -112,3 +112,70 @@ func TestAwaitEndsOnceInEachWay(t *testing.T) {
 		assert.False(t, ch.Active(), name)
 	}
 }
+
+func TestATimeoutThatRunsOutDuringAPauseSleeps(t *testing.T) {
+	j, expiries := &journal{}, 0
+	ch := looptest.NewChannel(t, j)
+	resume := ch.Pause()
+	j.c.NewInputTimeout(func() { expiries++ }).Reset(0)
+	ch.Loop().Run() // This would never return if the loop spun.
+	assert.Zero(t, expiries)
+	resume()
+	ch.Loop().Run()
+	assert.Equal(t, 1, expiries)
+}
+
+func TestWaitingForTellsThePeersDelayFromOurs(t *testing.T) {
+	j := &journal{}
+	ch := looptest.NewChannel(t, j)
+	expect := func(who core.Party, still time.Duration) {
+		t.Helper()
+		ch.Loop().Run()
+		gotWho, gotStill := j.c.WaitingFor()
+		assert.Equal(t, who, gotWho)
+		assert.Equal(t, still, min(gotStill, time.Hour))
+	}
+	j.c.Write("straight through")
+	expect(core.Nobody, time.Hour)
+	resume := ch.Pause()
+	expect(core.Ourselves, time.Hour)
+	resume()
+
+	open := j.c.PauseWrites()
+	require.NoError(t, ch.Write("abc"))
+	expect(core.Ourselves, 0)
+	ch.Loop().Advance(3 * time.Second)
+	expect(core.Ourselves, 3*time.Second)
+	ch.LimitOutput(1)
+	open()
+	expect(core.Peer, 0)
+	ch.Loop().Advance(2 * time.Second)
+	expect(core.Peer, 2*time.Second)
+	ch.LimitOutput(-1)
+	expect(core.Nobody, 0)
+	ch.Loop().Advance(time.Second)
+	j.c.Write("straight through")
+	expect(core.Nobody, time.Second)
+}
+
+func TestAnAnswerTimeoutRunsFromWhenThePeerHasTheQuestion(t *testing.T) {
+	j, expired := &journal{}, false
+	ch := looptest.NewChannel(t, j)
+	open := j.c.PauseWrites()
+	require.NoError(t, ch.Write("0123456789?"))
+	j.c.NewAnswerTimeout(func() { expired = true }).Reset(5 * time.Second)
+	ch.Loop().Advance(time.Minute)
+	ch.LimitOutput(0)
+	open()
+	for range 11 {
+		ch.Loop().Advance(4 * time.Second)
+		ch.LimitOutput(1)
+	}
+	ch.LimitOutput(-1)
+	for second := range 10 {
+		require.False(t, expired && second < 5)
+		j.c.Write("a trickle, which the kernel of a hung peer takes too")
+		ch.Loop().Advance(time.Second)
+	}
+	assert.True(t, expired, "it may be up to one period late")
+}

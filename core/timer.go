@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gyre/gyre/internal/linkedlist"
 	"github.com/gyre/gyre/internal/timerheap"
 )
 
@@ -35,14 +36,15 @@ type Timer struct {
 
 // timerOwner links a timer into the list of those that end with a channel.
 type timerOwner struct {
-	ch         *Channel
-	prev, next *Timer
+	ch   *Channel
+	node linkedlist.Node[*Timer]
 }
 
 // Cancel stops the timer, and reports whether that prevented a run. It never
 // interrupts one. A periodic timer can be cancelled from its own task.
 func (t *Timer) Cancel() bool {
-	if !t.state.CompareAndSwap(timerPending, timerCancelled) {
+	cancelled := t.state.CompareAndSwap(timerPending, timerCancelled)
+	if !cancelled {
 		return false
 	}
 	if t.loop.InEventLoop() {
@@ -97,7 +99,8 @@ func (l *Loop) schedule(delay, period time.Duration, task func(), owner *timerOw
 		t.start()
 		return t, nil
 	}
-	if l.State() >= StateShutDown || !l.offer((*timerStart)(t)) {
+	refused := l.State() >= StateShutDown || !l.offer((*timerStart)(t))
+	if refused {
 		return nil, ErrShutdown
 	}
 	return t, nil
@@ -155,7 +158,8 @@ func (t *Timer) start() {
 		return
 	}
 	if t.owner != nil {
-		t.owner.ch.timers.add(t)
+		t.owner.node.Value = t
+		t.owner.ch.timers.PushBack(&t.owner.node)
 	}
 	t.node.Value = t
 	t.loop.timers.Push(&t.node, t.when)
@@ -183,38 +187,16 @@ func (t *Timer) startAt(when time.Duration) {
 func (t *Timer) discard() {
 	t.loop.timers.Remove(&t.node)
 	if t.owner != nil {
-		t.owner.ch.timers.remove(t)
+		t.owner.ch.timers.Remove(&t.owner.node)
 	}
 	if !t.reused {
 		t.task, t.owner = nil, nil
 	}
 }
 
-// channelTimers is a list of the timers that end with a channel.
-type channelTimers struct{ first *Timer }
-
-func (list *channelTimers) add(t *Timer) {
-	if t.owner.next = list.first; list.first != nil {
-		list.first.owner.prev = t
-	}
-	list.first = t
-}
-
-func (list *channelTimers) remove(t *Timer) {
-	owner := t.owner
-	if owner.prev != nil {
-		owner.prev.owner.next = owner.next
-	} else if list.first == t {
-		list.first = owner.next
-	}
-	if owner.next != nil {
-		owner.next.owner.prev = owner.prev
-	}
-	owner.prev, owner.next = nil, nil
-}
-
-func (list *channelTimers) cancelAll() {
-	for t := list.first; t != nil; t = list.first {
+func (ch *Channel) cancelTimers() {
+	for ch.timers.Len() > 0 {
+		t := ch.timers.First().Value
 		t.Cancel()
 		t.discard() // Another goroutine may have been the one to cancel it.
 	}
@@ -244,8 +226,9 @@ func (t *Timer) run(*Loop) {
 		}
 		defer ch.containPanic()
 	}
+	runsOnce := t.period == 0 && t.state.CompareAndSwap(timerPending, timerRan)
 	switch {
-	case t.period == 0 && t.state.CompareAndSwap(timerPending, timerRan):
+	case runsOnce:
 		t.discard()
 		task()
 	case t.period != 0 && t.state.Load() == timerPending:

@@ -42,7 +42,7 @@ func (l *Loop) run(p Poller) {
 			p.Dispatch()
 			l.sendOutput()
 		}
-		end := l.runTaskPhase(start)
+		end := l.runTaskPhase(start, l.elapsed())
 		if l.finished(end) {
 			break
 		}
@@ -66,12 +66,16 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 		return forever
 	}
 	if !l.InEventLoop() {
+		if l.owner.ID() != 0 { // runtime.Goexit has ended the goroutine that took the last step.
+			l.post(followUp(l.serveEveryChannel))
+		}
 		l.bind()
 	}
 	l.asleep.Store(false)
 	l.due.serve()
-	start := l.elapsed() - ioTime
-	end := l.runTaskPhase(start)
+	now := l.elapsed()
+	start := now - ioTime
+	end := l.runTaskPhase(start, now)
 	if l.finished(end) {
 		l.yield.Finish()
 		l.wrapUp()
@@ -86,11 +90,14 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 }
 
 // runTaskPhase runs the timers, tasks and tail tasks that follow I/O which began at
-// ioStart. It returns the time at which it ended.
-func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
-	now := l.elapsed()
+// ioStart and has ended now. It returns the time at which it ended.
+func (l *Loop) runTaskPhase(ioStart, now time.Duration) time.Duration {
 	l.queueDueTimers(now)
-	l.sweep.advance(l)
+	if l.sweep.UnderWay() {
+		for _, task := range l.sweep.Advance(l.counters.openChannels()) {
+			l.tasks.Push(followUp(task))
+		}
+	}
 	l.pace.ranTasks = l.hasWork()
 	if l.pace.ranTasks {
 		l.runTasks(now, now-ioStart)
@@ -100,6 +107,7 @@ func (l *Loop) runTaskPhase(ioStart time.Duration) time.Duration {
 		now = l.elapsed()
 	}
 	l.queues.Issued = 0
+	l.broadcasts.endTurn()
 	l.counters.addBusy(now - ioStart)
 	return now
 }
@@ -112,7 +120,7 @@ func (l *Loop) sendOutput() {
 }
 
 func (l *Loop) hasWork() bool {
-	return !l.tasks.Empty() || len(l.tail) > 0 || l.due.len() > 0 || l.sweep.underWay()
+	return !l.tasks.Empty() || len(l.tail) > 0 || l.due.len() > 0 || l.sweep.UnderWay() || l.again != nil
 }
 
 // awaitIO waits as the select strategy says.
@@ -128,7 +136,8 @@ func (l *Loop) awaitIO(p Poller) int {
 		return l.busyWait(p)
 	}
 	// Under load more has usually arrived, and a poll is cheaper than a sleep.
-	if l.pace.ready > 1 && !l.yield.ExpectsAnswers() && l.poll(p, 0) > 0 {
+	found := l.pace.ready > 1 && !l.yield.ExpectsAnswers() && l.poll(p, 0) > 0
+	if found {
 		return l.pace.ready
 	}
 	limit := l.yield.BeforeSleep(l.pace.ranTasks)
@@ -199,7 +208,8 @@ func (l *Loop) poll(p Poller, timeout time.Duration) int {
 	case l.hasWork() || l.untilDeadline() == 0:
 		l.pace.spins, l.pace.failures = 0, 0
 	default:
-		if l.pace.spins++; l.pace.spins >= spinLimit {
+		l.pace.spins++
+		if l.pace.spins >= spinLimit {
 			l.mendPoller("it keeps returning early with nothing")
 		}
 	}

@@ -56,7 +56,7 @@ func termsOf(ch *Channel) (t terms) {
 	shorten(blocked, config.stallTimeout)
 	shorten(!state.live() || blocked && (ch.life.ending() || ch.pipeline.toldOfShutdown()), config.closeTimeout)
 	t.forRoom = shorten(blocked && ch.meter.owesRoom(), config.slowAfter())
-	t.gated = state.output == outputSealed && ch.out.hasGates()
+	t.gated = state.output == outputSealed && ch.out.awaitsGates()
 	t.lingering = state == lifeState{stageClosing, outputEnded}
 	return t
 }
@@ -87,20 +87,22 @@ func (ch *Channel) watchPeer() {
 		w = watchKey.setOnce(ch, &watch{})
 	}
 	stricter := t.patience != 0 && (w.patience == 0 || t.patience < w.patience)
-	forced := t.lingering && ch.loop.group.drain.forced()
-	if w.timer != nil && !stricter && !forced && w.lingering == t.lingering && w.gated == t.gated {
-		return
+	urgent := t.lingering && (ch.loop.group.drain.forced() || ch.in.socketEnded()) // No input is worth waiting for.
+	if w.timer == nil || stricter || w.lingering != t.lingering || w.gated != t.gated {
+		w.start(ch, t)
 	}
+	if urgent {
+		w.closeIfSatisfied()
+	}
+}
+
+func (w *watch) start(ch *Channel, t terms) {
 	if w.timer != nil {
 		w.timer.Cancel()
 	}
 	now := ch.loop.elapsed()
 	*w = watch{terms: t, ch: ch, startedAt: now, heardAt: now}
-	_, found := ch.progress.sound(ch)
-	if forced && w.satisfied(found, now) {
-		ch.life.fire(ch, peerSatisfied, nil)
-		return
-	}
+	ch.progress.sound(ch) // The next probe compares with this one.
 	w.lookLater(0)
 }
 
@@ -142,14 +144,12 @@ func (w *watch) look(caughtUp bool) {
 		w.heardInput, w.heardAt = false, now
 	}
 	if w.lingering {
-		if _, found := ch.progress.sound(ch); w.satisfied(found, now) {
-			ch.life.fire(ch, peerSatisfied, nil)
-			return
-		}
+		w.closeIfSatisfied()
 	}
 	who, still := ch.progress.probe(ch)
 	still = min(still, now-w.startedAt)
 	switch timer := w.timer; {
+	case !ch.Active():
 	case w.gated && who != Peer && still >= min(gatePatience, ch.config().closeTimeout):
 		ch.out.abandonGates()
 		ch.service.notify(ch)
@@ -157,7 +157,7 @@ func (w *watch) look(caughtUp bool) {
 	case who == Ourselves || w.patience == 0 || still < w.patience:
 		w.lookLater(still)
 	case !caughtUp:
-		ch.loop.sweep.then(ch.loop, func() {
+		ch.loop.afterSweep(func() {
 			if w.timer == timer {
 				w.look(true)
 			}
@@ -169,19 +169,24 @@ func (w *watch) look(caughtUp bool) {
 	}
 }
 
-// satisfied reports whether closing the socket of a lingering channel would lose nothing.
-func (w *watch) satisfied(found sounding, now time.Duration) bool {
+// closeIfSatisfied closes the socket of a lingering channel, if that would lose nothing.
+func (w *watch) closeIfSatisfied() {
+	ch, now := w.ch, w.ch.loop.elapsed()
+	_, found := ch.progress.sound(ch)
+	satisfied := found.delivered == found.sent && (found.sent == 0 || !w.awaitsUpload(now))
 	if found.blind {
-		return now-w.heardAt >= min(blindLinger, w.patience)
+		satisfied = now-w.heardAt >= min(blindLinger, w.patience)
 	}
-	return found.delivered == found.sent && (found.sent == 0 || !w.awaitsUpload(now))
+	if satisfied {
+		ch.life.fire(ch, peerSatisfied, nil)
+	}
 }
 
 // awaitsUpload reports whether a peer that has been answered may still be sending.
 func (w *watch) awaitsUpload(now time.Duration) bool {
 	ch, group := w.ch, w.ch.loop.group
 	resetsOnLateInput := group.info.Lacks&CapOSSockets == 0 && strings.HasPrefix(ch.config().network, "tcp")
-	if !resetsOnLateInput || group.drain.forced() || now-w.startedAt >= min(maxUploadLinger, w.patience/uploadLingerShare) {
+	if !resetsOnLateInput || ch.in.socketEnded() || group.drain.forced() || now-w.startedAt >= min(maxUploadLinger, w.patience/uploadLingerShare) {
 		return false
 	}
 	if w.heardAt > w.startedAt && now-w.heardAt < uploadQuiet {

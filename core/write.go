@@ -1,7 +1,7 @@
 package core
 
-// This file is the ways to write. It owns no state: each call hands its message
-// to the outbound part, or from another goroutine to the mailbox.
+// This file is the ways to write. Each call hands its message to outbound.go, or from another
+// goroutine to the mailbox.
 
 import "context"
 
@@ -22,11 +22,9 @@ func (ch *Channel) Write(msg any) error { return ch.submit(msg, nil) }
 // Send is Write with a future, which completes when the message's last byte is
 // in the kernel, or fails when it never will be.
 func (ch *Channel) Send(msg any) *Future[struct{}] {
-	future := &Future[struct{}]{loop: ch.loop}
-	if err := ch.submit(msg, future); err != nil {
-		future.fail(err)
-	}
-	return future
+	r := newReceipt(ch)
+	r.failIf(ch.submit(msg, r))
+	return &r.Future
 }
 
 // WriteContext is Write for goroutines: it first waits until the channel is
@@ -39,19 +37,20 @@ func (ch *Channel) WriteContext(ctx context.Context, msg any) error {
 	return ch.inTurn(ctx, func() error { return ch.Write(msg) })
 }
 
-func (ch *Channel) submit(msg any, future *Future[struct{}]) error {
+func (ch *Channel) submit(msg any, r *receipt) error {
 	onLoop := ch.loop.InEventLoop()
 	if ch.life.sealed() && (!onLoop || ch.life.state().stage != stageExplaining) {
 		return ch.life.refusal(ch)
 	}
 	msg, bytes := normalize(msg)
 	if onLoop {
-		return ch.out.enter(ch, nil, msg, [][]byte{bytes}, future, wayDirect)
+		return ch.out.write(ch, nil, msg, [][]byte{bytes}, r)
 	}
 	if err := ch.meter.admitFromAfar(ch); err != nil {
 		return err
 	}
-	if !ch.mail.queueWrite(ch, operation{parcel: keep(msg, [][]byte{bytes}), future: future}, atEndIfOpen) {
+	queued := ch.mail.queueWrite(ch, operation{parcel: keep(msg, [][]byte{bytes}), receipt: r}, atEndIfOpen)
+	if !queued {
 		return ch.life.refusal(ch)
 	}
 	return nil
@@ -79,8 +78,8 @@ func (c *Context) Write(msg any) {
 	} else {
 		msg, bytes = normalize(msg)
 	}
-	if err := c.ch.out.enter(c.ch, c, msg, [][]byte{bytes}, nil, wayDirect); err != nil {
-		c.ch.form().writeRefused(c.ch, err)
+	if err := c.ch.out.write(c.ch, c, msg, [][]byte{bytes}, nil); err != nil {
+		c.refused(err)
 	}
 }
 
@@ -91,20 +90,26 @@ func (c *Context) WriteBytes(parts ...[]byte) {
 	if !c.ch.loop.InEventLoop() {
 		panicOffLoop("WriteBytes")
 	}
-	if err := c.ch.out.enter(c.ch, c, nil, parts, nil, wayDirect); err != nil {
-		c.ch.form().writeRefused(c.ch, err)
+	if err := c.ch.out.write(c.ch, c, nil, parts, nil); err != nil {
+		c.refused(err)
+	}
+}
+
+// refused takes the error of a write that returns none. A stream is closing then, and
+// Channel.Err says why, but a datagram fails alone.
+func (c *Context) refused(err error) {
+	if c.ch.datagrams() && c.ch.Active() {
+		c.ch.in.raise(c.ch, datagramError{err})
 	}
 }
 
 // Send is [Channel.Send] from this handler on.
 func (c *Context) Send(msg any) *Future[struct{}] {
 	c.mustBeOnLoop("Send")
-	future := &Future[struct{}]{loop: c.ch.loop}
+	r := newReceipt(c.ch)
 	msg, bytes := normalize(msg)
-	if err := c.ch.out.enter(c.ch, c, msg, [][]byte{bytes}, future, wayDirect); err != nil {
-		future.fail(err)
-	}
-	return future
+	r.failIf(c.ch.out.write(c.ch, c, msg, [][]byte{bytes}, r))
+	return &r.Future
 }
 
 // Flush is [Channel.Flush] from this handler on.
@@ -143,7 +148,7 @@ func (ch *Channel) Backlog() int64 {
 	case !ch.Active() || ch.life.doomed():
 		return 0
 	case ch.loop.InEventLoop():
-		return max(ch.meter.exact(), 0)
+		return max(ch.meter.exact(ch), 0)
 	}
 	return max(ch.meter.posted(), 0)
 }
@@ -152,7 +157,7 @@ func (ch *Channel) Backlog() int64 {
 // much of that the kernel has taken: in bytes, or else in datagrams.
 func (c *Context) Progress() (written, sent int64) {
 	c.mustBeOnLoop("Progress")
-	return c.ch.sender.positions()
+	return c.ch.sender.positions(c.ch)
 }
 
 // Delivered returns how many of the bytes that [Context.Progress] counts the peer has
@@ -163,4 +168,33 @@ func (c *Context) Delivered() int64 {
 	c.mustBeOnLoop("Delivered")
 	delivered, _ := c.ch.sender.delivered(c.ch)
 	return delivered
+}
+
+func (ch *Channel) writersMustWait() bool { return ch.meter.unwritable() && !ch.life.sealed() }
+
+// inTurn calls write when the channel is writable, or never will be, and the goroutines that
+// came earlier have had their turn. Only the first in the line is woken, and it wakes the next
+// when it has written, so each costs the same however many wait.
+func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if !ch.writersMustWait() && !ch.mail.writersWait() {
+		return write()
+	}
+	// The Go channel is not pooled, because testing/synctest ends a program that uses one
+	// outside the bubble that made it.
+	w := &waitingWriter{Value: make(chan struct{}, 1)}
+	ch.mail.changeLine(ch, func(line *writerLine) { line.PushBack(w) })
+	defer ch.mail.changeLine(ch, func(line *writerLine) { line.Remove(w) })
+	for {
+		select {
+		case <-w.Value:
+			if !ch.writersMustWait() {
+				return write()
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

@@ -149,6 +149,6 @@ func TestSTARTTLSObeysNoPlaintextThatFollowsIt(t *testing.T) {
 	_, err := io.WriteString(conn, "STARTTLS\npipelined\n")
 	require.NoError(t, err)
 	got, err := io.ReadAll(conn)
-	require.NoError(t, err)
+	require.Error(t, err, "the greeting that was to follow the handshake is lost, so the stream is reset")
 	assert.Equal(t, "go ahead\n", string(got))
 }

@@ -135,7 +135,8 @@ func (ch *Channel) Reading() bool {
 // LimitOutput has the peer take only that many more bytes, or any number if it
 // is negative, as at first.
 func (ch *Channel) LimitOutput(bytes int) {
-	if ch.wire.room = bytes; bytes < 0 {
+	ch.wire.room = bytes
+	if bytes < 0 {
 		ch.wire.room = unlimited
 	}
 	ch.wire.reportRoom()

@@ -48,7 +48,8 @@ func (*wire) LocalAddr() net.Addr  { return address("local") }
 func (*wire) RemoteAddr() net.Addr { return address("remote") }
 
 func (w *wire) SetReading(on bool) {
-	if w.reading = on; on && (w.unread > 0 || w.inputErr != nil) {
+	w.reading = on
+	if on && (w.unread > 0 || w.inputErr != nil) {
 		w.markReady()
 	}
 }
@@ -74,7 +75,8 @@ func (w *wire) Send(chunks [][]byte) (sent int, _ error) {
 		if w.room != unlimited {
 			w.room -= n
 		}
-		if w.owes = n < len(chunk); w.owes {
+		w.owes = n < len(chunk)
+		if w.owes {
 			break
 		}
 	}
@@ -161,7 +163,8 @@ func (w *wire) serve() (moved bool) {
 // returns whether it did.
 func (w *wire) reportRoom() bool {
 	owed := w.owes
-	if w.owes = false; owed {
+	w.owes = false
+	if owed {
 		w.link.Sent(0, nil)
 	}
 	return owed

@@ -76,6 +76,7 @@ func TestBroadcast(t *testing.T) {
 	talker.FeedString(lines)
 	assert.Empty(t, talker.Output())
 	assert.Equal(t, lines, string(hearer.Output()))
+	loop.Advance(6 * time.Second)
 	assert.ErrorIs(t, stuck.Err(), core.ErrSlowMember)
 }
 

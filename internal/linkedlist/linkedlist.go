@@ -7,52 +7,64 @@ type Node[T any] struct {
 	// Value is what the node stands for.
 	Value T
 
-	prev, next *Node[T]
+	prev, next *Node[T] // The first node's prev is the last node, which saves the list a word.
 }
 
 // Next returns the node that follows n in its list, or nil.
 func (n *Node[T]) Next() *Node[T] { return n.next }
 
-// A List keeps nodes in the order in which they were added. Its zero value is empty.
+// A List keeps nodes in order. Its zero value is empty.
 type List[T any] struct {
-	first, last *Node[T]
-	length      int
+	first  *Node[T]
+	length int
 }
 
 // Len returns how many nodes the list holds.
 func (l *List[T]) Len() int { return l.length }
 
-// First returns the oldest node, or nil if the list is empty.
+// First returns the first node, or nil if the list is empty.
 func (l *List[T]) First() *Node[T] { return l.first }
 
 // PushBack adds a node that is in no list.
-func (l *List[T]) PushBack(n *Node[T]) {
-	if n.prev = l.last; l.last == nil {
+func (l *List[T]) PushBack(n *Node[T]) { l.InsertBefore(n, nil) }
+
+// InsertBefore adds a node that is in no list, ahead of next, or at the end if next is nil.
+func (l *List[T]) InsertBefore(n, next *Node[T]) {
+	l.length++
+	if l.first == nil {
+		l.first, n.prev = n, n
+		return
+	}
+	follower := l.follower(next)
+	n.prev, n.next, follower.prev = follower.prev, next, n
+	if next == l.first {
 		l.first = n
 	} else {
-		l.last.next = n
+		n.prev.next = n
 	}
-	l.last = n
-	l.length++
 }
 
 // Remove takes n out of the list, and reports whether it was there. The node must
 // not be in another list.
 func (l *List[T]) Remove(n *Node[T]) bool {
-	switch {
-	case n.prev != nil:
-		n.prev.next = n.next
-	case l.first == n:
-		l.first = n.next
-	default:
+	if n.prev == nil {
 		return false
 	}
-	if n.next == nil {
-		l.last = n.prev
+	l.follower(n.next).prev = n.prev
+	if n == l.first {
+		l.first = n.next
 	} else {
-		n.next.prev = n.prev
+		n.prev.next = n.next
 	}
 	n.prev, n.next = nil, nil
 	l.length--
 	return true
+}
+
+// follower returns next, or the first node in place of the end of the list.
+func (l *List[T]) follower(next *Node[T]) *Node[T] {
+	if next == nil {
+		return l.first
+	}
+	return next
 }

@@ -99,7 +99,8 @@ func (s *Set) changeOthers(id int64, by int) {
 	if s.others == nil {
 		s.others = map[int64]int{}
 	}
-	if s.others[id] += by; s.others[id] <= 0 {
+	s.others[id] += by
+	if s.others[id] <= 0 {
 		delete(s.others, id)
 	}
 	s.crowded.Store(len(s.others) > 0)

@@ -67,8 +67,6 @@ type Cache struct {
 	// CPU's cache. A loop with one channel leaves it off, so that it holds no buffer while
 	// it is idle.
 	KeepsSpare bool
-	// Guess is the size that an empty queue's first buffer should at least have.
-	Guess int
 	// Issued counts the memory that has been handed out since the caller last set it to zero.
 	Issued int
 

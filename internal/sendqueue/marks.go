@@ -32,7 +32,8 @@ func (m *Marks[F]) Reached(sent int64) (future F, ok bool) {
 		return future, false
 	}
 	future, m.waiting[0] = m.waiting[0].future, mark[F]{}
-	if m.waiting = m.waiting[1:]; len(m.waiting) == 0 {
+	m.waiting = m.waiting[1:]
+	if len(m.waiting) == 0 {
 		m.waiting = nil
 	}
 	return future, true

@@ -73,12 +73,9 @@ func (q *Queue) Pinned() bool { return q.last != nil && q.last.next.pinned }
 // Bypass counts n bytes that were sent without being queued. The queue must be empty.
 func (q *Queue) Bypass(n int) { q.sent += int64(n) }
 
-// Fits reports whether the last buffer of a stream has room for more than size bytes.
-func (q *Queue) Fits(size int) bool { return q.last != nil && size < q.last.room() }
-
-// Extend adds size bytes of the last buffer's room to the output, and returns them
+// extend adds size bytes of the last buffer's room to the output, and returns them
 // for the caller to fill.
-func (q *Queue) Extend(size int) []byte {
+func (q *Queue) extend(size int) []byte {
 	last := q.last
 	used := len(last.Data)
 	last.Data = last.Data[:used+size]
@@ -93,16 +90,14 @@ func (q *Queue) Append(c *Cache, p []byte, more int) {
 		if last := q.last; last == nil || len(p) > last.room() {
 			q.grow(c, len(p)+more)
 		}
-		p = p[copy(q.Extend(min(len(p), q.last.room())), p):]
+		p = p[copy(q.extend(min(len(p), q.last.room())), p):]
 	}
 }
 
 // grow makes sure that the last entry has room for at least some of size more bytes.
 func (q *Queue) grow(c *Cache, size int) {
 	switch last := q.last; {
-	case last == nil:
-		q.push(c.buffered(min(max(size, c.Guess), MaxChunk)), 0)
-	case last.buffer == nil:
+	case last == nil || last.buffer == nil:
 		q.push(c.buffered(min(size, MaxChunk)), 0)
 	case last.next == last && !last.pinned && last.capacity() < MaxChunk:
 		// A short batch stays in one piece, which is cheaper to send than a vector.
@@ -193,7 +188,8 @@ func (q *Queue) Clear(c *Cache) {
 
 func (q *Queue) pop() *Entry {
 	first := q.last.next
-	if q.last.next = first.next; first == q.last {
+	q.last.next = first.next
+	if first == q.last {
 		q.last = nil
 	}
 	return first

@@ -20,7 +20,7 @@ func (s *source) Release() { *s.live-- }
 func TestAnyMixOfEntriesComesOutInOrder(t *testing.T) {
 	for seed := range uint8(60) {
 		stream := rand.NewChaCha8([32]byte{seed})
-		random, c := rand.New(stream), &Cache{KeepsSpare: seed%2 == 0, Guess: int(seed)}
+		random, c := rand.New(stream), &Cache{KeepsSpare: seed%2 == 0}
 		var q Queue
 		var want, got []byte
 		live := 0

@@ -98,7 +98,8 @@ func (h *Heap[T]) Remove(n *Node[T]) {
 		return
 	}
 	h.entries[n.place-1].node, n.place = nil, 0
-	if h.blanks++; 2*h.blanks > len(h.entries) {
+	h.blanks++
+	if 2*h.blanks > len(h.entries) {
 		h.sweep()
 	}
 	for len(h.entries) > 0 && h.entries[0].node == nil {
@@ -106,7 +107,8 @@ func (h *Heap[T]) Remove(n *Node[T]) {
 		moved := h.entries[last]
 		h.entries[last] = entry[T]{}
 		h.entries = h.entries[:last]
-		if h.blanks--; last > 0 {
+		h.blanks--
+		if last > 0 {
 			h.siftDown(0, moved)
 		}
 	}
