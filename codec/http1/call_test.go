@@ -367,3 +367,11 @@ func TestACallIsTheSameOverBothVersions(t *testing.T) {
 	client.Close()
 	eventually(t, func() bool { return group.Stats().Channels == 0 })
 }
+
+func TestAnEarlyAnswerOutlivesTheResetOfItsUpload(t *testing.T) {
+	client, content := newClient(t, newGroup(t)), make([]byte, 6<<20)
+	for range 20 {
+		url := scripted(t, answering("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\nConnection: close\r\n\r\nno"))
+		assert.Equal(t, "413 no", mustFetch(t, client, &http1.ClientRequest{Method: "POST", URL: url, Body: content}))
+	}
+}
