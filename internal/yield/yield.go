@@ -74,6 +74,8 @@ type Policy struct {
 	inLine     bool          // whether the loop is still waiting for its turn, and runs only because Invite woke it
 	waitedFrom time.Duration // when that wait began
 	loopTime   int64         // the value of the package's loopTime at waitedFrom
+
+	_ [64]byte // This keeps the next loop's policy off the cache lines that each turn writes.
 }
 
 // New returns the policy of a loop that sleeps in the kernel.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/gyre/gyre/core"
@@ -39,6 +40,8 @@ type loop struct {
 
 	buffers [pools][]byte
 	inbox   *sock.Inbox
+
+	_ cpu.CacheLinePad // The next loop's may be allocated right behind it.
 }
 
 // Wait implements [core.Poller].

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,6 +47,8 @@ type ring struct {
 	// The kernel is given the addresses of these, so they must not be on a stack, which may move.
 	waitArgument waitArgument
 	timeout      timespec
+
+	_ cpu.CacheLinePad // The next loop's may be allocated right behind it.
 }
 
 // An offerRing is how the kernel is given one pool's empty buffers.

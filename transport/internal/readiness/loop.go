@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/gyre/gyre/core"
 	"github.com/gyre/gyre/transport/internal/netsock"
 	"github.com/gyre/gyre/transport/internal/sock"
@@ -72,6 +74,8 @@ type Loop struct {
 	// cache, where each separate allocation would be another miss.
 	firstEvents [minEvents]Event
 	firstReady  [1]readyWatch
+
+	_ cpu.CacheLinePad // The next loop's may be allocated right behind it.
 }
 
 // watch is a descriptor's entry in its loop.

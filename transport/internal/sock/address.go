@@ -5,7 +5,6 @@ package sock
 import (
 	"fmt"
 	"net"
-	"slices"
 	"syscall"
 
 	"github.com/gyre/gyre/core"
@@ -37,11 +36,16 @@ func netAddr(network string, address syscall.Sockaddr) net.Addr {
 	}
 }
 
-// inetAddr copies ip. A UDP address is made for every datagram, so it shares one
-// allocation with that copy.
+// inetAddr copies ip, into the same allocation as the address. One is made for every
+// datagram, and for every error of a connection.
 func inetAddr(network string, ip []byte, port int, zone string) net.Addr {
 	if network == "tcp" {
-		return &net.TCPAddr{IP: append(make(net.IP, 0, len(ip)), ip...), Port: port, Zone: zone}
+		peer := new(struct {
+			addr net.TCPAddr
+			ip   [net.IPv6len]byte
+		})
+		peer.addr = net.TCPAddr{IP: append(peer.ip[:0:len(ip)], ip...), Port: port, Zone: zone}
+		return &peer.addr
 	}
 	sender := new(struct {
 		addr net.UDPAddr
@@ -72,8 +76,8 @@ func peerAddr(network string, address syscall.Sockaddr) net.Addr {
 	return netAddr(network, address)
 }
 
-func (p *tcpPeer) expand() *net.TCPAddr {
-	return &net.TCPAddr{IP: slices.Clone(p.ip[:p.ipSize]), Port: int(p.port), Zone: zoneName(p.zone)}
+func (p *tcpPeer) expand() net.Addr {
+	return inetAddr("tcp", p.ip[:p.ipSize], int(p.port), zoneName(p.zone))
 }
 
 func (p *tcpPeer) Network() string { return "tcp" }
