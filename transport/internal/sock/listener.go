@@ -5,7 +5,6 @@
 package sock
 
 import (
-	"bytes"
 	"errors"
 	"net"
 	"os"
@@ -118,7 +117,7 @@ func (l *Listener) localAddrOf(fd int) net.Addr {
 	case *syscall.SockaddrInet6:
 		ip = name.Addr[:]
 	}
-	if last := l.lastLocal; last == nil || last.Zone != "" || !bytes.Equal(last.IP, ip) {
+	if last := l.lastLocal; last == nil || last.Zone != "" || !last.IP.Equal(ip) {
 		l.lastLocal, _ = netAddr("tcp", name).(*net.TCPAddr)
 	}
 	return l.lastLocal
