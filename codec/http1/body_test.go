@@ -189,6 +189,11 @@ func TestUpgrade(t *testing.T) {
 		s.FeedString(upgradeRequest + getOf("/next"))
 		assert.Equal(t, []string{"200 /", "200 /next"}, s.answers())
 	})
+	t.Run("to a client that forgot its Connection field", func(t *testing.T) {
+		s := newSession(t, upgradeToUpper)
+		s.FeedString(post("Upgrade: upper") + "a")
+		assert.Equal(t, switching+"A", s.sent())
+	})
 	t.Run("not in HTTP/1.0", func(t *testing.T) {
 		var p postponed
 		newSession(t, p.serve).FeedString(strings.Replace(upgradeRequest, "1.1", "1.0", 1))
