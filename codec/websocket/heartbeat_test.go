@@ -96,7 +96,7 @@ func TestTheCodecsOwnFramesDoNotOverflowTheBacklog(t *testing.T) {
 		e.write(content)
 		for range 5 {
 			e.LimitOutput(10_000)
-			e.Loop().Advance(period)
+			e.Loop().Advance(period - time.Second) // A whole period of stillness would earn a ping.
 		}
 		require.NoError(t, e.Err())
 		return e
