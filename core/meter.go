@@ -63,6 +63,11 @@ func (m *meter) owesRoom() bool       { return m.has(meterOwesRoom) }
 // atRest reports whether nothing is counted, and nothing is left to post or announce.
 func (m *meter) atRest() bool { return m.backlog.Load() == 0 && m.flags.Load()|m.queue.Load() == 0 }
 
+// holdsLittle is atRest, but for a small backlog that is within every limit.
+func (m *meter) holdsLittle(ch *Channel) bool {
+	return m.flags.Load()|m.queue.Load() == 0 && m.backlog.Load() <= min(ch.config().calmBacklog, directSendSize)
+}
+
 // posted returns the backlog as any goroutine may see it, and exact as the loop knows it.
 func (m *meter) posted() int64           { return m.backlog.Load() }
 func (m *meter) exact(ch *Channel) int64 { return m.posted() + int64(ch.loop.desk.holds(ch)) }

@@ -148,7 +148,9 @@ func (s *sender) offerNow(ch *Channel) {
 func (s *sender) noteSent(ch *Channel, n int, err error) {
 	s.queue.Pin(false)
 	s.sent(ch, n, err)
-	ch.service.list(ch)
+	if !s.queue.Empty() || !atRest(ch) {
+		ch.service.list(ch)
+	}
 }
 
 // dropOutput gives up what is unsent, and fails the futures that wait for it.

@@ -51,7 +51,14 @@ func (s *service) send(ch *Channel) {
 
 // atRest reports whether settle would have nothing to do, as is usual.
 func atRest(ch *Channel) bool {
-	return ch.meter.atRest() && ch.life.takesNewWrites() && !ch.out.hasMarks() && !ch.in.throttled()
+	return (ch.meter.atRest() || awaitsReport(ch)) && ch.life.takesNewWrites() && !ch.out.hasMarks() && !ch.in.throttled()
+}
+
+// awaitsReport reports whether the channel's only output is a small send that its transport has
+// gathered. The next turn tells what became of it, so it is not charged to the group's budget
+// meanwhile, which every loop would otherwise write to twice in each round trip.
+func awaitsReport(ch *Channel) bool {
+	return ch.sender.blocked() && ch.meter.holdsLittle(ch) && !ch.sender.refused(ch)
 }
 
 // settle does all that follows from a send: events, futures, and the next step of a close.
