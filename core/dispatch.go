@@ -201,11 +201,16 @@ func (p *Pipeline) reachTail(event eventSet, value any) {
 	}
 	// An error that has already closed the channel, such as a reset, is no fault of the
 	// program, and neither is a lost datagram. Those are only logged at the debug level.
-	if _, harmless := errors.AsType[datagramError](err); harmless || !ch.Active() || errors.Is(err, ch.Err()) {
+	if !ch.Active() || isDatagramError(err) || errors.Is(err, ch.Err()) {
 		ch.loop.log().Debug("gyre: an error reached the tail of a pipeline", "error", err)
 	} else {
 		ch.crash(err)
 	}
+}
+
+func isDatagramError(err error) bool {
+	_, is := errors.AsType[datagramError](err)
+	return is
 }
 
 // errorInHand is the error that a loop's innermost running OnError was given. It shows that

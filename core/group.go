@@ -34,8 +34,12 @@ type Group struct {
 	// one here, for tasks and timers that belong to no channel.
 	loops []EventLoop
 
+	// Each accept writes one of these, and every loop reads their neighbours.
+	_       cacheLine
 	turn    atomic.Uint64 // the counter of the round robin
 	loopIDs atomic.Int64
+	_       cacheLine
+
 	ioRatio atomic.Int32
 
 	epoch         time.Time

@@ -137,7 +137,12 @@ type Loop struct {
 	vector    [][]byte
 	datagram  Datagram
 	datagrams []Datagram
+
+	_ cacheLine // The next loop may be allocated right behind this one.
 }
+
+// A cacheLine is padding that keeps what one processor writes away from what others use.
+type cacheLine [64]byte
 
 // InEventLoop implements [EventLoop].
 func (l *Loop) InEventLoop() bool { return l.owner.IsCaller() }

@@ -67,7 +67,8 @@ func (t *tenancy) vacate(l *Loop) {
 	t.occupants--
 	last := t.occupants == 0
 	t.mu.Unlock()
-	if last {
+	// A shutdown that begins after this look queues a task of its own.
+	if last && (l.ephemeral || l.group.drain.stage() != groupRunning) {
 		l.post(lookAgain)
 	}
 }
