@@ -103,7 +103,7 @@ func TestAllocationsOfAShortConnection(t *testing.T) {
 	if testenv.Race {
 		t.Skip("pools drop what they are given under the race detector")
 	}
-	for name, most := range map[string]float64{"epoll": 11, "uring": 11, "oio": 45} {
+	for name, most := range map[string]float64{"epoll": 10, "uring": 10, "oio": 44} {
 		t.Run(name, func(t *testing.T) {
 			ended := make(chan struct{})
 			client := newBareClient(t, echoServer(t, name, ended))
