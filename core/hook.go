@@ -88,10 +88,7 @@ func init() {
 // hooked implements corehook.Channel, without adding those methods to Channel.
 type hooked Channel
 
-func (h *hooked) Post(task func())     { h.loop.post(followUp(task)) }
-func (h *hooked) CloseAsked() bool     { return h.life.closeAsked() }
 func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
-func (h *hooked) OnGroupLoop() bool    { return h.loop.group.InEventLoop() }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
 
 func (h *hooked) ExcuseReset() { h.life.excuseReset() }

@@ -96,9 +96,6 @@ func (l *lifecycle) deliversFreely() bool { return !l.has(lifeStopsInput | lifeC
 // A handler may defer that close, so the input must be kept and not dropped.
 func (l *lifecycle) closeQueued() bool { return l.word.Load()&lifeStopsInput == lifeCloseQueued }
 
-// closeAsked reports whether a close is on its way or has arrived, even one that a handler defers.
-func (l *lifecycle) closeAsked() bool { return l.stopsInput() || l.state().stage == stageCloseAsked }
-
 func (l *lifecycle) endQueued() bool { return l.has(lifeEndQueued) }
 
 // takesNewWrites reports whether a handler may start a new message.

@@ -2,8 +2,8 @@
 // pair of connections shares a loop, and core.Join passes backpressure, half-close
 // and resets on in both directions.
 //
-// At shutdown it closes each pair once that has been quiet for two seconds. It
-// knows no protocol, so it cannot tell a slower answer from an idle connection.
+// It knows no protocol, so it cannot tell a pause in an answer from an idle connection.
+// At shutdown each pair goes on until its peers end it, or is reset at the deadline.
 package main
 
 import (

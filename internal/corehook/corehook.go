@@ -5,22 +5,13 @@ package corehook
 
 import "github.com/gyre/gyre/internal/loopid"
 
-// A Channel is the extra methods of a core.Channel; see [Of]. Any goroutine may call them,
-// and only ExcuseReset allocates.
+// A Channel is the extra methods of a core.Channel; see [Of]. Any goroutine may call them.
 type Channel interface {
-	// Post queues task on the channel's loop, behind the caller's operations on the
-	// channel. It is never refused. If the loop has ended, task may run in the caller.
-	Post(task func())
-	// CloseAsked reports whether the channel has failed or anyone has asked for
-	// its close. A handler may yet defer that close.
-	CloseAsked() bool
 	// ExcuseReset says that the peer has all the output that matters. Once the input has
 	// ended too, a reset from the peer closes the channel without an error.
 	ExcuseReset()
 	// Joined reports whether core.Join has joined the channel to another.
 	Joined() bool
-	// OnGroupLoop reports whether the caller is one of the loops of the channel's group.
-	OnGroupLoop() bool
 	// Workers returns the set of goroutines that are running offloaded work for the group.
 	// Its shutdown waits for that work, so Shutdown fails at once if one of them calls it.
 	Workers() *loopid.Set
