@@ -156,9 +156,10 @@ func (q *broadcasts) lastFor(ch *Channel) uint64 {
 	return q.posted.Load()
 }
 
-func (q *broadcasts) pending() bool  { return q.seats.Load() > 0 }
-func (q *broadcasts) runnable() bool { return q.pending() && !q.running }
-func (q *broadcasts) endTurn()       { q.spent = 0 }
+func (q *broadcasts) pending() bool    { return q.seats.Load() > 0 }
+func (q *broadcasts) runnable() bool   { return q.pending() && !q.running }
+func (q *broadcasts) delivering() bool { return q.running }
+func (q *broadcasts) endTurn()         { q.spent = 0 }
 
 // heavy reports whether delivering all that is pending would take more than this turn's share.
 func (q *broadcasts) heavy() bool {

@@ -24,7 +24,8 @@ const childPiece = 16 << 10
 type Carrier interface {
 	// Send offers lent bytes, and returns how many the carrier took. If that is not all, it
 	// calls [Child.Resume] once it has room. Send is called only while the parent is writable,
-	// and children that have to wait for that take turns.
+	// and children that have to wait for that take turns. It must not write to the child, or
+	// deliver to it.
 	Send(p []byte) (n int)
 	// Consumed reports that the child has taken n more of the bytes that were delivered, so
 	// that the peer may be allowed to send more. It is put off while the child is paused.

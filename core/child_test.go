@@ -285,3 +285,16 @@ func TestACarrierIsNotEnteredInTheMiddleOfAFrame(t *testing.T) {
 	}
 	assert.ElementsMatch(t, append(want, ""), strings.Split(string(p.Output()), ">"))
 }
+
+func TestChildrenFailWithAParentThatEndsAsItSends(t *testing.T) {
+	p := newParent(t)
+	s := p.open(0)
+	require.NoError(t, p.Pipeline().Add(abortOnFlush{}))
+	require.NoError(t, p.Write("x"))
+	p.Loop().Run()
+	assert.ErrorIs(t, s.cause, core.ErrAborted)
+}
+
+type abortOnFlush struct{}
+
+func (abortOnFlush) OnFlush(c *core.Context) { c.Channel().Abort(nil) }

@@ -160,6 +160,7 @@ func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
 	// If no accepted write is still on its way, the send queue takes no more from now on.
 	// Nothing can then follow a protocol's last message.
 	if ch.mail.empty() && !o.hasGates() && !ch.life.doomed() {
+		o.giveUpHeld(ch)
 		ch.life.fire(ch, pipelineEmptied, nil)
 	}
 }

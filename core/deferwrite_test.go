@@ -65,3 +65,20 @@ func TestAFutureWaitsForEveryPieceOfItsMessage(t *testing.T) {
 	ch.Loop().Run()
 	assert.ErrorIs(t, outcome(sent), net.ErrClosed)
 }
+
+func TestADeferredWriteThatTheOutputsEndOvertakesIsReported(t *testing.T) {
+	var finish func(error)
+	var keeper *core.Context
+	ch := looptest.NewChannel(t, encoder(func(c *core.Context, _ any) error {
+		keeper, finish = c, c.DeferWrite()
+		c.CountQueued(4)
+		return nil
+	}))
+	sent := ch.Send("late")
+	ch.CloseWrite()
+	keeper.Write("late")
+	finish(nil)
+	assert.Empty(t, ch.Output())
+	assert.ErrorIs(t, outcome(sent), net.ErrClosed)
+	assert.ErrorContains(t, ch.Err(), "holding writes back")
+}

@@ -83,8 +83,8 @@ func (d *desk) holds(ch *Channel) int {
 	return d.used
 }
 
-// empty returns the channel's bytes, which last until the loop attends a channel again. It
-// takes no more until then.
+// empty returns the channel's bytes, which last until the loop attends a channel again. The
+// desk takes no more writes until then.
 func (d *desk) empty(ch *Channel) (p []byte) {
 	if d.ch != ch {
 		return nil

@@ -206,7 +206,7 @@ func (o *outbound) awaitsGates() bool { return o.hasGates() && !o.rare.abandonsG
 // giveUpHeld is called as the output ends. If handlers still hold back writes that had been
 // accepted, those are lost, and the channel must not end cleanly.
 func (o *outbound) giveUpHeld(ch *Channel) {
-	if !o.hasGates() {
+	if o.rare == nil {
 		return
 	}
 	lost := o.rare.kept.bytes > 0

@@ -234,7 +234,7 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 		return
 	}
 	if t.next.output > outputSealed {
-		ch.sender.clearDesk(ch) // The desk does not ask whether the head is open.
+		ch.sender.clearDesk(ch) // The desk would go on taking writes, since it checked only at the start.
 	}
 	// The error of a write that found the peer gone is kept aside, and becomes the cause only
 	// if the channel ends for no other reason.

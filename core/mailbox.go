@@ -102,6 +102,8 @@ func (m *mailbox) catchUp(ch *Channel) bool {
 		return true
 	case ch.pipeline.isRunning(outboundEvents | onError):
 		return false
+	case ch.life.isMember() && ch.loop.broadcasts.delivering(): // It may be next to get one.
+		return false
 	case ch.life.isMember() && ch.loop.broadcasts.heavy() && (m.empty() || m.box.Load().calls.Load() == 0):
 		return false
 	}

@@ -105,8 +105,7 @@ const (
 // message may go on now, and returns an error if it is refused. Otherwise it has put the
 // message in the mailbox.
 func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, r *receipt) (goesOn bool, _ error) {
-	// An outbound handler, or one that has a gate, is passing on something that it took earlier.
-	if origin != nil && (ch.pipeline.inOutboundCall() || origin.out&outGated != 0 && ch.life.headOpen()) {
+	if origin != nil && o.passesOn(ch, origin) {
 		return true, nil
 	}
 	if !ch.life.takesNewWrites() {
@@ -137,6 +136,12 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	}
 	ch.mail.catchUp(ch)
 	return false, nil
+}
+
+// passesOn reports whether what a handler writes now is something that it took earlier, and so
+// has been admitted. That is so in an outbound call, and while the handler has a gate.
+func (o *outbound) passesOn(ch *Channel, c *Context) bool {
+	return ch.pipeline.inOutboundCall() || c.out&outGated != 0 && ch.life.headOpen()
 }
 
 // writeAdmitted is the way in for a message that has waited in the mailbox, or is broadcast.

@@ -86,7 +86,7 @@ func (o *outbound) endMarks(ch *Channel, position int64, err error) {
 		}
 		r.marks--
 		if r.marks == 0 || err != nil {
-			r.fail(err)
+			r.complete(struct{}{}, err)
 		}
 		if o.rare.marks.Len() >= freeMarks {
 			ch.meter.release(ch, bytesCharge(markCost))
@@ -126,6 +126,9 @@ func (d *deferredMark) finish(err error) {
 	ch, r := d.at.ch, d.receipt
 	d.receipt = nil
 	ch.unwatchEnd(d)
+	if err == nil && !ch.life.takesNewWrites() && !ch.out.passesOn(ch, d.at) {
+		err = ch.life.refusal(ch) // The handler's write has come too late, and was dropped.
+	}
 	r.failIf(err)
 	if r != nil && err == nil {
 		ch.out.travel(ch, d.at, signal{kind: signalMark, receipt: r})

@@ -147,3 +147,16 @@ func TestALongLivedSharedDoesNotKeepItsGroup(t *testing.T) {
 	assert.Eventually(t, func() bool { runtime.GC(); return group.Value() == nil }, 10*time.Second, time.Millisecond)
 	runtime.KeepAlive(shared)
 }
+
+func TestAMemberThatAnotherClosesDuringABroadcastStillGetsIt(t *testing.T) {
+	loop, room := looptest.NewLoop(t), new(core.ChannelSet)
+	members := fillRoom(loop, room, 2)
+	require.NoError(t, room.Broadcast("news", func(ch *core.Channel) bool {
+		if ch == members[0].Channel {
+			members[1].Close()
+		}
+		return true
+	}))
+	assert.Equal(t, "news", string(members[1].Output()))
+	assert.True(t, members[1].OutputEnded())
+}

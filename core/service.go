@@ -16,8 +16,8 @@ type service struct {
 // step of any close. No handler of the channel is running when it is called.
 func (s *service) serve(ch *Channel) {
 	ch.loop.desk.attend(ch)
-	// If only broadcasts are waiting, they are left to their own task, which delivers all
-	// those of the turn in one pass.
+	// With an empty mailbox, catching up would only run broadcasts early. Their own task
+	// delivers many in one pass, which costs less.
 	if !ch.mail.empty() {
 		ch.mail.catchUp(ch)
 	}
@@ -76,6 +76,7 @@ func (s *service) settle(ch *Channel) {
 		}
 	}
 	if ch.life.state().stage == stageClosed {
+		ch.family().advance()
 		ch.life.finish(ch)
 		s.writes, s.notices = false, false
 	}
