@@ -27,8 +27,8 @@ import (
 
 func TestMain(m *testing.M) { servertest.Main(m) }
 
-// lull is how long a pair must be quiet for shutdown to close it.
-const lull = 2 * time.Second
+// closeTimeout is how long a pair may be silent during a shutdown, by default.
+const closeTimeout = 30 * time.Second
 
 // stream is either end's connection.
 type stream interface {
@@ -166,26 +166,19 @@ func TestShutdownWaitsForASlowReaderButNotForSilence(t *testing.T) {
 	backend.FeedString("start")
 	loop.Shutdown()
 	loop.Await(func() bool { return told == 2 })
-	loop.Advance(5 * lull)
+	loop.Advance(closeTimeout / 2)
 	assert.False(t, backend.OutputEnded())
 	backend.FeedString(" and end")
 	client.LimitOutput(-1)
 	assert.Equal(t, "start and end", string(client.Output()))
-	loop.Advance(3 * lull)
-	loop.Await(client.OutputEnded)
-	assert.NoError(t, client.Err())
+	loop.Advance(3 * closeTimeout)
+	assert.ErrorIs(t, client.Err(), core.ErrStalled)
+	assert.ErrorIs(t, backend.Err(), core.ErrStalled)
 }
 
-// Left open for as long as another pair is busy, it could start a transfer that
-// would then be cut off.
-func TestShutdownClosesAQuietPairWithoutWaitingForOthers(t *testing.T) {
+// A pause in an answer looks just like an idle connection.
+func TestShutdownDoesNotTakeAPauseForTheEnd(t *testing.T) {
 	loop := looptest.NewLoop(t)
-	var release func()
-	loop.NewChannel(func(busy *core.Channel) error {
-		release = busy.Hold()
-		return nil
-	})
-	defer release()
 	told := 0
 	backend := loop.NewChannel(nil)
 	client := loop.NewChannel(func(ch *core.Channel) error {
@@ -193,9 +186,11 @@ func TestShutdownClosesAQuietPairWithoutWaitingForOthers(t *testing.T) {
 	})
 	loop.Shutdown()
 	loop.Await(func() bool { return told > 0 })
-	loop.Advance(2 * lull)
-	assert.True(t, client.OutputEnded())
-	assert.True(t, backend.OutputEnded())
+	loop.Advance(closeTimeout / 2)
+	assert.False(t, client.OutputEnded())
+	assert.False(t, backend.OutputEnded())
+	backend.FeedString("the rest")
+	assert.Equal(t, "the rest", string(client.Output()))
 }
 
 type shutdownCounter struct{ count *int }

@@ -145,7 +145,7 @@ func TestAMemberThatDoesNotReadIsDropped(t *testing.T) {
 	addr, _ := servertest.Start(t, listen)
 	stuck := join(t, addr, false)
 	speaker := join(t, addr, false, stuck)
-	const count = 500
+	const count = 3000 // These pass the 64 MiB that a member may fall behind.
 	message := make([]byte, 32<<10)
 	for range count {
 		require.NoError(t, speaker.WriteMessage(gorilla.BinaryMessage, message))
