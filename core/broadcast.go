@@ -63,7 +63,7 @@ func (b *broadcast) start(audiences []audience) error {
 		g := a.loop.group
 		fits := g.output.Enforce()
 		if !fits {
-			a.loop.verdicts.await(a.loop, func() {})
+			a.loop.awaitVerdict(func() {})
 			if g.output.Excess() > g.config.overrun {
 				return fmt.Errorf("%w: its loops are behind with earlier broadcasts", ErrOverBudget)
 			}

@@ -64,7 +64,7 @@ type Channel struct {
 func (ch *Channel) setUp(l *Loop, config *channelConfig) {
 	ch.loop = l
 	ch.settings.Store(config)
-	ch.pipeline.attachTo(ch)
+	ch.pipeline.ch = ch
 }
 
 func (ch *Channel) config() *channelConfig { return ch.settings.Load() }

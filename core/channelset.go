@@ -78,7 +78,7 @@ func (s *ChannelSet) Add(ch *Channel) bool {
 	if s.members[ch.loop] == nil {
 		s.members[ch.loop] = &seating.Set[Channel]{}
 	}
-	ch.life.becomeMember()
+	ch.life.note(lifeMember)
 	s.members[ch.loop].Add(ch)
 	s.count++
 	return true

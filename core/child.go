@@ -88,7 +88,7 @@ func (c *Context) OpenChild(carrier Carrier, initialize Initializer, options ...
 		return nil, err
 	}
 	k.family = parent.adopt(c, k)
-	if parent.pipeline.toldOfShutdown() {
+	if parent.pipeline.toldShutdown {
 		ch.pipeline.tellOfShutdown()
 	}
 	if err := ch.activate(initialize); err != nil {

@@ -262,7 +262,7 @@ func (c *Context) Fail(cause error) {
 // crash closes the channel for a panic or an unhandled error. What was written before is
 // still sent, but no handler can defer the close.
 func (ch *Channel) crash(cause error) {
-	first := ch.life.noteCrash()
+	first := ch.life.note(lifeCrashed)
 	if first {
 		ch.logFailure("gyre: closing a channel after a handler's panic or unhandled error", cause)
 	}

@@ -62,7 +62,7 @@ func (c *Context) Pipeline() *Pipeline { return &c.ch.pipeline }
 // Scribbling reports whether [WithScribbling] is on, as it is in tests. A handler that
 // lends messages of its own should then overwrite each one after the callback, so that
 // code which wrongly keeps it fails.
-func (c *Context) Scribbling() bool { return c.ch.loop.lender.scribbling() }
+func (c *Context) Scribbling() bool { return c.ch.loop.lender.scribbles }
 
 // FireRead gives msg to the next [ReadHandler], unless the channel is closing.
 func (c *Context) FireRead(msg any) {
@@ -90,7 +90,7 @@ func (c *Context) FireBytes(p []byte) {
 func (c *Context) FireEOF() {
 	c.mustBeOnLoop("FireEOF")
 	c.ch.in.endBatch(c.ch)
-	c.ch.pipeline.fireEOF(c)
+	c.ch.pipeline.fire(c, onEOF, nil)
 }
 
 // FireEvent gives a user event to the next [EventHandler].
@@ -110,7 +110,7 @@ func (c *Context) FireError(err error) {
 	case c.ch.pipeline.inOutboundCall():
 		c.ch.out.report(c.ch, c, err)
 	default:
-		c.ch.pipeline.fireError(c, err)
+		c.ch.pipeline.fire(c, onError, err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
@@ -76,7 +77,7 @@ func (s *sender) queueDatagram(ch *Channel, parts [][]byte, to net.Addr) error {
 	case peer != nil:
 		to = nil // Some kernels refuse even the peer's own address.
 	}
-	size := sizeOf(parts)
+	size := bytepool.Size(parts)
 	s.queue.AppendDatagram(&ch.loop.queues, newQueuedDatagram(to, ch.out.flight()), parts, size)
 	ch.meter.add(ch, datagramSize(size))
 	return nil
@@ -109,7 +110,7 @@ func (s *sender) offerDatagrams(ch *Channel) (offered, n int, err error) {
 
 func (s *sender) datagramsSent(ch *Channel, n int, err error) {
 	for range n {
-		ch.loop.counters.addWritten(len(s.queue.First().Data))
+		ch.loop.counters.bytesWritten.Add(int64(len(s.queue.First().Data)))
 		s.dropDatagram(ch)
 	}
 	if err == nil {

@@ -61,14 +61,14 @@ func (d *desk) leave(ch *Channel) {
 // take copies a small write to the buffer, if the channel is at the desk and there is room. It
 // reports whether it did.
 func (d *desk) take(ch *Channel, parts [][]byte) bool {
-	size := sizeOf(parts)
+	size := bytepool.Size(parts)
 	if d.ch != ch || size >= min(d.room, directSendSize) {
 		return false
 	}
 	if d.buffer == nil {
 		d.buffer = bytepool.Get(deskSize)
 	}
-	fill(d.buffer.Data[d.used:d.used+size], parts)
+	bytepool.Fill(d.buffer.Data[d.used:d.used+size], parts)
 	d.used, d.room = d.used+size, d.room-size
 	return true
 }

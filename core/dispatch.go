@@ -127,10 +127,6 @@ func (p *Pipeline) fireRead(origin *Context, msg any) {
 	c.leave()
 }
 
-func (p *Pipeline) fireEOF(origin *Context) { p.fire(origin, onEOF, nil) }
-
-func (p *Pipeline) fireError(origin *Context, err error) { p.fire(origin, onError, err) }
-
 // fire gives an inbound event to the next handler that takes it. The event is postponed if
 // that handler is running or has earlier events waiting. Input is also postponed while a
 // close waits in the mailbox, since a handler may yet defer that close.
@@ -193,7 +189,7 @@ func (p *Pipeline) reachTail(event eventSet, value any) {
 		ch.in.reachTail(ch)
 	}
 	if b, ok := value.(*Buffer); ok && event == onRead && b != nil && b.Len() > 0 {
-		ch.life.noteUntaken()
+		ch.life.note(lifeUntaken)
 	}
 	err, _ := value.(error)
 	if event != onError {

@@ -25,7 +25,7 @@ type family struct {
 var familyKey = NewKey[*family]("the children")
 
 func (ch *Channel) family() *family {
-	if !ch.life.isParent() {
+	if !ch.life.has(lifeParent) {
 		return nil
 	}
 	f, _ := familyKey.own(ch)
@@ -36,7 +36,7 @@ func (ch *Channel) adopt(opener *Context, k *Child) *family {
 	f := ch.family()
 	if f == nil {
 		f = familyKey.setOnce(ch, &family{parent: ch})
-		ch.life.becomeParent()
+		ch.life.note(lifeParent)
 	}
 	f.opener, k.amongChildren.Value, k.inLine.Value = opener, k, k
 	f.children.PushBack(&k.amongChildren)

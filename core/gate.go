@@ -214,7 +214,7 @@ func (o *outbound) giveUpHeld(ch *Channel) {
 		lost = lost || slices.ContainsFunc(g.waiting, func(s signal) bool { return s.kind == signalWrite && s.accepted })
 	}
 	if lost {
-		ch.life.noteCut()
+		ch.life.note(lifeCut)
 		ch.life.fire(ch, closeArrived, errGateStayedShut)
 		ch.life.setCause(ch, errGateStayedShut)
 		ch.loop.group.drain.noteLoss(errGateStayedShut)

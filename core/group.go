@@ -132,7 +132,7 @@ func (g *Group) startLoops() error {
 func (g *Group) startLoop(ephemeral bool) (*Loop, error) {
 	l := &Loop{group: g, id: g.loopIDs.Add(1) - 1, epoch: time.Now(), ephemeral: ephemeral}
 	l.queues.KeepsSpare = !ephemeral
-	l.lender.setUp(g.config.scribble)
+	l.lender.scribbles = g.config.scribble
 	refused := ephemeral && !l.tenancy.occupy(l)
 	if refused {
 		return nil, ErrShutdown
@@ -205,7 +205,7 @@ func (g *Group) retire(l *Loop) bool {
 	if !abandoned {
 		return false
 	}
-	l.tenancy.setRetired(true)
+	l.tenancy.retired.Store(true)
 	g.unlistLoopLocked(l)
 	return true
 }
@@ -214,10 +214,10 @@ func (g *Group) retire(l *Loop) bool {
 func (g *Group) readmit(l *Loop) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !l.tenancy.retired() || g.drain.stage() == groupEnding {
+	if !l.tenancy.retired.Load() || g.drain.stage() == groupEnding {
 		return false
 	}
-	l.tenancy.setRetired(false)
+	l.tenancy.retired.Store(false)
 	g.living[l] = struct{}{}
 	g.retired.add(l.totals(), -1)
 	g.loopCount.Add(1)

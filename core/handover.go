@@ -70,7 +70,7 @@ func (in *inbound) resumeStandIns(ch *Channel) {
 	if in.rare == nil || in.rare.standIns == nil {
 		return
 	}
-	for c := ch.pipeline.tail(); c != nil; c = c.prev {
+	for c := ch.pipeline.last; c != nil; c = c.prev {
 		wanted := in.wanted(ch) && (in.reasons(ch)&stopsForHandlers == 0 || !ch.life.sealed())
 		if wanted && c.state == contextActive && c.in&(inStandIn|inFenced) == inStandIn {
 			c.notice(onResume)

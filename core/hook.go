@@ -82,13 +82,13 @@ func (ch *Channel) checkHandlers(f *findings) (backlog int64) {
 
 func init() {
 	corehook.Of = func(ch any) corehook.Channel { return (*hooked)(ch.(*Channel)) }
-	corehook.IgnorePauses = func(timeout any) { timeout.(*Timeout).ignorePauses() }
+	corehook.IgnorePauses = func(timeout any) { timeout.(*Timeout).kind = forIdleness }
 }
 
 // hooked implements corehook.Channel, without adding those methods to Channel.
 type hooked Channel
 
-func (h *hooked) Joined() bool         { return (*Channel)(h).joined() }
+func (h *hooked) Joined() bool         { return h.life.has(lifeJoined) }
 func (h *hooked) Workers() *loopid.Set { return &h.loop.group.workers }
 
-func (h *hooked) ExcuseReset() { h.life.excuseReset() }
+func (h *hooked) ExcuseReset() { h.life.note(lifeExcused) }

@@ -93,7 +93,7 @@ func (k *link) ReceivedDatagram(p []byte, from net.Addr) {
 }
 
 func (k *link) beginRead(size int) {
-	k.loop.counters.addRead(size)
+	k.loop.counters.bytesRead.Add(int64(size))
 	if k.channel().Active() {
 		k.loop.desk.attend(k.channel())
 	}
@@ -151,9 +151,6 @@ func (in *inbound) start(ch *Channel) {
 
 // socketEnded reports whether the kernel has nothing more to deliver.
 func (in *inbound) socketEnded() bool { return in.stage != inputOpen }
-
-// seen reports whether the peer has ever sent anything.
-func (in *inbound) seen() bool { return in.flags.has(inputSeen) }
 
 // finished reports whether EOF has passed every handler.
 func (in *inbound) finished() bool { return in.flags.has(inputAtTail) }
@@ -251,7 +248,7 @@ func (in *inbound) deliverWaiting(ch *Channel) {
 		return
 	}
 	in.stage = inputEOFDelivered
-	ch.pipeline.fireEOF(nil)
+	ch.pipeline.fire(nil, onEOF, nil)
 	in.resumeStandIns(ch)
 	in.endBatch(ch)
 }

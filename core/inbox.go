@@ -59,7 +59,7 @@ func (b *inbox) take(ch *Channel, fits func(*letter) bool) (l letter, found bool
 	copy(b.letters[1:], b.letters[:at])
 	b.letters[0], b.letters = letter{}, b.letters[1:]
 	if len(b.letters) == 0 {
-		b.letters = nil
+		b.letters = nil // An idle channel keeps no array.
 	}
 	b.recount(ch, &l, -1)
 	return l, true

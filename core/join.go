@@ -6,7 +6,6 @@ package core
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 )
 
 // Join makes two stream channels forward to each other, as a proxy does. They
@@ -42,7 +41,7 @@ func Join(a, b *Channel) error {
 		return err
 	}
 	if err := second.claim(); err != nil {
-		first.unclaim()
+		a.life.word.And(^lifeJoined)
 		return err
 	}
 	first.install()
@@ -51,14 +50,6 @@ func Join(a, b *Channel) error {
 }
 
 var errJoinedLate = errors.New("gyre: Join: a channel has already dropped input that no handler took: pause it until it is joined")
-
-var joinedKey = NewKey[*atomic.Pointer[Channel]]("the channel that it is joined to")
-
-// joined reports whether [Join] has joined the channel to another.
-func (ch *Channel) joined() bool {
-	other, ok := joinedKey.own(ch)
-	return ok && other.Load() != nil
-}
 
 // A joint is the handler at the tail of a joined channel, and belongs to that channel's
 // loop. The other joint may be on another loop, so it only reads ch and calls resync.
@@ -79,17 +70,15 @@ func (j *joint) claim() error {
 	if !j.ch.Active() {
 		return fmt.Errorf("gyre: Join: %w", closedError(j.ch.Err()))
 	}
-	if j.ch.life.hasUntaken() {
+	if j.ch.life.has(lifeUntaken) {
 		return errJoinedLate
 	}
-	claimed := joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).CompareAndSwap(nil, j.other.ch)
+	claimed := j.ch.life.note(lifeJoined)
 	if !claimed {
 		return errors.New("gyre: Join: a channel is joined already")
 	}
 	return nil
 }
-
-func (j *joint) unclaim() { joinedKey.setOnce(j.ch, new(atomic.Pointer[Channel])).Store(nil) }
 
 func (j *joint) install() {
 	// Adding fails only if the channel has closed meanwhile. The callback below then ends
@@ -129,7 +118,7 @@ func (p *Pipeline) lastOfUser() *Context {
 
 func (j *joint) OnAdded(c *Context) {
 	j.context, j.outputEnded = c, j.ch.life.sealed()
-	if j.ch.life.hasUntaken() { // It happened while another goroutine was in Join.
+	if j.ch.life.has(lifeUntaken) { // It happened while another goroutine was in Join.
 		j.ch.Abort(errJoinedLate)
 	} else if j.ch.InputEnded() {
 		j.endInput()

@@ -35,10 +35,11 @@ const (
 	lifeCloseGated                             // a Close has had to wait in a gate
 	lifeDoomed                                 // an abort is on its way
 
-	// These bits record what has happened, and are never cleared.
+	// These bits record what has happened.
 	lifeCrashed  // a panic or an unhandled error has been logged
 	lifeDeparted // the channel has ended, so its cause can no longer change
 	lifeParent   // it has opened a child
+	lifeJoined   // Join has claimed it, which only a Join that fails undoes
 	lifeMember   // it has been added to a ChannelSet
 	lifeEvicted  // a budget has chosen it
 	lifeCut      // accepted output has been lost, so it ends with a reset in place of FIN
@@ -80,6 +81,9 @@ func (l *lifecycle) state() lifeState {
 
 func (l *lifecycle) has(bits uint32) bool { return l.word.Load()&bits != 0 }
 
+// note sets a bit, and reports whether it was clear.
+func (l *lifecycle) note(bit uint32) (first bool) { return l.word.Or(bit)&bit == 0 }
+
 func (l *lifecycle) live() bool   { return !l.has(lifeNotLive) }
 func (l *lifecycle) closed() bool { return l.has(lifeClosed) }
 func (l *lifecycle) doomed() bool { return l.has(lifeDoomed) }
@@ -95,8 +99,6 @@ func (l *lifecycle) deliversFreely() bool { return !l.has(lifeStopsInput | lifeC
 // closeQueued reports whether input has stopped only because a Close waits in the mailbox.
 // A handler may defer that close, so the input must be kept and not dropped.
 func (l *lifecycle) closeQueued() bool { return l.word.Load()&lifeStopsInput == lifeCloseQueued }
-
-func (l *lifecycle) endQueued() bool { return l.has(lifeEndQueued) }
 
 // takesNewWrites reports whether a handler may start a new message.
 func (l *lifecycle) takesNewWrites() bool { return !l.has(lifeNoNewWrites | lifeDoomed) }
@@ -154,23 +156,12 @@ func (l *lifecycle) doom(ch *Channel, cause error) bool {
 		return false
 	}
 	l.setCause(ch, cause) // This comes first, so that the writers that seal wakes find the cause.
-	first := l.word.Or(lifeDoomed)&lifeDoomed == 0
+	first := l.note(lifeDoomed)
 	l.seal(ch)
 	return first
 }
 
-func (l *lifecycle) isParent() bool   { return l.has(lifeParent) }
-func (l *lifecycle) isMember() bool   { return l.has(lifeMember) }
-func (l *lifecycle) hasUntaken() bool { return l.has(lifeUntaken) }
-
-func (l *lifecycle) becomeParent() { l.word.Or(lifeParent) }
-func (l *lifecycle) becomeMember() { l.word.Or(lifeMember) }
-func (l *lifecycle) noteCut()      { l.word.Or(lifeCut) }
-func (l *lifecycle) noteUntaken()  { l.word.Or(lifeUntaken) }
-func (l *lifecycle) excuseReset()  { l.word.Or(lifeExcused) }
-
-func (l *lifecycle) noteCrash() (first bool)   { return l.word.Or(lifeCrashed)&lifeCrashed == 0 }
-func (l *lifecycle) noteEvicted() (first bool) { return l.word.Or(lifeEvicted)&lifeEvicted == 0 }
+func (l *lifecycle) isMember() bool { return l.has(lifeMember) }
 
 // setCause records why the channel closes, unless it has a cause already.
 func (l *lifecycle) setCause(ch *Channel, cause error) {

@@ -176,7 +176,7 @@ func (l *Listener) Pause() (resume func()) {
 }
 
 func (l *Listener) syncAccepting() {
-	if want := l.pauses == 0 && l.resting == nil && !l.arrivals.tooMany(); l.acceptor != nil && want != l.accepting {
+	if want := l.pauses == 0 && l.resting == nil && l.arrivals.wait == nil; l.acceptor != nil && want != l.accepting {
 		l.accepting = want
 		l.acceptor.SetAccepting(want)
 	}
@@ -229,7 +229,7 @@ func (k *listenerLink) AcceptFailed(err error) {
 }
 
 func (l *Listener) report(err error) {
-	failures := l.loop.counters.addAcceptError()
+	failures := l.loop.counters.acceptErrors.Add(1)
 	if now := l.loop.Now(); l.loggedAt.IsZero() || now.Sub(l.loggedAt) >= acceptLogGap {
 		l.loggedAt = now
 		l.loop.log().Warn("gyre: cannot accept connections", "listener", l.addr.String(), "error", err, "failures", failures)
@@ -255,8 +255,6 @@ type arrivals struct {
 	excused int32  // connections that outlasted arrivalPatience, and no longer count
 	wait    *Timer // set while accepting is stopped
 }
-
-func (a *arrivals) tooMany() bool { return a.wait != nil }
 
 // add counts a connection that is about to be handed over. It runs on the listener's loop.
 func (a *arrivals) add(l *Listener) {

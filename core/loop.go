@@ -19,6 +19,7 @@ import (
 	"github.com/gyre/gyre/internal/sweep"
 	"github.com/gyre/gyre/internal/taskqueue"
 	"github.com/gyre/gyre/internal/timerheap"
+	"github.com/gyre/gyre/internal/verdict"
 	"github.com/gyre/gyre/internal/yield"
 )
 
@@ -118,7 +119,7 @@ type Loop struct {
 	tenancy    tenancy
 	roster     roster
 	broadcasts broadcasts
-	verdicts   verdicts
+	verdicts   verdict.Queue
 
 	// The rest belongs to the loop's goroutine.
 	tail     []*Timer
@@ -156,7 +157,7 @@ func (l *Loop) State() State {
 	switch {
 	case stage == groupRunning:
 		return own
-	case stage == groupEnding && l.tenancy.retired():
+	case stage == groupEnding && l.tenancy.retired.Load():
 		return StateTerminated
 	case l.group.drain.forced():
 		return max(own, StateShutDown)
@@ -218,7 +219,7 @@ func (l *Loop) wakeSleeper() {
 	defer l.wakeMu.Unlock()
 	wasAsleep := l.asleep.CompareAndSwap(true, false)
 	if wasAsleep {
-		l.counters.addWakeup()
+		l.counters.wakeups.Add(1)
 		l.driver.Wake()
 	}
 }
@@ -249,7 +250,7 @@ func (r *roster) add(ch *Channel) error {
 	ch.slot = rosterSlot(len(r.channels))
 	r.channels = append(r.channels, ch)
 	if ch.child() == nil {
-		ch.loop.counters.addChannels(1)
+		ch.loop.counters.channels.Add(1)
 	}
 	return nil
 }
@@ -263,7 +264,7 @@ func (r *roster) remove(ch *Channel) {
 	r.channels[last] = nil
 	r.channels = r.channels[:last]
 	if ch.child() == nil {
-		ch.loop.counters.addChannels(-1)
+		ch.loop.counters.channels.Add(-1)
 	}
 }
 

@@ -19,7 +19,7 @@ type tenancy struct {
 	mu        sync.Mutex
 	occupants int // channels, listeners and dials
 	hooks     []func()
-	isRetired atomic.Bool
+	retired   atomic.Bool
 }
 
 // AddShutdownHook implements [EventLoop].
@@ -105,24 +105,13 @@ func (t *tenancy) close(l *Loop) bool {
 	return false
 }
 
-func (t *tenancy) retired() bool      { return t.isRetired.Load() }
-func (t *tenancy) setRetired(to bool) { t.isRetired.Store(to) }
-
 // ending is how near the loop is to its end. Only the loop's goroutine uses it.
 type ending struct {
-	draining   bool // the group's channels have closed
-	disturbed  bool // a user's task has run since the last check
-	quietUntil time.Duration
-	wrapped    bool // it has taken its last turn
+	draining     bool          // the group's channels have closed
+	disturbed    bool          // a user's task has run since the last check
+	quietUntil   time.Duration // zero until the quiet period has begun
+	tookLastTurn bool
 }
-
-// disturb starts the quiet period again.
-func (e *ending) disturb() { e.disturbed = true }
-
-func (e *ending) tookLastTurn() bool { return e.wrapped }
-
-// quietDeadline returns when the quiet period ends, or zero if it has not begun.
-func (e *ending) quietDeadline() time.Duration { return e.quietUntil }
 
 // stopsTimers reports whether the loop is draining and past its quiet period.
 func (e *ending) stopsTimers(now time.Duration) bool { return e.draining && now >= e.quietUntil }
@@ -133,7 +122,7 @@ func (l *Loop) start(driver Driver) error {
 	l.driver = driver
 	l.wakeMu.Unlock()
 	l.batcher, _ = driver.(SendBatcher)
-	l.ending.wrapped = false
+	l.ending.tookLastTurn = false
 	switch driver := driver.(type) {
 	case Poller:
 		go l.run(driver)
@@ -160,7 +149,7 @@ func (l *Loop) refuseTasks() {
 func (l *Loop) finished(now time.Duration) bool {
 	end := &l.ending
 	if !end.draining {
-		return l.ephemeral && l.counters.openChannels() == 0 && l.timers.Empty() && !l.hasWork() && !l.tenancy.queueHooks(l)
+		return l.ephemeral && l.counters.channels.Load() == 0 && l.timers.Empty() && !l.hasWork() && !l.tenancy.queueHooks(l)
 	}
 	// Timers do not count as work here, or a fast periodic one would keep the loop alive for ever.
 	takesTasks := l.State() < StateShutDown
@@ -184,7 +173,7 @@ func (l *Loop) wrapUp() {
 	if l.ending.draining {
 		l.runLeftovers()
 	}
-	l.ending.wrapped = true
+	l.ending.tookLastTurn = true
 }
 
 // runLeftovers runs what an ending loop has accepted, and cancels its timers.

@@ -6,8 +6,6 @@ package core
 import (
 	"fmt"
 	"math"
-	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/gyre/gyre/internal/budget"
@@ -143,7 +141,7 @@ const evictionGrace = 100 * time.Millisecond
 type eviction struct{ group *Group }
 
 func (e eviction) Candidates() []*Channel { return e.group.openChannels() }
-func (eviction) Choose(ch *Channel) bool  { return ch.life.noteEvicted() }
+func (eviction) Choose(ch *Channel) bool  { return ch.life.note(lifeEvicted) }
 
 type outputPolicy struct{ eviction }
 
@@ -184,46 +182,16 @@ func (p inputPolicy) Evict(ch *Channel, holds int64) {
 	})
 }
 
-const (
-	// A goroutine that waits for a verdict yields for at most verdictWait. maxVerdictYields
-	// bounds the wait under a test's clock, which stands still.
-	verdictWait      = 100 * time.Millisecond
-	maxVerdictYields = 1 << 18
-)
-
-// verdicts lets goroutines that have reached a limit ask a loop to catch up with what they have queued.
-type verdicts struct {
-	// overdue is set while the loop has yet to give a verdict that nobody waits for any
-	// more. Further writers then do not ask, so a blocked loop delays only the first of them.
-	overdue atomic.Bool
-}
-
-// await asks the loop to call judge, after it has offered the kernel the writes that are
-// queued now. The caller yields its processor meanwhile, but never sleeps, because a write
-// must not block. A loop of the same group does not wait at all, since two loops could then
-// wait for each other.
-func (v *verdicts) await(l *Loop, judge func()) {
-	if v.overdue.Load() {
-		return
-	}
-	var given atomic.Bool
-	Post(l, func() {
-		l.afterSweep(func() {
-			judge()
-			given.Store(true)
-			v.overdue.Store(false)
+// awaitVerdict has the loop call judge, after it has offered the kernel the writes that are queued
+// now, and waits a little for that. A loop of the same group does not wait, since two loops could
+// then wait for each other.
+func (l *Loop) awaitVerdict(judge func()) {
+	l.verdicts.Ask(!l.group.InEventLoop(), func(given func()) {
+		Post(l, func() {
+			l.afterSweep(func() {
+				judge()
+				given()
+			})
 		})
 	})
-	if !l.group.InEventLoop() {
-		start := time.Now()
-		for yields := 0; !given.Load() && yields < maxVerdictYields && time.Since(start) < verdictWait; yields++ {
-			runtime.Gosched()
-		}
-	}
-	if !given.Load() {
-		v.overdue.Store(true)
-	}
-	if given.Load() { // The verdict may have come just before overdue was set.
-		v.overdue.Store(false)
-	}
 }

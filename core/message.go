@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/gyre/gyre/internal/budget"
+	"github.com/gyre/gyre/internal/bytepool"
 )
 
 // A Buffer is the message that carries a stream's bytes, in both directions.
@@ -88,8 +89,8 @@ type encoding struct {
 
 // NewShared returns a copy of parts, joined.
 func NewShared(parts ...[]byte) *Shared {
-	s := &Shared{data: make([]byte, sizeOf(parts))}
-	fill(s.data, parts)
+	s := &Shared{data: make([]byte, bytepool.Size(parts))}
+	bytepool.Fill(s.data, parts)
 	return s
 }
 

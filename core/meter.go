@@ -96,7 +96,7 @@ func (m *meter) release(ch *Channel, c charge) {
 func (m *meter) holdFromAfar(ch *Channel, c charge) {
 	c.addTo(ch.loop.group)
 	backlog := m.backlog.Add(c.backlog)
-	if backlog > ch.config().highWater && !m.unwritable() && !ch.loop.InEventLoop() {
+	if backlog > ch.config().highWater && !ch.loop.InEventLoop() {
 		m.flags.Or(meterUnwritable)
 	}
 }
@@ -211,7 +211,7 @@ func (m *meter) admitFromAfar(ch *Channel) error {
 	if withinBudget && !m.full(ch) {
 		return nil
 	}
-	ch.loop.verdicts.await(ch.loop, func() { m.judge(ch) })
+	ch.loop.awaitVerdict(func() { m.judge(ch) })
 	switch {
 	case ch.life.doomed():
 		return ch.Err()

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
@@ -120,7 +121,7 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	// The message is copied before anything else runs, as its buffer may be reused.
 	kept := keep(msg, parts)
 	switch {
-	case !ch.life.endQueued():
+	case !ch.life.has(lifeEndQueued):
 		ch.mail.queueWrite(ch, operation{origin: origin, parcel: kept, receipt: r}, atEnd)
 	case origin == nil && ch.life.state().stage != stageExplaining:
 		// Another goroutine has just asked for a close, and Channel.Write can still say so.
@@ -165,7 +166,7 @@ func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 	ch := c.ch
 	var lent *Buffer
 	if msg == nil && len(parts) != 1 {
-		whole := join(parts)
+		whole := bytepool.Join(parts)
 		o.encode(c, nil, [][]byte{whole.Data})
 		whole.Release()
 		return
@@ -246,7 +247,7 @@ func (o *outbound) panicked(ch *Channel, value any) {
 // noteHole records that a message has been lost to a failure that closes the channel.
 func (o *outbound) noteHole(ch *Channel) {
 	o.more().holed = true
-	ch.life.noteCut()
+	ch.life.note(lifeCut)
 }
 
 // noteDropped records that bytes were dropped at the head, because the output had ended.
@@ -294,7 +295,7 @@ func (o *outbound) rejectAnswer(ch *Channel, err error) {
 func (o *outbound) report(ch *Channel, origin *Context, err error) {
 	deliver := func() {
 		live := ch.life.live()
-		ch.pipeline.fireError(origin, err)
+		ch.pipeline.fire(origin, onError, err)
 		if live && !ch.life.live() && ch.Err() != nil {
 			o.noteHole(ch)
 		}

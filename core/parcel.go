@@ -59,34 +59,6 @@ func normalize(msg any) (_ any, bytes []byte) {
 	return nilMessage{}, nil
 }
 
-func sizeOf(parts [][]byte) (size int) {
-	for i := range parts {
-		size += len(parts[i])
-	}
-	return size
-}
-
-// fill copies parts to room, which has their size.
-func fill(room []byte, parts [][]byte) {
-	at := 0
-	for i := range parts {
-		if part := parts[i]; len(part) == 1 { // For a delimiter, a call would cost more than the copy.
-			room[at] = part[0]
-			at++
-		} else {
-			at += copy(room[at:], part)
-		}
-	}
-}
-
-func join(parts [][]byte) *bytepool.Buffer {
-	size := sizeOf(parts)
-	whole := bytepool.Get(size)
-	whole.Data = whole.Data[:size]
-	fill(whole.Data, parts)
-	return whole
-}
-
 // A parcel is a message that owns its bytes.
 type parcel struct {
 	msg    any
@@ -102,7 +74,7 @@ func keep(msg any, parts [][]byte) parcel {
 	kept := parcel{msg: msg}
 	switch m := msg.(type) {
 	case nil:
-		kept.buffer = join(parts)
+		kept.buffer = bytepool.Join(parts)
 		kept.size = int64(len(kept.buffer.Data))
 	case *Datagram:
 		kept.buffer, kept.size = bytepool.Copy(m.Data), int64(len(m.Data))
@@ -153,10 +125,6 @@ type lender struct {
 	scribbles bool
 	copies    [][]byte // the copies that are on loan, if it scribbles
 }
-
-func (l *lender) setUp(scribbles bool) { l.scribbles = scribbles }
-
-func (l *lender) scribbling() bool { return l.scribbles }
 
 // lend wraps p for one callback. A call of takeBack must follow.
 func (l *lender) lend(p []byte) (b *Buffer) {

@@ -215,7 +215,7 @@ func (in *inbound) closeDecided(ch *Channel) {
 func (in *inbound) sleep(t *Timeout) { in.more().sleepers = append(in.more().sleepers, t) }
 
 func (in *inbound) listenAgain(ch *Channel) {
-	ch.progress.noteResumed(ch)
+	ch.progress.resumedAt = ch.loop.instant()
 	in.wakeSleepers()
 }
 

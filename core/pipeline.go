@@ -63,11 +63,6 @@ func (p *Pipeline) FireEvent(event any) {
 	p.ch.loop.post(followUp(func() { p.fire(nil, onEvent, event) }))
 }
 
-func (p *Pipeline) attachTo(ch *Channel) { p.ch = ch }
-
-// tail returns the last handler.
-func (p *Pipeline) tail() *Context { return p.last }
-
 // takes reports whether some handler may want one of events.
 func (p *Pipeline) takes(events eventSet) bool { return p.events&events != 0 }
 
@@ -267,7 +262,7 @@ func (c *Context) activate() {
 	if c.ch.meter.toldUnwritable() && c.state == contextActive {
 		c.notice(onWritability)
 	}
-	if c.ch.pipeline.toldOfShutdown() && c.state == contextActive {
+	if c.ch.pipeline.toldShutdown && c.state == contextActive {
 		c.notice(onShutdown)
 	}
 }
@@ -291,8 +286,6 @@ func (c *Context) dismiss() {
 	c.setPaused(false)
 	c.setHeld(false)
 }
-
-func (p *Pipeline) toldOfShutdown() bool { return p.toldShutdown }
 
 func (p *Pipeline) tellOfShutdown() {
 	p.toldShutdown = true

@@ -84,12 +84,8 @@ type sounding struct {
 
 var soundingKey = NewKey[*sounding]("the last probe")
 
-func (p *progress) noteMoved(ch *Channel)   { p.movedAt.Store(uint32(ch.loop.instant())) }
-func (p *progress) lastMoved() instant      { return instant(p.movedAt.Load()) }
-func (p *progress) noteResumed(ch *Channel) { p.resumedAt = ch.loop.instant() }
-
-// listenedFor returns how long ago the channel's last pause ended.
-func (p *progress) listenedFor(ch *Channel) time.Duration { return ch.loop.since(p.resumedAt) }
+func (p *progress) noteMoved(ch *Channel) { p.movedAt.Store(uint32(ch.loop.instant())) }
+func (p *progress) lastMoved() instant    { return instant(p.movedAt.Load()) }
 
 // probe returns whom the output waits for, and for how long it has stood still.
 func (p *progress) probe(ch *Channel) (Party, time.Duration) {

@@ -71,7 +71,7 @@ func (o *outbound) hasMarks() bool { return o.rare != nil && o.rare.marks.Len() 
 
 // nextMark returns the first position past sent at which a mark waits, if there is one.
 func (o *outbound) nextMark(sent int64) (position int64, ok bool) {
-	if !o.hasMarks() {
+	if o.rare == nil {
 		return 0, false
 	}
 	return o.rare.marks.After(sent)

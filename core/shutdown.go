@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gyre/gyre/internal/holdset"
 )
 
 // deadlineGrace is how long channels get to close gracefully after a shutdown's deadline,
@@ -41,7 +43,10 @@ func (g *Group) Shutdown(ctx context.Context) error {
 		g.force(err)
 		return err
 	}
-	return g.drain.loss()
+	if lost := g.drain.lost.Load(); lost != nil {
+		return *lost
+	}
+	return nil
 }
 
 // Terminated returns the future that completes, never with an error, once the
@@ -72,7 +77,6 @@ func (g *Group) shutDown() {
 	g.output.End()
 	close(g.loopsEnded)
 	g.helpers.Wait()
-	g.drain.stopGrace()
 	g.terminated.complete(struct{}{}, nil)
 }
 
@@ -99,7 +103,7 @@ func (g *Group) closeChannels() {
 	told.Wait()
 	// A held channel may need any other channel to produce its answer, so none closes until
 	// no hold is left.
-	g.drain.awaitNoHolds()
+	g.drain.held.AwaitEmpty()
 	onEach(channels, func(ch *Channel) { ch.life.fire(ch, closeFellDue, nil) })
 	for _, ch := range channels {
 		<-ch.Closed().Done()
@@ -131,9 +135,10 @@ func (g *Group) force(cause error) {
 	g.stopDials()
 	onEach(g.openChannels(), func(ch *Channel) { ch.meetDeadline(cause) })
 	// The grace is real time even for a loop whose clock a test moves.
-	g.drain.startGrace(func() {
+	grace := time.AfterFunc(deadlineGrace, func() {
 		onEach(g.openChannels(), func(ch *Channel) { ch.endGrace(cause) })
 	})
+	g.terminated.OnComplete(func(struct{}, error) { grace.Stop() })
 	for _, loop := range g.livingLoops() {
 		loop.refuseTasks()
 	}
@@ -208,12 +213,8 @@ type drain struct {
 	reached    atomic.Int32
 	pastLimits atomic.Bool // a Shutdown has run out of time
 
-	mu     sync.Mutex
-	held   map[*Channel]struct{}
-	unheld chan struct{} // closed when held becomes empty
-	lost   error         // the first cause given to noteLoss
-	grace  *time.Timer
-	ended  bool // the group has terminated, so no grace may start
+	held holdset.Set[*Channel]
+	lost atomic.Pointer[error] // the first cause given to noteLoss
 }
 
 func (d *drain) stage() groupStage { return groupStage(d.reached.Load()) }
@@ -236,67 +237,14 @@ func (d *drain) forced() bool { return d.pastLimits.Load() }
 // hold is recorded as it is taken. So if a handler takes one on a channel and then releases
 // one on another, the shutdown never sees a moment without holds.
 func (d *drain) noteHolds(ch *Channel) {
-	if d.stage() == groupRunning {
-		return
+	if d.stage() != groupRunning {
+		d.held.Update(ch, func() bool { return ch.life.held() && ch.life.live() })
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if ch.life.held() && ch.life.live() {
-		if d.held == nil {
-			d.held = map[*Channel]struct{}{}
-		}
-		d.held[ch] = struct{}{}
-		return
-	}
-	delete(d.held, ch)
-	if len(d.held) == 0 && d.unheld != nil {
-		close(d.unheld)
-		d.unheld = nil
-	}
-}
-
-// awaitNoHolds returns once there has been a moment when no channel was held.
-func (d *drain) awaitNoHolds() {
-	unheld := make(chan struct{})
-	d.mu.Lock()
-	if len(d.held) == 0 {
-		close(unheld)
-	} else {
-		d.unheld = unheld
-	}
-	d.mu.Unlock()
-	<-unheld
 }
 
 // noteLoss records why a channel's output was given up during shutdown, for Shutdown to return.
 func (d *drain) noteLoss(cause error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.stage() != groupRunning && d.lost == nil {
-		d.lost = cause
-	}
-}
-
-func (d *drain) loss() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.lost
-}
-
-// startGrace calls over after deadlineGrace, unless the group terminates first.
-func (d *drain) startGrace(over func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !d.ended {
-		d.grace = time.AfterFunc(deadlineGrace, over)
-	}
-}
-
-func (d *drain) stopGrace() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.ended = true
-	if d.grace != nil {
-		d.grace.Stop()
+	if d.stage() != groupRunning {
+		d.lost.CompareAndSwap(nil, new(cause))
 	}
 }

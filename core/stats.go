@@ -46,15 +46,6 @@ type counters struct {
 	channels, bytesRead, bytesWritten, busy, wakeups, rebuilds, acceptErrors atomic.Int64
 }
 
-func (c *counters) openChannels() int64           { return c.channels.Load() }
-func (c *counters) addChannels(n int64)           { c.channels.Add(n) }
-func (c *counters) addRead(bytes int)             { c.bytesRead.Add(int64(bytes)) }
-func (c *counters) addWritten(bytes int)          { c.bytesWritten.Add(int64(bytes)) }
-func (c *counters) addBusy(d time.Duration)       { c.busy.Add(int64(d)) }
-func (c *counters) addWakeup()                    { c.wakeups.Add(1) }
-func (c *counters) addRebuild()                   { c.rebuilds.Add(1) }
-func (c *counters) addAcceptError() (total int64) { return c.acceptErrors.Add(1) }
-
 // Stats implements [EventLoop].
 func (l *Loop) Stats() Stats {
 	stats := l.totals()
@@ -107,7 +98,7 @@ func (s *Stats) add(other Stats, times int64) {
 // countWritten leaves a child's bytes out, since its parent counts them.
 func (ch *Channel) countWritten(n int) {
 	if ch.child() == nil {
-		ch.loop.counters.addWritten(n)
+		ch.loop.counters.bytesWritten.Add(int64(n))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"syscall"
 
+	"github.com/gyre/gyre/internal/bytepool"
 	"github.com/gyre/gyre/internal/sendqueue"
 )
 
@@ -52,7 +53,7 @@ type queuedFile struct {
 func (*queuedFile) Release() {}
 
 func (s *sender) queueBytes(ch *Channel, parts [][]byte) {
-	queued, left := 0, sizeOf(parts)
+	queued, left := 0, bytepool.Size(parts)
 	for _, part := range parts {
 		left -= len(part)
 		if len(part) >= directSendSize && left == 0 && s.queue.Empty() {

@@ -40,7 +40,7 @@ func (t *tailTask) run(l *Loop) {
 
 func (l *Loop) startUserTask() {
 	l.userTasks.Add(-1)
-	l.ending.disturb()
+	l.ending.disturbed = true
 }
 
 // Execute implements [EventLoop].

@@ -83,10 +83,6 @@ func (t *Timeout) Reset(after time.Duration) {
 	t.timer.startAt(t.deadline)
 }
 
-// ignorePauses lets the timeout expire while the program has paused the channel.
-// The read limit still excuses a live peer.
-func (t *Timeout) ignorePauses() { t.kind = forIdleness }
-
 // Stop keeps the timeout from expiring until it is next reset.
 func (t *Timeout) Stop() {
 	t.link.ch.mustBeOnLoop("Timeout.Stop")
@@ -142,7 +138,7 @@ func (t *Timeout) judge() {
 func (t *Timeout) blameOn(ch *Channel) time.Duration {
 	blamed, throttled := never, ch.in.throttled()
 	if t.kind >= forInput {
-		blamed = ch.progress.listenedFor(ch)
+		blamed = ch.loop.since(ch.progress.resumedAt)
 	}
 	if !throttled && (t.kind != forAnswer || ch != t.link.ch) {
 		return blamed

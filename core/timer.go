@@ -206,7 +206,7 @@ func (ch *Channel) cancelTimers() {
 func (l *Loop) queueDueTimers(now time.Duration) {
 	// A draining loop without channels runs no timers, or a periodic one that has fallen
 	// behind could keep it busy for ever.
-	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.openChannels() == 0 {
+	if !l.timers.Due(now) || l.ending.stopsTimers(now) && l.counters.channels.Load() == 0 {
 		return
 	}
 	for moved := 0; moved < maxTimersPerTurn && l.timers.Due(now); moved++ {

@@ -62,7 +62,7 @@ func (l *Loop) run(p Poller) {
 // Step returns when it is needed next: at once if zero, after that long if
 // positive, and only after a Wake if negative.
 func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
-	if l.ending.tookLastTurn() {
+	if l.ending.tookLastTurn {
 		return forever
 	}
 	if !l.InEventLoop() {
@@ -94,7 +94,7 @@ func (l *Loop) Step(ioTime time.Duration) (wait time.Duration) {
 func (l *Loop) runTaskPhase(ioStart, now time.Duration) time.Duration {
 	l.queueDueTimers(now)
 	if l.sweep.UnderWay() {
-		for _, task := range l.sweep.Advance(l.counters.openChannels()) {
+		for _, task := range l.sweep.Advance(l.counters.channels.Load()) {
 			l.tasks.Push(followUp(task))
 		}
 	}
@@ -108,7 +108,7 @@ func (l *Loop) runTaskPhase(ioStart, now time.Duration) time.Duration {
 	}
 	l.queues.Issued = 0
 	l.broadcasts.endTurn()
-	l.counters.addBusy(now - ioStart)
+	l.counters.busy.Add(int64(now - ioStart))
 	return now
 }
 
@@ -182,7 +182,7 @@ func (l *Loop) fallAsleep() time.Duration {
 
 func (l *Loop) untilDeadline() time.Duration {
 	deadline, ok := l.timers.Earliest()
-	if quiet := l.ending.quietDeadline(); quiet != 0 && (!ok || quiet < deadline) {
+	if quiet := l.ending.quietUntil; quiet != 0 && (!ok || quiet < deadline) {
 		deadline, ok = quiet, true
 	}
 	if !ok {
@@ -238,7 +238,7 @@ func (l *Loop) rebuild() error {
 	if err := rebuilder.Rebuild(); err != nil {
 		return err
 	}
-	l.counters.addRebuild()
+	l.counters.rebuilds.Add(1)
 	return nil
 }
 
@@ -248,7 +248,7 @@ func (l *Loop) surviveGoexit(p Poller, ended *bool) {
 	if value := recover(); value != nil {
 		panic(value) // a fault in the transport: user code is guarded elsewhere
 	}
-	if !*ended && !l.ending.tookLastTurn() {
+	if !*ended && !l.ending.tookLastTurn {
 		l.log().Error("gyre: runtime.Goexit ended a loop's goroutine", "loop", l.id)
 		l.post(followUp(l.serveEveryChannel))
 		go l.run(p)

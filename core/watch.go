@@ -54,7 +54,7 @@ func termsOf(ch *Channel) (t terms) {
 		return shorter
 	}
 	shorten(blocked, config.stallTimeout)
-	shorten(!state.live() || blocked && (ch.life.ending() || ch.pipeline.toldOfShutdown()), config.closeTimeout)
+	shorten(!state.live() || blocked && (ch.life.ending() || ch.pipeline.toldShutdown), config.closeTimeout)
 	t.forRoom = shorten(blocked && ch.meter.owesRoom(), config.slowAfter())
 	t.gated = state.output == outputSealed && ch.out.awaitsGates()
 	t.lingering = state == lifeState{stageClosing, outputEnded}
@@ -192,5 +192,5 @@ func (w *watch) awaitsUpload(now time.Duration) bool {
 	if w.heardAt > w.startedAt && now-w.heardAt < uploadQuiet {
 		return true
 	}
-	return ch.in.seen() && now-w.startedAt < uploadGrace || ch.in.unread(ch) > 0
+	return ch.in.flags.has(inputSeen) && now-w.startedAt < uploadGrace || ch.in.unread(ch) > 0
 }

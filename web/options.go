@@ -57,7 +57,8 @@ func WithCertificate(certFile, keyFile string) Option {
 // NextProtos lists one of them.
 func WithTLS(config *tls.Config) Option {
 	return func(s *settings) error {
-		if s.config = config; config == nil {
+		s.config = config
+		if config == nil {
 			return errors.New("web: WithTLS: the configuration is nil")
 		}
 		return nil
@@ -84,7 +85,8 @@ func WithDrainTimeout(timeout time.Duration) Option {
 // one with the default transport. ListenAndServe shuts it down, also if it fails to listen.
 func WithGroup(group *core.Group) Option {
 	return func(s *settings) error {
-		if s.group = group; group == nil {
+		s.group = group
+		if group == nil {
 			return errors.New("web: WithGroup: the group is nil")
 		}
 		return nil

@@ -85,7 +85,8 @@ func (c *Client) newCall(home core.EventLoop) *call {
 // chooses the call's loop.
 func (c *call) check(options []Option) (err error) {
 	if len(options) > 0 {
-		if c.limits, err = settings.Derive(c.limits, settings.Call, options); err != nil {
+		c.limits, err = settings.Derive(c.limits, settings.Call, options)
+		if err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,8 @@ func (c *Client) destinationOf(call *call) (d *destination, err error) {
 	pools := found.(loopPools)
 	// An upgrade needs HTTP/1.1, since few servers take one over HTTP/2.
 	key := origin{call.server, c.limits.Multiplex != nil && (call.server.Secure || call.server.HTTP2) && !call.asked.upgrade}
-	if d = pools[key]; d == nil {
+	d = pools[key]
+	if d == nil {
 		d = &destination{origin: key, client: c, loop: call.loop, among: pools}
 		sharing := 1
 		if key.mayMultiplex {

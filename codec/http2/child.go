@@ -45,7 +45,8 @@ func (e *child) open(s *stream, carrier core.Carrier, initialize core.Initialize
 	e.stream, s.child = s, e
 	s.conn.channels++
 	s.conn.watchOutput()
-	if e.link, err = s.conn.c.OpenChild(carrier, initialize, options...); err != nil {
+	e.link, err = s.conn.c.OpenChild(carrier, initialize, options...)
+	if err != nil {
 		e.Close(err)
 	}
 	return err

@@ -122,7 +122,8 @@ func (h *callCodec) writeHead(head *http1.RequestHead) error {
 		scheme, path = whole.Scheme, whole.RequestURI()
 	}
 	hpack.AddKnown(b, hpack.Method, method)
-	if h.owed = head.ContentLength; method == "CONNECT" {
+	h.owed = head.ContentLength
+	if method == "CONNECT" {
 		h.owed = -1
 		hpack.AddKnown(b, hpack.Authority, head.Target)
 	} else {

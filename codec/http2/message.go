@@ -53,7 +53,8 @@ func (m *message) parse(w *workspace, kind blockKind, ends bool, limits *setting
 	if b.Size() > int64(listLimit(limits)) || b.Size()-int64(b.Len())*(hpack.FieldOverhead-4) > int64(limits.MaxHead) {
 		return tooLarge
 	}
-	if problem = m.checkFields(kind); problem != "" {
+	problem = m.checkFields(kind)
+	if problem != "" {
 		return problem
 	}
 	if m.Len()-max(m.cookies-1, 0) > limits.MaxFields {

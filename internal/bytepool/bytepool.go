@@ -74,3 +74,33 @@ func capacityOf(class int) int {
 	doublings, step := class>>stepBits, class&(1<<stepBits-1)
 	return (1<<stepBits + step) << (minBits - stepBits + doublings)
 }
+
+// Size returns how many bytes parts have.
+func Size(parts [][]byte) (size int) {
+	for i := range parts {
+		size += len(parts[i])
+	}
+	return size
+}
+
+// Fill copies parts to room, which has their size.
+func Fill(room []byte, parts [][]byte) {
+	at := 0
+	for i := range parts {
+		if part := parts[i]; len(part) == 1 { // For a delimiter, a call would cost more than the copy.
+			room[at] = part[0]
+			at++
+		} else {
+			at += copy(room[at:], part)
+		}
+	}
+}
+
+// Join returns a buffer that holds a copy of parts, one after another.
+func Join(parts [][]byte) *Buffer {
+	size := Size(parts)
+	whole := Get(size)
+	whole.Data = whole.Data[:size]
+	Fill(whole.Data, parts)
+	return whole
+}

@@ -257,7 +257,8 @@ func (p *Policy) yieldLocally() {
 	p.urgent = urgent.Load()
 	p.scheduler.yieldLocally()
 	p.mark, p.unyielded = p.loop.Elapsed(), 0
-	if p.unanswered++; p.loop.HasTasks() {
+	p.unanswered++
+	if p.loop.HasTasks() {
 		p.unanswered = 0
 	}
 	p.earn(p.mark - from)

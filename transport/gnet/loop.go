@@ -66,11 +66,13 @@ func (l *loop) Start() error {
 
 func (l *loop) open() (err error) {
 	l.epoch = time.Now()
-	if l.bell, err = newBell(); err != nil {
+	l.bell, err = newBell()
+	if err != nil {
 		return err
 	}
 	l.onRelease(l.bell.Close)
-	if l.alarm, err = newAlarm(); err != nil {
+	l.alarm, err = newAlarm()
+	if err != nil {
 		return err
 	}
 	l.onRelease(l.alarm.close)
@@ -153,7 +155,8 @@ func (l *loop) AttachListener(listener net.Listener, link core.ListenerLink) (co
 func (l *loop) receive(s *stream, p []byte) {
 	start := l.now()
 	s.receive(p)
-	if l.ioTime += l.now() - start; l.ioTime > maxUnreportedIO && l.busySince == 0 {
+	l.ioTime += l.now() - start
+	if l.ioTime > maxUnreportedIO && l.busySince == 0 {
 		l.step()
 	}
 }

@@ -136,7 +136,8 @@ func (w *watcher) Close() error {
 func (w *watcher) run() {
 	var set pollSet
 	for {
-		if w.poll(&set); len(w.events) > 0 {
+		w.poll(&set)
+		if len(w.events) > 0 {
 			w.offered.Store(true)
 			w.wakeLoop()
 			select {

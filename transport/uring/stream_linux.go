@@ -114,7 +114,8 @@ func (s *stream) completeSend(c completion) {
 	}
 	s.chunk, s.vector = nil, nil
 	// Core hears of a refusal too, since the output waits for the peer from then on.
-	if s.full = c.result == -int32(unix.EAGAIN); !s.closed {
+	s.full = c.result == -int32(unix.EAGAIN)
+	if !s.closed {
 		s.link.Sent(int(max(c.result, 0)), writeError(c.failure()))
 	}
 }
@@ -195,7 +196,8 @@ func (s *stream) TrySend(p []byte) (int, error) {
 // pipe for each channel.
 func (s *stream) SendFile(file *os.File, offset int64, length int) (int, error) {
 	n, err := s.socket.SendFile(file, offset, length)
-	if err = writeError(err); err == nil && n < length {
+	err = writeError(err)
+	if err == nil && n < length {
 		s.awaitRoom()
 	}
 	return n, err

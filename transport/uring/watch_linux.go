@@ -101,7 +101,8 @@ func (w *watch) request(k kind, request sqe) {
 }
 
 func (w *watch) wantInput(on bool) {
-	if w.wanted = on; on {
+	w.wanted = on
+	if on {
 		w.ask()
 	} else {
 		w.cancel(kindInput)
@@ -118,7 +119,8 @@ func (w *watch) ask() {
 }
 
 func (w *watch) arm() {
-	if w.asking = w.wanted; w.wanted {
+	w.asking = w.wanted
+	if w.wanted {
 		w.request(kindInput, w.owner.inputRequest())
 	}
 }

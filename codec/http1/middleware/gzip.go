@@ -44,7 +44,8 @@ func Gzip(next http1.Handler) http1.Handler {
 			if !compressible(head) {
 				return nil
 			}
-			if vary(h); !accepted {
+			vary(h)
+			if !accepted {
 				return nil
 			}
 			h.Set("Content-Encoding", "gzip")

@@ -66,7 +66,8 @@ func (w *gzipWriter) Close() error { return w.compress(nil, true) }
 func (w *gzipWriter) compress(p []byte, last bool) error {
 	c := compressors.Get().(*compressor)
 	defer compressors.Put(c)
-	if c.output = c.output[:0]; !w.begun {
+	c.output = c.output[:0]
+	if !w.begun {
 		c.output, w.begun = append(c.output, gzipHeader...), true
 	}
 	// The compressor writes to memory, and so cannot fail.
@@ -75,7 +76,8 @@ func (w *gzipWriter) compress(p []byte, last bool) error {
 		_, _ = c.deflate.Write(part)
 		w.sum, w.size = crc32.Update(w.sum, crc32.IEEETable, part), w.size+uint32(len(part))
 	}
-	if w.pending = nil; last {
+	w.pending = nil
+	if last {
 		_ = c.deflate.Close()
 		c.output = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(c.output, w.sum), w.size)
 	} else {

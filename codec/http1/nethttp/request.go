@@ -91,14 +91,16 @@ func (w *response) newRequest(from *peer) (*http.Request, error) {
 	from.describe(in.Channel())
 	r.RemoteAddr, r.TLS = from.addr, from.tls
 	var err error
-	if r.URL, err = parseTarget(r.Method, r.RequestURI, &memory.url); err != nil {
+	r.URL, err = parseTarget(r.Method, r.RequestURI, &memory.url)
+	if err != nil {
 		return nil, err
 	}
 	return r, w.attachBody(r)
 }
 
 func describeHTTP1(r *http.Request) {
-	if r.ProtoMajor = 1; r.Proto == "HTTP/1.1" {
+	r.ProtoMajor = 1
+	if r.Proto == "HTTP/1.1" {
 		r.ProtoMinor = 1
 	}
 	connection := r.Header["Connection"]
@@ -171,7 +173,8 @@ func (w *response) attachBody(r *http.Request) error {
 		r.Body, r.ContentLength = tunnelBody{w.lazyTunnel()}, -1
 		return nil
 	}
-	if r.ContentLength = w.in.Body().ContentLength(); r.ContentLength != 0 {
+	r.ContentLength = w.in.Body().ContentLength()
+	if r.ContentLength != 0 {
 		w.body = &requestBody{in: w.in.Body(), request: r, response: w}
 		r.Body = w.body
 	}
@@ -198,7 +201,8 @@ func (w *response) attachBody(r *http.Request) error {
 func listedNames(lists []string) (names []string) {
 	for _, list := range lists {
 		for name := range strings.SplitSeq(list, ",") {
-			if name = textproto.TrimString(name); name != "" {
+			name = textproto.TrimString(name)
+			if name != "" {
 				names = append(names, textproto.CanonicalMIMEHeaderKey(name))
 			}
 		}

@@ -213,7 +213,8 @@ func (w *response) attempt(write func() error) error {
 	err := write()
 	w.deadline.leave()
 	if err != nil {
-		if w.err = err; w.deadline.missed() {
+		w.err = err
+		if w.deadline.missed() {
 			w.err = os.ErrDeadlineExceeded
 		}
 		w.ctx.end()

@@ -40,7 +40,8 @@ func (t *tunnel) open(take func(core.Initializer) *core.Future[*core.Channel]) e
 	watch := w.drainWatch()
 	var conn *netconn.Conn
 	ch, err := take(func(ch *core.Channel) (err error) {
-		if err = ch.Pipeline().Add(watch); err == nil {
+		err = ch.Pipeline().Add(watch)
+		if err == nil {
 			conn, err = netconn.Wrap(ch)
 		}
 		return err
@@ -67,7 +68,8 @@ func (t *tunnel) settle(conn *netconn.Conn, err error) {
 		}
 		return
 	}
-	if t.conn, t.err = conn, err; conn != nil {
+	t.conn, t.err = conn, err
+	if conn != nil {
 		_ = conn.SetReadDeadline(t.readBy) // a connection that has closed says so when it is used
 		_ = conn.SetWriteDeadline(t.writeBy)
 	}
@@ -108,7 +110,8 @@ func (t *tunnel) Write(p []byte) (int, error) {
 }
 
 func (t *tunnel) Close() error {
-	if t.fail(net.ErrClosed); t.conn == nil {
+	t.fail(net.ErrClosed)
+	if t.conn == nil {
 		return nil
 	}
 	return t.conn.Close()

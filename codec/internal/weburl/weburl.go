@@ -50,7 +50,8 @@ func Parse(text, scheme string) (d Destination, err error) {
 		return Destination{}, err
 	}
 	target, _, _ := strings.Cut(rest[end:], "#")
-	if d.Target, err = escapeTarget(target); err != nil {
+	d.Target, err = escapeTarget(target)
+	if err != nil {
 		return Destination{}, err
 	}
 	return d, nil
@@ -84,7 +85,8 @@ func (d *Destination) readAuthority(rest string, end int, scheme string) error {
 	}
 	name, host := u.Hostname(), u.Host
 	if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
-		if name, err = idna.Lookup.ToASCII(name); err != nil {
+		name, err = idna.Lookup.ToASCII(name)
+		if err != nil {
 			return fmt.Errorf("the host is not a valid international name: %w", err)
 		}
 		host = strings.Replace(host, u.Hostname(), name, 1)

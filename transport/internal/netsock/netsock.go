@@ -67,7 +67,8 @@ func (Network) Dial(ctx context.Context, network, address string, options core.S
 	dialer := net.Dialer{KeepAlive: -1, Control: control(options, false)}
 	if options.LocalAddr != "" {
 		var err error
-		if dialer.LocalAddr, err = resolve(network, options.LocalAddr); err != nil {
+		dialer.LocalAddr, err = resolve(network, options.LocalAddr)
+		if err != nil {
 			return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("gyre: WithLocalAddr(%q): %w", options.LocalAddr, err)}
 		}
 	}

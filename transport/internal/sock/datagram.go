@@ -86,7 +86,8 @@ func (p *DatagramPort) Receive(in *Inbox, reading func() bool) {
 		if err != nil && !Transient(err) {
 			p.Link.ReadFailed(os.NewSyscallError("read", err))
 		}
-		if count += len(arrivals); !more {
+		count += len(arrivals)
+		if !more {
 			break
 		}
 	}

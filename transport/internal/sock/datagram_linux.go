@@ -156,7 +156,8 @@ func encodeName(name *unix.RawSockaddrAny, address syscall.Sockaddr) (length uin
 			return 0, unix.EINVAL
 		}
 		name.Addr.Family = unix.AF_UNIX
-		if copy(path, a.Name); path[0] == '@' {
+		copy(path, a.Name)
+		if path[0] == '@' {
 			path[0] = 0
 		}
 		return uint32(familySize + len(a.Name)), nil

@@ -76,7 +76,8 @@ func localAddr(control []byte) netip.Addr {
 func (r *controlRoom) sendFrom(message *unix.Msghdr, local netip.Addr) {
 	header, data := (*unix.Cmsghdr)(unsafe.Pointer(&r.bytes)), unsafe.Pointer(&r.bytes[unix.CmsgLen(0)])
 	size := unix.SizeofInet6Pktinfo
-	if local = local.Unmap(); local.Is4() {
+	local = local.Unmap()
+	if local.Is4() {
 		header.Level, header.Type, size = unix.IPPROTO_IP, unix.IP_PKTINFO, unix.SizeofInet4Pktinfo
 		*(*unix.Inet4Pktinfo)(data) = unix.Inet4Pktinfo{Spec_dst: local.As4()}
 	} else {

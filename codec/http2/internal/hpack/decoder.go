@@ -28,7 +28,8 @@ func (d *Decoder) Decode(b *Block, p []byte, limit int) (err error) {
 	b.Reset()
 	for resizes := 0; len(p) > 0 && p[0]&0xe0 == 0x20 && resizes < 2; resizes++ {
 		var size int
-		if size, p, err = readInteger(p, 5); err != nil {
+		size, p, err = readInteger(p, 5)
+		if err != nil {
 			return err
 		}
 		if size > TableSize {
@@ -56,7 +57,8 @@ func (d *Decoder) Decode(b *Block, p []byte, limit int) (err error) {
 func (d *Decoder) indexed(b *Block, p []byte, limit int) (rest []byte, err error) {
 	index, rest := int(p[0]&0x7f), p[1:]
 	if index == 0x7f { // Most fields of most blocks are this one byte, which then costs no call.
-		if index, rest, err = readInteger(p, 7); err != nil {
+		index, rest, err = readInteger(p, 7)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -96,13 +98,15 @@ func (d *Decoder) literal(b *Block, p []byte, bits uint, limit int) (rest []byte
 	case index > 0:
 		b.text, known = append(b.text, static[index].name...), nameAt[index]
 	default:
-		if rest, err = readString(b, rest); err != nil {
+		rest, err = readString(b, rest)
+		if err != nil {
 			return nil, err
 		}
 		known = nameOf(b.text[name:])
 	}
 	value := len(b.text)
-	if rest, err = readString(b, rest); err != nil {
+	rest, err = readString(b, rest)
+	if err != nil {
 		return nil, err
 	}
 	if bits == 6 {

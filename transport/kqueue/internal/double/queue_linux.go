@@ -27,11 +27,13 @@ type queue struct {
 func newQueue(k *Kernel) (_ *queue, err error) {
 	q := &queue{kernel: k, epolls: [2]int{-1, -1}, notes: map[key]*note{}}
 	// As on FreeBSD, close-on-exec is left to the caller.
-	if q.fd, err = unix.Eventfd(0, unix.EFD_NONBLOCK); err != nil {
+	q.fd, err = unix.Eventfd(0, unix.EFD_NONBLOCK)
+	if err != nil {
 		return nil, err
 	}
 	for filter := range q.epolls {
-		if q.epolls[filter], err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		q.epolls[filter], err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
 			_ = q.free()
 			return nil, err
 		}
@@ -69,7 +71,8 @@ func (q *queue) await(events []kevent.Event, deadline time.Time) (int, error) {
 		var timeout *unix.Timespec
 		if !deadline.IsZero() {
 			left := unix.NsecToTimespec(int64(max(time.Until(deadline), 0)))
-			if timeout = &left; left.Nano() == 0 {
+			timeout = &left
+			if left.Nano() == 0 {
 				return 0, nil
 			}
 		}
@@ -86,7 +89,8 @@ func (q *queue) sleep(timeout *unix.Timespec) error {
 		{Fd: int32(q.epolls[0]), Events: unix.POLLIN},
 		{Fd: int32(q.epolls[1]), Events: unix.POLLIN},
 	}
-	if q.sleepers++; q.sleepers > 1 {
+	q.sleepers++
+	if q.sleepers > 1 {
 		q.kernel.violate("two threads waiting on one queue are not modelled")
 	}
 	q.kernel.mu.Unlock()
