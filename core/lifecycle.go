@@ -238,7 +238,7 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 		l.setCause(ch, cause)
 	}
 	l.word.Add(t.next.bits() - from.bits()) // Only the loop changes these bits, so the others stay as they are.
-	if from.live() && !t.next.live() {
+	if !t.next.live() {
 		ch.loop.group.drain.noteHolds(ch)
 	}
 	l.act(ch, t.actions, cause)
@@ -296,7 +296,7 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	}
 	// While input is stopped for our own reasons, handlers may still hold requests back. Those
 	// are answered before the close.
-	if l.state().stage == stageCloseDue && !l.held() && !ch.in.stoppedBy(stopReadLimit|stopShare|stopResuming) && ch.family().empty() {
+	if !l.held() && !ch.in.stoppedBy(stopReadLimit|stopShare|stopResuming) && ch.family().empty() {
 		l.fire(ch, holdsEnded, nil)
 	}
 	if l.state().stage == stageFailing && ch.mail.empty() {

@@ -135,7 +135,7 @@ func (m *meter) post(ch *Channel) {
 	// Output begins to wait when the kernel refuses it or a handler holds it back. It goes
 	// on waiting until the endpoint has taken all of the queue.
 	waited := m.waiting()
-	waits := ch.Active() && backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
+	waits := backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
 	if waits != waited {
 		ch.progress.noteMoved(ch)
 		if waits {
