@@ -29,32 +29,12 @@ func renderRules() string {
 		for r, rule := range area.rules {
 			var cases []string
 			for _, c := range rule.cases {
-				name := "`" + c.name + "`"
-				if notes := notesOn(c); len(notes) > 0 {
-					name += " (" + strings.Join(notes, "; ") + ")"
-				}
-				cases = append(cases, name)
+				cases = append(cases, "`"+c.name+"`")
 			}
 			fmt.Fprintf(&page, "| %s | %s | %s |\n", ruleNumber(a, r), rule.text, strings.Join(cases, ", "))
 		}
 	}
 	return page.String()
-}
-
-func notesOn(c testCase) (notes []string) {
-	if c.needs != 0 {
-		notes = append(notes, "needs "+c.needs.String())
-	}
-	if c.slow {
-		notes = append(notes, "long")
-	}
-	switch {
-	case c.varies && c.excluded == anyVariant:
-		notes = append(notes, "no variants")
-	case c.excluded != 0:
-		notes = append(notes, "not "+strings.Join(c.excluded.names(), ", "))
-	}
-	return notes
 }
 
 // TestContractPageMatchesSuite fails for a rule or a case that is on one side

@@ -82,8 +82,17 @@ func (r *results) markdown() string {
 	row := func(cells ...string) { out.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
 	row(append([]string{"Area", "Cases"}, r.transports...)...)
 	out.WriteString("|---" + strings.Repeat("|---:", len(r.transports)+1) + "|\n")
+	var passedByAll []string
 	for _, area := range areas {
-		row(r.tally(area, slices.DeleteFunc(slices.Clone(r.cases), func(name string) bool { return path.Dir(name) != area }))...)
+		cases := slices.DeleteFunc(slices.Clone(r.cases), func(name string) bool { return path.Dir(name) != area })
+		if r.allPassed(cases) {
+			passedByAll = append(passedByAll, cases...)
+		} else {
+			row(r.tally(area, cases)...)
+		}
+	}
+	if len(passedByAll) > 0 {
+		row(r.tally("The other areas", passedByAll)...)
 	}
 	row(r.tally("**All**", r.cases)...)
 
@@ -97,6 +106,16 @@ func (r *results) markdown() string {
 		}
 	}
 	return out.String()
+}
+
+// allPassed reports whether every transport passed every one of the cases.
+func (r *results) allPassed(cases []string) bool {
+	for _, transport := range r.transports {
+		if slices.ContainsFunc(cases, func(name string) bool { return r.of(transport, name) != "pass" }) {
+			return false
+		}
+	}
+	return true
 }
 
 // tally is a row that counts each transport's passes.

@@ -28,6 +28,20 @@ func TestOnlyAPassCountsAsOne(t *testing.T) {
 `, results.markdown())
 }
 
+func TestAreasThatPassEverywhereShareARow(t *testing.T) {
+	results, err := parse(strings.NewReader(`
+		{"Action":"pass","Package":"m/conformance","Test":"TestConformance/a/Loop/FIFO"}
+		{"Action":"skip","Package":"m/conformance","Test":"TestConformance/a/Poller/Rebuild"}
+		{"Action":"pass","Package":"m/conformance","Test":"TestConformance/a/Timer/Order"}`))
+	require.NoError(t, err)
+	require.Equal(t, `| Area | Cases | a |
+|---|---:|---:|
+| Poller | 1 | 0 |
+| The other areas | 2 | 2 |
+| **All** | 3 | 2 |
+`, results.markdown())
+}
+
 func TestARunWithoutCasesIsAnError(t *testing.T) {
 	_, err := parse(strings.NewReader(`{"Action":"pass","Package":"m/conformance"}`))
 	require.ErrorContains(t, err, "no case ran")
