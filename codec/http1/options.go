@@ -140,7 +140,8 @@ func WithStallTimeout(timeout time.Duration) Option {
 
 // WithPoolLimit limits the connections that a client has from one loop to
 // one server, and the requests that may wait for one of them. Further requests
-// fail with [core.ErrQueueFull]. The defaults are 512 and 4,096.
+// fail with [core.ErrQueueFull]. The defaults are 512 and 4,096. On a transport
+// with a loop for each channel, the limits hold for all loops together.
 func WithPoolLimit(open, waiting int) ClientOption {
 	return newClientOption("WithPoolLimit", func(s *settings.Settings) error {
 		s.MaxWaiting = max(waiting, 0)

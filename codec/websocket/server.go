@@ -35,7 +35,7 @@ func NewServer(options ...ServerOption) (*Server, error) {
 
 // Upgrade answers a request for a WebSocket. It then adds the codec to the
 // request's channel and calls initialize, on the loop, to add the application's
-// handlers. Copy what they need from r before the call, since r may be reused afterwards.
+// handlers.
 //
 // Over HTTP/2 the request is an extended CONNECT (RFC 8441), and the channel is its stream.
 //
