@@ -6,6 +6,31 @@
 // goroutine that computes, for a whole time slice of each. So the loop times its
 // yields, and after a long one it takes a time slice of its own. During that slice it
 // yields only to its own processor's queue, which holds the goroutines that it woke.
+//
+// # The policy
+//
+//	The loop           Usually                   During its slice        After its slice
+//	before it sleeps   yields to all, unless     yields locally, and     waits for its turn
+//	                   it is alone               sleeps 1 ms at most
+//	while it is busy   yields to all each 1 ms   yields locally          waits for its turn
+//	given a task       wakes                     wakes                   wakes early to run it
+//
+// To wait for its turn is to yield to all in a way that a task can interrupt. The loop then
+// runs on the sender's processor for a millisecond at most, and keeps its place in the queue.
+//
+// A loop is alone once it has run no task for a second, and then yields at most once a
+// millisecond. If a handler does wake a goroutine just as a burst ends, and no processor
+// is idle, that goroutine waits for the runtime: 20 ms at most.
+//
+// A slice ends early once the loop has slept through half of it. So under light load the
+// other goroutines lose about a millisecond for each turn of the loop.
+//
+// If the loop finds new tasks after a yield, goroutines are answering its input. While that
+// lasts it yields after each batch of I/O, and may write the answers without polling first,
+// but never in two turns running.
+//
+// The tests count turns instead of measuring time. Most run the policy against a model of the
+// scheduler, and others check that the runtime still orders its queues as the policy expects.
 package yield
 
 import (
