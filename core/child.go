@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 
 	"github.com/gyre/gyre/internal/linkedlist"
 )
@@ -15,6 +16,8 @@ import (
 // childPiece is the most that a carrier is offered at once, and so a child's share while
 // others wait.
 const childPiece = 16 << 10
+
+var errNoMoreCredit = fmt.Errorf("the peer ended the connection while the stream waited to send: %w", syscall.EPIPE)
 
 // A Carrier is a multiplexer's end of one child channel. It turns the child's output into
 // writes on the parent.
@@ -64,8 +67,9 @@ type Child struct {
 //
 // A Close of this channel, once it has passed this handler, closes the children and waits for
 // them. So does a close that the peer's FIN or a shutdown causes, which also waits for their
-// holds. If this channel fails they fail too, and so do those whose input is unfinished when
-// an EOF reaches its tail.
+// holds. If this channel fails they fail too. Once an EOF has reached its tail, the peer can
+// send neither data nor credit, so a child fails if its input is unfinished or its carrier takes
+// nothing. A multiplexer that knows better keeps the EOF in its OnEOF.
 func (c *Context) OpenChild(carrier Carrier, initialize Initializer, options ...ChannelOption) (*Child, error) {
 	c.mustBeOnLoop("OpenChild")
 	parent, l := c.ch, c.ch.loop
@@ -205,8 +209,11 @@ func (k *Child) offer(chunks [][]byte) (n int, mustQueue bool, _ error) {
 			if taken > 0 {
 				k.lastBytesAt = unlocated
 			}
-			if taken < size {
+			if taken < size && !k.parent.in.finished() {
 				return n, false, nil
+			}
+			if taken == 0 {
+				return n, false, errNoMoreCredit
 			}
 		}
 	}

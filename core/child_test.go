@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -178,6 +179,29 @@ func TestAParentsFINCutsOnlyTheChildrenThatAreUnfinished(t *testing.T) {
 	release()
 	assert.Equal(t, "answer", string(p.Output()))
 	assert.NoError(t, outcome(p.Closed()))
+}
+
+func TestAParentsFINFailsTheChildrenThatWaitForCredit(t *testing.T) {
+	p, events := newParent(t), &journal{}
+	waiting, later := p.open(0, events), p.open(3)
+	resume := waiting.Channel().Pause()
+	waiting.DeliverBytes([]byte("whole"))
+	for _, s := range []*strand{waiting, later} {
+		s.Channel().Hold()
+		s.EndInput(io.EOF)
+	}
+	sent := waiting.Channel().Send("never")
+	p.FeedEOF()
+	assert.ErrorIs(t, outcome(sent), syscall.EPIPE)
+	resume()
+	p.Loop().Run()
+	assert.Contains(t, events.take(), "read whole")
+	assert.ErrorIs(t, waiting.cause, syscall.EPIPE)
+
+	require.NoError(t, later.Channel().Write("answer"))
+	assert.Equal(t, "ans", string(p.Output()))
+	assert.ErrorIs(t, later.cause, syscall.EPIPE)
+	assert.False(t, p.Active())
 }
 
 func TestChildrenFailWithTheirParent(t *testing.T) {

@@ -97,7 +97,10 @@ func (f *family) advance() {
 		return
 	}
 	if parent.in.finished() {
-		f.each(func(child *Channel) { child.in.readFailed(child, io.ErrUnexpectedEOF) })
+		f.each(func(child *Channel) {
+			child.in.readFailed(child, io.ErrUnexpectedEOF)
+			child.child().Resume() // One that waits for credit learns that none can come.
+		})
 	}
 	if parent.life.state().stage == stageCloseDue {
 		f.each(func(child *Channel) { child.life.fire(child, closeFellDue, nil) })
