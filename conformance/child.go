@@ -96,7 +96,6 @@ func (x *trial) acceptChild(g *core.Group, initialize core.Initializer) (child, 
 func childEchoes(x *trial) {
 	g := x.group()
 	child, parent, far := x.acceptChild(g, with(echo()))
-	require.Same(x, parent.ch, child.ch.Parent())
 	require.Equal(x, parent.ch.Loop(), child.ch.Loop())
 	require.Equal(x, parent.ch.RemoteAddr(), child.ch.RemoteAddr())
 	require.EqualValues(x, 1, g.Stats().Channels)

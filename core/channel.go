@@ -122,7 +122,7 @@ func (k *Key[T]) String() string { return k.name }
 // Get returns the channel's value for the key, and whether it has one. A child channel
 // without a value of its own has its parent's.
 func (k *Key[T]) Get(ch *Channel) (value T, ok bool) {
-	for ; ch != nil && !ok; ch = ch.Parent() {
+	for ; ch != nil && !ok; ch = ch.parent() {
 		value, ok = k.own(ch)
 	}
 	return value, ok

@@ -104,8 +104,8 @@ func (c *Context) OpenChild(carrier Carrier, initialize Initializer, options ...
 	return k, nil
 }
 
-// Parent returns the channel whose handler opened this one with [Context.OpenChild], or nil.
-func (ch *Channel) Parent() *Channel {
+// parent returns the channel whose handler opened this one, or nil.
+func (ch *Channel) parent() *Channel {
 	if k := ch.child(); k != nil {
 		return k.parent
 	}

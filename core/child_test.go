@@ -85,7 +85,6 @@ func TestAChildHasItsParentsAttributesButItsOwnFate(t *testing.T) {
 	child := s.Channel()
 	inherited, _ := name.Get(child)
 	assert.Equal(t, "parent", inherited)
-	assert.Same(t, p.Channel.Channel, child.Parent())
 	assert.Equal(t, p.RemoteAddr(), child.RemoteAddr())
 	assert.NotSame(t, closed, child.Closed())
 	child.Abort(nil)

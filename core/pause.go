@@ -57,7 +57,7 @@ func (in *inbound) listening() bool { return !in.stoppedBy(stopPaused) || in.dem
 
 // deaf reports whether the channel, or a parent of it, has stopped reading for reasons of its own.
 func (in *inbound) deaf(ch *Channel) bool {
-	parent := ch.Parent()
+	parent := ch.parent()
 	return !in.listening() || in.throttled() || parent != nil && parent.in.deaf(parent)
 }
 

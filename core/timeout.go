@@ -118,7 +118,7 @@ func (t *Timeout) judge() {
 		return
 	}
 	blamed := period
-	for at := ch; at != nil && t.kind != forOutput; at = at.Parent() { // A child hears only through its parent.
+	for at := ch; at != nil && t.kind != forOutput; at = at.parent() { // A child hears only through its parent.
 		if t.kind >= forInput && !at.in.listening() {
 			t.sleepOn(at)
 			return

@@ -130,7 +130,7 @@ func TestATunnelIsAChannel(t *testing.T) {
 			assert.NotContains(t, p.stream(1).heads[0], "content-length")
 			p.data(1, false, "late")
 			assert.Equal(t, "early late", string(p.stream(1).body))
-			assert.Same(t, p.ch.Channel, tunnel.Parent())
+			assert.NotSame(t, p.ch.Channel, tunnel)
 			p.ch.Loop().Advance(time.Hour)
 			p.data(1, true, "!")
 			assert.Equal(t, "early late!", string(p.stream(1).body))
