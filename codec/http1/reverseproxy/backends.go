@@ -94,9 +94,6 @@ func (b *backend) answered() {
 // pick returns the next backend that has not been tried, or nil. One that rests is picked only if
 // there is no other.
 func (s *Backends) pick(tried map[*backend]bool) *backend {
-	if s == nil {
-		return nil
-	}
 	var last *backend
 	for range s.all {
 		b := s.next()

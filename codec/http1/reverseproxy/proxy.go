@@ -43,8 +43,6 @@ type Forward struct {
 	// To are the backends to ask. If it stays nil, nothing is forwarded, and the answer is left
 	// to Writer.
 	To *Backends
-	// Fallback, unless nil, is asked if none of To could be.
-	Fallback *Backends
 	// Options change the client's limits for this request, as in [http1.ClientRequest].
 	Options []http1.Option
 	// OnAnswer, unless nil, may change the Status and Header of the backend's answer.
@@ -132,9 +130,6 @@ func (t *transit) Reroute(cause error) (weburl.Server, bool) {
 	}
 	t.tried[failed] = true
 	next := t.To.pick(t.tried)
-	if next == nil {
-		next = t.Fallback.pick(t.tried)
-	}
 	if next == nil {
 		return weburl.Server{}, false
 	}

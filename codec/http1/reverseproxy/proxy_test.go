@@ -423,18 +423,10 @@ func TestARequestThatMayHaveBeenHandledGoesNowhereElse(t *testing.T) {
 	})
 }
 
-func TestFallback(t *testing.T) {
+func TestARequestFailsOnceEachBackendHasBeenTried(t *testing.T) {
 	r := &rig{T: t}
-	spare, err := reverseproxy.NewBackends(r.backend(say("spare")))
-	require.NoError(t, err)
-	r.edit = func(f *reverseproxy.Forward) {
-		if f.Request.Path() == "/" {
-			f.Fallback = spare
-		}
-	}
 	r.start(deadAddress(t), deadAddress(t))
-	assert.Equal(t, "200 spare", r.get("/"))
-	assert.Contains(t, r.get("/alone"), "502 ")
+	assert.Contains(t, r.get("/"), "502 ")
 }
 
 func TestBackendsOverTLSAndUnixSockets(t *testing.T) {
