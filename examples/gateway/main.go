@@ -56,7 +56,6 @@ func run(ctx context.Context) error {
 		if strings.HasPrefix(f.Head.Header.Get("Content-Type"), "application/grpc") {
 			f.To = grpc
 		}
-		f.OnFailure = func(backend string, err error) { slog.Warn("no answer", "backend", backend, "error", err) }
 	})
 	return web.ListenAndServe(ctx, *addr, middleware.AccessLog(slog.Default(), middleware.Gzip(proxy)),
 		web.WithGroup(group), web.WithCertificate(*cert, *key),

@@ -2,6 +2,7 @@ package reverseproxy_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -47,6 +49,17 @@ type rig struct {
 	group  *core.Group
 	addr   string
 	client *http.Client
+	blamed blameCount
+}
+
+// blameCount is a log that counts the lines in which a backend is blamed.
+type blameCount struct{ atomic.Int32 }
+
+func (c *blameCount) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte(" backend=")) {
+		c.Add(1)
+	}
+	return len(line), nil
 }
 
 // overBothVersions runs a test with each version on each side of the proxy.
@@ -91,7 +104,7 @@ func (r *rig) start(addresses ...string) {
 	if r.transport == nil {
 		r.transport = transport.Default()
 	}
-	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithLogger(slog.New(slog.DiscardHandler)), core.WithScribbling(!r.asShipped))
+	r.group, err = core.NewGroup(r.transport, core.WithLoops(1), core.WithLogger(slog.New(slog.NewTextHandler(&r.blamed, nil))), core.WithScribbling(!r.asShipped))
 	require.NoError(r, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	r.ctx, r.client = ctx, &http.Client{Transport: &http.Transport{Protocols: protocols(r.frontHTTP2), ExpectContinueTimeout: patience}}

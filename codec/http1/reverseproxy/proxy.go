@@ -4,7 +4,7 @@
 // Bodies of any size stream both ways at once, at the pace of the slower side. Upgrades such as
 // WebSocket, event streams, interim responses, Expect, trailers and gRPC pass through, and so
 // does a cancellation. A backend's failure is a 502 or a 504, or a reset once the answer has
-// begun. CONNECT is refused.
+// begun. Why a backend gave no answer goes to the group's logger, as a warning. CONNECT is refused.
 package reverseproxy
 
 import (
@@ -29,7 +29,7 @@ var hooks = gateway.Hooks.(gateway.Calls[http1.Client, http1.Request, http1.Requ
 const drainGrace = time.Second
 
 // A Forward is one request on its way to a backend. The route function fills it in before it
-// returns. The callbacks run on the request's loop.
+// returns. OnAnswer runs on the request's loop.
 type Forward struct {
 	// Request is what the client sent. A body that is forwarded has a limit only if the server,
 	// or [http1.Request.Configure], has been given [http1.WithMaxBody].
@@ -47,8 +47,6 @@ type Forward struct {
 	Options []http1.Option
 	// OnAnswer, unless nil, may change the Status and Header of the backend's answer.
 	OnAnswer func(answer *http1.ResponseHead)
-	// OnFailure, unless nil, hears of each backend that gave no answer.
-	OnFailure func(address string, err error)
 
 	_ struct{} // literals must name their fields, so that more can be added
 }
@@ -133,7 +131,7 @@ func (t *transit) Reroute(cause error) (weburl.Server, bool) {
 	if next == nil {
 		return weburl.Server{}, false
 	}
-	core.Post(t.Request.Channel().Loop(), func() { t.report(failed, cause) })
+	t.report(failed, cause)
 	return t.aim(next), true
 }
 
@@ -206,9 +204,7 @@ func (t *transit) fail(err error) {
 }
 
 func (t *transit) report(b *backend, err error) {
-	if t.OnFailure != nil {
-		t.guard(func() { t.OnFailure(b.Address, err) })
-	}
+	t.Request.Channel().Loop().Group().Logger().Warn("reverseproxy: a backend gave no answer", "backend", b.Address, "error", err)
 }
 
 // guard runs a callback of the program's, whose panic costs only this request.

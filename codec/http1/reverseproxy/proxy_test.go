@@ -174,7 +174,6 @@ func TestOnlyTheDefaultLimitIsLiftedAndOnlyForABodyThatIsForwarded(t *testing.T)
 	for name, r := range map[string]*rig{
 		"the server's": {serverOptions: []http1.Option{http1.WithMaxBody(8 << 20)}},
 		"the request's": {edit: func(f *reverseproxy.Forward) {
-			f.OnFailure = func(string, error) { t.Error("the backend is blamed") }
 			assert.NoError(t, f.Request.Configure(http1.WithMaxBody(8<<20)))
 		}},
 		"not forwarded": {edit: func(f *reverseproxy.Forward) {
@@ -183,6 +182,7 @@ func TestOnlyTheDefaultLimitIsLiftedAndOnlyForABodyThatIsForwarded(t *testing.T)
 		}},
 	} {
 		r.T = t
+		t.Cleanup(func() { assert.Zero(t, r.blamed.Load(), name) })
 		r.serve(func(_ http.ResponseWriter, got *http.Request) { _, _ = io.ReadAll(got.Body) })
 		_, in := r.raw(large)
 		assert.Equal(t, 413, r.read(in).StatusCode, name)
@@ -208,7 +208,7 @@ func TestWhatIsKeptOfARequestIsCounted(t *testing.T) {
 func TestARequestThatWaitsForAConnectionLeavesWithItsClient(t *testing.T) {
 	t.Parallel()
 	r := &rig{T: t, clientOptions: []http1.ClientOption{http1.WithPoolLimit(1, 1)}}
-	r.edit = func(f *reverseproxy.Forward) { f.OnFailure = func(string, error) { t.Error("the backend is blamed") } }
+	t.Cleanup(func() { assert.Zero(t, r.blamed.Load()) })
 	r.serve(func(w http.ResponseWriter, got *http.Request) {
 		flush(w, "busy")
 		<-got.Context().Done()
@@ -322,9 +322,7 @@ func TestACutUploadDoesNotPassForAWholeOne(t *testing.T) {
 
 func TestABackendsFailureIsTold(t *testing.T) {
 	overBothVersions(t, func(r *rig) {
-		var failures atomic.Int32
 		r.edit = func(f *reverseproxy.Forward) {
-			f.OnFailure = func(string, error) { failures.Add(1) }
 			if f.Request.Path() == "/slow" {
 				f.Options = []http1.Option{http1.WithHeadTimeout(20 * time.Millisecond)}
 			}
@@ -342,7 +340,7 @@ func TestABackendsFailureIsTold(t *testing.T) {
 		})
 		assert.Contains(r, r.get("/"), "502 ")
 		assert.Contains(r, r.get("/slow"), "504 ")
-		assert.EqualValues(r, 2, failures.Load())
+		assert.EqualValues(r, 2, r.blamed.Load())
 		response := r.do(r.request("GET", "/cut", nil))
 		close(cut)
 		_, err := io.ReadAll(response.Body)
@@ -394,8 +392,6 @@ func TestTheRouteFunctionEditsBothMessages(t *testing.T) {
 
 func TestAnUnhandledRequestGoesToAnotherBackend(t *testing.T) {
 	overBothVersions(t, func(r *rig) {
-		var failures atomic.Int32
-		r.edit = func(f *reverseproxy.Forward) { f.OnFailure = func(string, error) { failures.Add(1) } }
 		named := func(name string) string {
 			return r.backend(func(w http.ResponseWriter, got *http.Request) {
 				body, _ := io.ReadAll(got.Body)
@@ -409,7 +405,7 @@ func TestAnUnhandledRequestGoesToAnotherBackend(t *testing.T) {
 		}
 		assert.Len(r, answers, 2)
 		assert.Equal(r, 12, answers["200 a!"]+answers["200 b!"])
-		assert.InDelta(r, 1, failures.Load(), float64(time.Since(start)/(2*time.Second)), "a backend that failed is left alone for a while")
+		assert.InDelta(r, 1, r.blamed.Load(), float64(time.Since(start)/(2*time.Second)), "a backend that failed is left alone for a while")
 	})
 }
 
@@ -427,6 +423,7 @@ func TestARequestFailsOnceEachBackendHasBeenTried(t *testing.T) {
 	r := &rig{T: t}
 	r.start(deadAddress(t), deadAddress(t))
 	assert.Contains(t, r.get("/"), "502 ")
+	assert.EqualValues(t, 2, r.blamed.Load())
 }
 
 func TestBackendsOverTLSAndUnixSockets(t *testing.T) {
