@@ -36,8 +36,9 @@ type Carrier interface {
 	// CloseWrite reports that the output has ended, and that all of it was sent.
 	CloseWrite()
 	// Close reports that the child has closed, and is the last call. A nil cause follows
-	// CloseWrite, though the input may not have ended. Otherwise the peer must be told
-	// that the stream was cut.
+	// CloseWrite. The input may not have ended then, as at a shutdown: a protocol with windows
+	// must tell the peer to stop, or its writer waits for credit that never comes. With any
+	// other cause the peer must be told that the stream was cut.
 	Close(cause error)
 }
 
@@ -64,6 +65,10 @@ type Child struct {
 // limits, which options change as in [Channel.Configure]. It has this channel's addresses and
 // attributes, unless it is given its own. Its memory counts towards the group's budgets, but
 // it is not in [Stats]. Its futures complete when carrier has taken their bytes.
+//
+// Either end of a connection may open children; a goroutine does so through [Submit]. Nothing
+// limits their number, so a protocol must limit those that its peer opens. After an error, the
+// initializer's included, carrier is never called.
 //
 // A Close of this channel, once it has passed this handler, closes the children and waits for
 // them. So does a close that the peer's FIN or a shutdown causes, which also waits for their

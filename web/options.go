@@ -65,7 +65,9 @@ func WithTLS(config *tls.Config) Option {
 	}
 }
 
-// WithLimits gives the server its options, which are those of http2.NewServer.
+// WithLimits gives the server its options, which are those of http2.NewServer, such as
+// [http1.WithMaxBody]. To change a limit for one route, its handler calls
+// [http1.Request.Configure] or nethttp.Configure.
 func WithLimits(options ...http1.Option) Option {
 	return func(s *settings) error {
 		s.limits = append(s.limits, options...)

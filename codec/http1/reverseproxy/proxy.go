@@ -41,7 +41,7 @@ type Forward struct {
 	Head *http1.RequestHead
 
 	// To are the backends to ask. If it stays nil, nothing is forwarded, and the answer is left
-	// to Writer.
+	// to Writer, now or later. No timeout ends the wait for that answer.
 	To *Backends
 	// Options change the client's limits for this request, as in [http1.ClientRequest].
 	Options []http1.Option
@@ -60,7 +60,7 @@ type proxy struct {
 
 // New returns a handler that calls route for each request, on its loop, and sends the request
 // where that says. The client must be of the server's group. Make it with package http2 to reach
-// backends by HTTP/2, as gRPC needs.
+// backends by HTTP/2, as gRPC needs, and with [http1.WithTLS] if they have a private authority.
 //
 // The proxy sets X-Forwarded-For, X-Forwarded-Host and X-Forwarded-Proto. It first removes those,
 // their relatives and Forwarded, unless the request came from a trusted address.
