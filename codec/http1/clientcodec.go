@@ -72,13 +72,7 @@ func (s *clientCodec) OnRemoved(c *core.Context) {
 	}
 }
 
-func (s *clientCodec) OnRead(c *core.Context, msg any) {
-	if read, ok := msg.(*core.Buffer); ok {
-		s.in.run(c, read.Bytes(), s)
-	} else {
-		c.FireRead(msg)
-	}
-}
+func (s *clientCodec) OnRead(c *core.Context, msg any) { s.in.read(c, msg, s) }
 
 func (s *clientCodec) OnEvent(c *core.Context, event any) { s.in.event(c, event) }
 
