@@ -23,10 +23,13 @@ func (o ChannelOption) applyToGroup(c *groupConfig) error {
 }
 
 const (
-	// byOrigin is the read limit until an option sets one. It is later replaced by the
-	// default for an accepted or a dialled channel.
+	// byOrigin is the read limit and the stall timeout until an option sets them. It is later
+	// replaced by the default for an accepted or a dialled channel.
 	byOrigin          = -1
 	acceptedReadLimit = 1 << 20
+
+	// AcceptedStallTimeout is the default of [WithStallTimeout] for an accepted channel.
+	AcceptedStallTimeout = 10 * time.Minute
 )
 
 // channelConfig is a channel's settings. All the channels of a listener share one, so
@@ -59,6 +62,7 @@ func defaultChannelConfig() channelConfig {
 		readLimit:    byOrigin,
 		maxBacklog:   64 << 20,
 		closeTimeout: 30 * time.Second,
+		stallTimeout: byOrigin,
 		dialTimeout:  30 * time.Second,
 		socket:       SocketOptions{NoDelay: true, KeepAlive: net.KeepAliveConfig{Enable: true}},
 	}
@@ -103,6 +107,10 @@ func (c *channelConfig) apply(options []ChannelOption) error {
 	} else if c.readLimit <= 0 {
 		c.readLimit = math.MaxInt64
 	}
+	if c.stallTimeout == byOrigin && c.accepted {
+		c.stallTimeout = AcceptedStallTimeout
+	}
+	c.stallTimeout = max(c.stallTimeout, 0)
 	c.calmBacklog = min(c.highWater, c.readLimit, c.maxBacklog-1)
 	if !c.datagrams {
 		c.deskRoom = min(c.calmBacklog, deskSize)
@@ -230,8 +238,9 @@ func WithCloseTimeout(timeout time.Duration) ChannelOption {
 	}
 }
 
-// WithStallTimeout is [WithCloseTimeout] for a channel that is still open.
-// Zero, the default, is no limit.
+// WithStallTimeout is [WithCloseTimeout] for a channel that is still open; zero is no
+// limit. The default is 10 min for accepted channels, and zero for others, whose peer the
+// program has chosen.
 func WithStallTimeout(timeout time.Duration) ChannelOption {
 	return func(c *channelConfig) error {
 		c.stallTimeout = timeout

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"errors"
 	"net"
 	"os"
 	"testing"
@@ -178,4 +179,37 @@ func TestAnAnswerTimeoutRunsFromWhenThePeerHasTheQuestion(t *testing.T) {
 		ch.Loop().Advance(time.Second)
 	}
 	assert.True(t, expired, "it may be up to one period late")
+}
+
+func TestAClientThatNeverReadsIsGivenUpButAServerIsWaitedFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		options []core.ChannelOption
+		stalls  bool
+	}{
+		"accepted":                {[]core.ChannelOption{core.AsAccepted()}, true},
+		"accepted, with no limit": {[]core.ChannelOption{core.AsAccepted(), core.WithStallTimeout(0)}, false},
+		"dialled":                 {nil, false},
+	} {
+		for _, size := range []int{1, 2 << 20} {
+			ch := looptest.NewLoop(t).NewChannel(with(errorHook(func(*core.Context) {})), c.options...)
+			ch.LimitOutput(0)
+			require.NoError(t, ch.Write(make([]byte, size)))
+			ch.Loop().Advance(10*time.Minute - time.Second)
+			assert.True(t, ch.Active(), name)
+			ch.Loop().Advance(10 * time.Second)
+			assert.Equal(t, c.stalls, errors.Is(ch.Err(), core.ErrStalled), name)
+			ch.Abort(nil)
+		}
+	}
+}
+
+func TestAJoinedClientThatNeverReadsFreesItsBackend(t *testing.T) {
+	loop, _ := newLoggedLoop(t)
+	front, back := loop.NewChannel(nil, core.AsAccepted()), loop.NewChannel(nil)
+	require.NoError(t, core.Join(front.Channel, back.Channel))
+	front.LimitOutput(0)
+	back.Feed(make([]byte, 100<<10))
+	back.FeedEOF()
+	loop.Advance(11 * time.Minute)
+	assert.ErrorIs(t, back.Err(), core.ErrStalled)
 }

@@ -16,7 +16,7 @@ const (
 	firstAckCheck = time.Millisecond
 	maxAckCheck   = 100 * time.Millisecond
 	stallCheck    = time.Second
-	// maxQuietCheck is the longest time between looks at a stalled peer to which no timeout applies.
+	// maxQuietCheck is the longest time between looks at a stalled peer whose timeout is long, or none.
 	maxQuietCheck = 8 * time.Second
 	// blindLinger is how long a closing channel whose transport cannot see
 	// acknowledgements waits for a silent peer.
@@ -77,9 +77,10 @@ var watchKey = NewKey[*watch]("the watch")
 // called for a channel that is blocked or ending.
 func (ch *Channel) watchPeer() {
 	t := termsOf(ch)
-	// A channel that has no timeout and is still writable needs no watch. That matters
-	// under a SendBatcher, which leaves every send blocked for a moment.
-	if !ch.Active() || t == (terms{}) && !ch.meter.unwritable() {
+	// A SendBatcher leaves every send blocked for a moment, which is not worth a watch unless
+	// the program has asked for one.
+	usual := t == terms{} || t == terms{patience: AcceptedStallTimeout} && !ch.sender.refused(ch)
+	if !ch.Active() || usual && !ch.meter.unwritable() {
 		return
 	}
 	w, ok := watchKey.own(ch)
@@ -119,7 +120,7 @@ func (w *watch) lookLater(still time.Duration) {
 		w.interval = min(max(2*w.interval, firstAckCheck), maxAckCheck)
 	case w.gated:
 		w.interval = gatePatience / 8
-	case w.patience == 0:
+	case w.patience == 0 || w.patience >= AcceptedStallTimeout:
 		w.interval = min(max(still, stallCheck), maxQuietCheck)
 	default:
 		w.interval = stallCheck

@@ -279,3 +279,18 @@ func TestRequestsThatWaitForUsAreNotTimed(t *testing.T) {
 	assert.Equal(t, 6, strings.Count(s.sent(), "HTTP/1.1 200"))
 	assert.False(t, s.OutputEnded())
 }
+
+func TestHTTPsStallTimeoutReplacesTheDefaultOfAnAcceptedChannel(t *testing.T) {
+	for _, timeout := range []time.Duration{0, time.Hour} {
+		server, err := http1.NewServer(func(w http1.ResponseWriter, _ *http1.Request) {
+			_ = w.Respond(200, patternOf(100<<10))
+		}, http1.WithStallTimeout(timeout), http1.WithIdleTimeout(0))
+		require.NoError(t, err)
+		ch := looptest.NewLoop(t).NewChannel(server.Serve, core.AsAccepted())
+		ch.LimitOutput(0)
+		ch.FeedString(get)
+		ch.Loop().Advance(59 * time.Minute)
+		assert.True(t, ch.Active())
+		ch.Abort(nil)
+	}
+}

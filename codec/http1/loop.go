@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/gyre/gyre/codec/internal/settings"
 	"github.com/gyre/gyre/core"
 )
 
@@ -73,9 +74,10 @@ func logFault(ch *core.Channel, cause error) {
 
 var ownStallKey = core.NewKey[time.Duration]("the stall timeout that HTTP has replaced")
 
-// limitStalls gives a channel HTTP's stall timeout, unless its own is shorter.
+// limitStalls gives a channel HTTP's stall timeout.
 func limitStalls(ch *core.Channel, timeout time.Duration) {
-	if own := ch.StallTimeout(); timeout > 0 && (own == 0 || timeout < own) {
+	own := ch.StallTimeout()
+	if timeout = settings.StallFor(own, timeout); timeout != own {
 		ownStallKey.Set(ch, own)
 		_ = ch.Configure(core.WithStallTimeout(timeout)) // only a closed channel refuses
 	}

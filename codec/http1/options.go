@@ -131,9 +131,9 @@ func WithIdleTimeout(timeout time.Duration) Option {
 }
 
 // WithStallTimeout resets a connection with [core.ErrStalled] when its peer takes
-// none of the waiting output for that long. The default is 1 min. The channel's
-// own [core.WithStallTimeout] applies instead if that is shorter, if this timeout is
-// zero or less, and after an upgrade.
+// none of the waiting output for that long. The default is 1 min, and zero or less is no
+// limit. The channel's own [core.WithStallTimeout] applies after an upgrade, and also
+// before if the program has set a stricter one.
 func WithStallTimeout(timeout time.Duration) Option {
 	return newOption("WithStallTimeout", endpoints|settings.Request|settings.Call, func(s *settings.Settings) error { return setTimeout(&s.StallTimeout, timeout) })
 }

@@ -172,12 +172,8 @@ func (n *conn) watchOutput() {
 	}
 }
 
-// stallOption sets a stall timeout, or the channel's own if that is shorter or timeout is zero.
 func (n *conn) stallOption(timeout time.Duration) core.ChannelOption {
-	if timeout == 0 || n.ownStall > 0 && n.ownStall < timeout {
-		timeout = n.ownStall
-	}
-	return core.WithStallTimeout(timeout)
+	return core.WithStallTimeout(settings.StallFor(n.ownStall, timeout))
 }
 
 // OnShutdown has a server send the first of two GOAWAYs. Requests that were sent before

@@ -239,7 +239,7 @@ func (s *serverStream) HandOver(initialize core.Initializer, unread []byte, done
 	}
 	e, ch := s.child, s.child.c.Channel()
 	s.consumer, e.whole, s.backlog.tunnel = e, true, true
-	_ = ch.Configure(s.conn.stallOption(0)) // Only a closed channel refuses.
+	_ = ch.Configure(core.WithStallTimeout(s.conn.ownStall)) // Only a closed channel refuses.
 	err := e.c.Replace(childHandler{e})
 	if err == nil {
 		err = initialize(ch)

@@ -89,3 +89,12 @@ func Derive[Option ~func(*Settings) error](from *Settings, role Role, options []
 	}
 	return s, nil
 }
+
+// StallFor returns the stall timeout that a channel has while it carries HTTP. That is HTTP's,
+// unless the program has given the channel a stricter one of its own.
+func StallFor(own, http time.Duration) time.Duration {
+	if own > 0 && own != core.AcceptedStallTimeout && (http == 0 || own < http) {
+		return own
+	}
+	return http
+}
