@@ -86,13 +86,17 @@ func (p *Pool) Acquire(ctx context.Context) (*core.Channel, error) {
 	if ch := p.TryAcquire(); ch != nil {
 		return ch, nil
 	}
-	return p.AcquireAsync(ctx, nil).Wait(context.Background())
+	return p.acquire(ctx, nil).Wait(context.Background())
 }
 
-// AcquireAsync is Acquire for handlers: it returns at once. The future's callbacks run on
-// loop, or on the group's next loop if that is nil. A future that succeeds has been lent its
-// channel, even if ctx has ended since.
-func (p *Pool) AcquireAsync(ctx context.Context, loop core.EventLoop) *core.Future[*core.Channel] {
+// AcquireAsync is Acquire for handlers: it returns at once, and calls then exactly once, on loop,
+// or on the group's next loop if that is nil. A channel that then gets must be released, even if
+// ctx has ended since. There is no future, since a wait for one could give up and lose the channel.
+func (p *Pool) AcquireAsync(ctx context.Context, loop core.EventLoop, then func(*core.Channel, error)) {
+	p.acquire(ctx, loop).OnComplete(then)
+}
+
+func (p *Pool) acquire(ctx context.Context, loop core.EventLoop) *core.Future[*core.Channel] {
 	if loop == nil {
 		loop = p.group.Next()
 	}

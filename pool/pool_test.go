@@ -82,6 +82,12 @@ func (f *fixture) acquire() *core.Channel {
 	return ch
 }
 
+func (f *fixture) ask(ctx context.Context) *core.Future[*core.Channel] {
+	future, complete := core.NewPromise[*core.Channel](f.group.Next())
+	f.AcquireAsync(ctx, nil, complete)
+	return future
+}
+
 func (f *fixture) await(future *core.Future[*core.Channel]) *core.Channel {
 	f.t.Helper()
 	ch, err := future.Wait(f.ctx)
@@ -110,7 +116,7 @@ func TestUsersWaitInOrderAndWithinALimit(t *testing.T) {
 	f := newFixture(t, pool.WithLimit(1, 3))
 	ch := f.acquire()
 	impatient, cancel := context.WithCancelCause(f.ctx)
-	first, gone, second := f.AcquireAsync(f.ctx, nil), f.AcquireAsync(impatient, nil), f.AcquireAsync(f.ctx, nil)
+	first, gone, second := f.ask(f.ctx), f.ask(impatient), f.ask(f.ctx)
 	_, err := f.Acquire(f.ctx)
 	assert.ErrorIs(t, err, core.ErrQueueFull)
 	cancel(errRefused)
@@ -146,7 +152,7 @@ func TestIdleChannelsExpire(t *testing.T) {
 func TestAChannelThatTheServerClosesIsReplaced(t *testing.T) {
 	f := newFixture(t, pool.WithLimit(1, 1))
 	ch := f.acquire()
-	waiting := f.AcquireAsync(f.ctx, nil)
+	waiting := f.ask(f.ctx)
 	require.Eventually(t, func() bool { return f.accepted.Len() == 1 }, patience, time.Millisecond)
 	f.accepted.Close()
 	assert.NotSame(t, ch, f.await(waiting), "even if its user has yet to release it")
@@ -234,7 +240,7 @@ func TestNobodyWaitsForAnAbandonedDial(t *testing.T) {
 
 func TestSharing(t *testing.T) {
 	f := newFixture(t, pool.WithSharing(3))
-	futures := []*core.Future[*core.Channel]{f.AcquireAsync(f.ctx, nil), f.AcquireAsync(f.ctx, nil), f.AcquireAsync(f.ctx, nil)}
+	futures := []*core.Future[*core.Channel]{f.ask(f.ctx), f.ask(f.ctx), f.ask(f.ctx)}
 	ch := f.await(futures[0])
 	assert.Same(t, ch, f.await(futures[1]))
 	assert.Same(t, ch, f.await(futures[2]))
@@ -255,7 +261,7 @@ func TestSharing(t *testing.T) {
 func TestADialMayFindThatItsChannelCannotBeShared(t *testing.T) {
 	f := newFixture(t, pool.WithSharing(100))
 	f.afterDial = func(ch *core.Channel) { f.Share(ch, 1) }
-	one, other := f.AcquireAsync(f.ctx, nil), f.AcquireAsync(f.ctx, nil)
+	one, other := f.ask(f.ctx), f.ask(f.ctx)
 	assert.NotSame(t, f.await(one), f.await(other))
 
 	f = newFixture(t, pool.WithRedial(2, 0, 0))
@@ -268,7 +274,7 @@ func TestClose(t *testing.T) {
 	f := newFixture(t)
 	busy, idle := f.acquire(), f.acquire()
 	f.beforeDial = func(ctx context.Context, _ int32) error { <-ctx.Done(); return nil }
-	waiting := f.AcquireAsync(f.ctx, nil)
+	waiting := f.ask(f.ctx)
 	f.Close()
 	_, err := waiting.Wait(f.ctx)
 	assert.ErrorIs(t, err, net.ErrClosed)
@@ -282,7 +288,7 @@ func TestClose(t *testing.T) {
 func TestAShutdownEndsEveryWait(t *testing.T) {
 	f := newFixture(t, pool.WithLimit(1, 1), pool.WithRedial(1000, time.Millisecond, time.Millisecond))
 	f.acquire()
-	waiting := f.AcquireAsync(f.ctx, nil)
+	waiting := f.ask(f.ctx)
 	require.NoError(t, f.group.Shutdown(f.ctx))
 	_, err := waiting.Wait(f.ctx)
 	assert.ErrorIs(t, err, core.ErrShutdown)

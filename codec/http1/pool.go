@@ -107,7 +107,7 @@ func (d *destination) dispatch(c *call) {
 	}
 	c.stopWaiting = stop
 	d.waiting++
-	d.pool.AcquireAsync(ctx, d.loop).OnComplete(func(ch *core.Channel, err error) {
+	d.pool.AcquireAsync(ctx, d.loop, func(ch *core.Channel, err error) {
 		stop()
 		switch {
 		case c.stage == callEnded:
