@@ -510,3 +510,16 @@ func TestAShutdownFinishesAnswersAndCutsEventStreams(t *testing.T) {
 		assert.NoError(r, <-ended)
 	})
 }
+
+func TestAPathThatABackendCouldResolveToAnotherIsRefused(t *testing.T) {
+	overBothVersions(t, func(r *rig) {
+		r.serve(func(http.ResponseWriter, *http.Request) {})
+		for target, status := range map[string]int{
+			"/public/../admin": 400, "/public/%2e%2E/admin": 400, "/public/..%2Fadmin": 400, "/public/..": 400,
+			"/public/..%5Cadmin": 400, "/public/..;/admin": 400, "/./admin": 400,
+			"/.well-known/a..b/.../c.": 200, "/diff/a...b?up=../..": 200,
+		} {
+			assert.Equal(r, status, r.do(r.request("GET", target, nil)).StatusCode, target)
+		}
+	})
+}

@@ -62,6 +62,10 @@ func isForwardingField(name []byte) bool {
 // prepare makes the head fit to be forwarded. It reports false if it has answered the request.
 func (t *transit) prepare(from *peer) bool {
 	r, head := t.Request, t.Head
+	if strings.ContainsAny(head.Target, ".%") && hasDotSegment(r.Path()) { // the first test spares most requests a copy
+		_ = t.Writer.RespondText(400, "This gateway forwards no path that has a . or .. segment.\n")
+		return false
+	}
 	if !t.countHop() || r.Upgrading() && !t.askForUpgrade() {
 		return false
 	}
@@ -79,6 +83,17 @@ func (t *transit) prepare(from *peer) bool {
 		head.Header.Add("Connection", "TE")
 	}
 	return true
+}
+
+// hasDotSegment reports whether a backend could resolve a decoded path to one that the route
+// function has not seen. Some take a backslash for a slash, or ignore what follows a semicolon.
+func hasDotSegment(path string) bool {
+	for segment := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
+		if name, _, _ := strings.Cut(segment, ";"); name == "." || name == ".." {
+			return true
+		}
+	}
+	return false
 }
 
 // isStreamOfCalls reports whether a request's body is one of gRPC or Connect, which may be quiet for hours.
