@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -360,4 +361,15 @@ func TestClientCodecRefusesToWriteWhatCouldBeTwoRequests(t *testing.T) {
 		assert.ErrorIs(t, err, http1.ErrInvalidMessage)
 		assert.Empty(t, ch.Output())
 	}
+}
+
+func TestAHeaderAndItsAssignedCopyAreIndependent(t *testing.T) {
+	var original http1.Header
+	original.Add("A", "1")
+	original.Add("B", "2")
+	assigned := original
+	original.Set("A", "changed")
+	assigned.Add("C", "3")
+	assert.Equal(t, map[string]string{"A": "1", "B": "2", "C": "3"}, maps.Collect(assigned.All()))
+	assert.Equal(t, map[string]string{"A": "changed", "B": "2"}, maps.Collect(original.All()))
 }

@@ -18,9 +18,8 @@ import (
 // the whole message fails with [ErrInvalidMessage]. Content-Length and
 // Transfer-Encoding are left out on sending, since the sender frames the body.
 //
-// One goroutine at a time may change a Header. A copy made by assignment can be changed
-// without harm to the original, but is spoiled if the original changes. Use Clone for a
-// copy that is independent.
+// One goroutine at a time may change a Header. A copy made by assignment is independent of
+// the original. Clone makes one that also shares no memory with it.
 type Header struct {
 	text   []byte
 	fields []field
@@ -180,16 +179,15 @@ func (h *Header) Add(name, value string) {
 
 // Set replaces the fields of that name with one.
 func (h *Header) Set(name, value string) {
-	if len(h.fields) > 0 {
-		h.Del(name)
-	}
+	h.Del(name)
 	h.Add(name, value)
 }
 
 // Del removes the fields of that name.
 func (h *Header) Del(name string) {
-	h.own()
-	h.fields = slices.DeleteFunc(h.fields, func(f field) bool { return equalFold(h.name(&f), name) })
+	if h.Has(name) { // a copy may share the fields, so they are never changed in place
+		h.fields = slices.DeleteFunc(slices.Clone(h.fields), func(f field) bool { return equalFold(h.name(&f), name) })
+	}
 }
 
 // Clone returns a copy that shares nothing with h.
