@@ -256,6 +256,7 @@ func (c *call) reviewBody() {
 		c.finish(ErrBodyClosed, nil)
 	} else {
 		c.carrier.c.SetPaused(state.full)
+		c.carrier.awaitTaker(state.full && !state.taken)
 	}
 }
 

@@ -73,8 +73,8 @@ type ClientRequest struct {
 }
 
 // A Response is a server's final answer. Its connection is free for another request
-// once the whole body has arrived. Only about 64 KiB of it are buffered, so always take
-// or close a body that may be larger.
+// once the whole body has arrived. Only about 64 KiB of it are buffered, so take or close
+// a body that may be larger. If neither is done within ten times the body timeout, it fails.
 type Response struct {
 	ResponseHead
 	// Body is the content. It is never nil.

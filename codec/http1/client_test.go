@@ -432,3 +432,14 @@ func TestAShutdownLetsAWaitingRequestBeSent(t *testing.T) {
 	_, err := second.Wait(testContext(t))
 	assert.NoError(t, err)
 }
+
+func TestAResponseThatNobodyTakesGivesItsConnectionUp(t *testing.T) {
+	large := "HTTP/1.1 200 OK\r\nContent-Length: 9000000\r\n\r\n" + strings.Repeat("x", 1<<20)
+	url := scripted(t, stalling(large), answering("HTTP/1.1 204 No Content\r\n\r\n"))
+	client := newClient(t, newGroup(t), http1.WithPoolLimit(1, 1))
+	forgotten, err := client.Do(context.Background(), &http1.ClientRequest{URL: url, Options: []http1.Option{http1.WithBodyTimeout(100 * time.Millisecond)}})
+	require.NoError(t, err)
+	assert.Equal(t, "204 ", mustFetch(t, client, &http1.ClientRequest{URL: url}))
+	_, err = io.ReadAll(forgotten.Body)
+	assert.ErrorContains(t, err, "neither taken nor closed")
+}

@@ -20,10 +20,13 @@ const (
 	// connection. Often only the last chunk is missing.
 	maxLeftover  = 256 << 10
 	leftoverWait = 250 * time.Millisecond
+	// A body that holds its connection up is given that many body timeouts to be taken.
+	takerPatience = 10
 )
 
 var (
 	errNoResponse    = fmt.Errorf("the server closed the connection without a response: %w", io.ErrUnexpectedEOF)
+	errForgotten     = errors.New("the response's body was neither taken nor closed in time")
 	errResponseEnded = errors.New("http1: the response ended before the request did")
 )
 
@@ -35,7 +38,7 @@ type carrier struct {
 	c       *core.Context
 	call    *call
 	timeout *core.Timeout
-	timer   *core.Timer // bounds the wait for a first call, or for an upgrade
+	timer   *core.Timer // bounds the wait for a first call, for an upgrade, or for a body to be taken
 
 	interims int
 	leftover int // how much more of a closed body will be read; zero if none is being read
@@ -231,6 +234,7 @@ func (s *carrier) part() {
 	if c == nil || s.isStream() {
 		return
 	}
+	s.stopTimer()
 	s.c.SetPaused(false)
 	if stall := c.client.limits.StallTimeout; stall != c.limits.StallTimeout {
 		s.setStallTimeout(stall)
@@ -313,6 +317,21 @@ func (s *carrier) lose(cause error) {
 	}
 	if c := s.end(cause); c != nil {
 		c.lost(cause, staleAt)
+	}
+}
+
+// awaitTaker frees a connection whose response the program seems to have forgotten. The channel is
+// paused meanwhile, so it would not even notice its server leave.
+func (s *carrier) awaitTaker(awaited bool) {
+	c := s.call
+	if limit := c.limits.BodyTimeout * takerPatience; awaited && s.timer == nil && limit > 0 {
+		s.schedule(limit, func() {
+			if !c.response.Body.state().taken {
+				s.fail(errForgotten)
+			}
+		})
+	} else if !awaited {
+		s.stopTimer()
 	}
 }
 
