@@ -100,6 +100,13 @@ func (x *exchange) admitHead(s *step) error {
 	if !statusAllowsBody(s.status) {
 		x.remaining, s.length = 0, unknownLength
 	}
+	if e := x.extras.Load(); e != nil && e.trailer.Len() > 0 && s.trailer == nil {
+		s.trailed = true
+		if s.end {
+			s.trailer = &e.trailer
+		}
+	}
+	s.trailed = s.trailed || s.trailer != nil || !s.end && x.header.Has("Trailer")
 	return x.header.check()
 }
 

@@ -304,12 +304,13 @@ func TestAReaderOutlivesAnEarlyAnswer(t *testing.T) {
 			s.Feed(piece)
 		}
 		if !readsOn {
-			s.Loop().Advance(5 * time.Second)
+			s.Loop().Advance(30 * time.Second)
 			_, err := body.Read(make([]byte, 1))
 			assert.ErrorIs(t, err, http1.ErrBodyClosed)
 			s.refused(202)
 			continue
 		}
+		s.Loop().Advance(29 * time.Second)
 		read := make(chan []byte, 1)
 		go func() {
 			got, err := io.ReadAll(body)
@@ -357,4 +358,32 @@ func TestRelayKeepsTrailersOfOneHopBack(t *testing.T) {
 	})
 	s.FeedString(post(chunked, "Connection: hop") + "0\r\nHop: 1\r\nKept: 2\r\n\r\n")
 	assert.True(t, strings.HasSuffix(s.sent(), "0\r\nKept: 2\r\nOwn: 3\r\n\r\n"))
+}
+
+func TestTrailersThatAreKnownInTimeAreSentWhateverTheLength(t *testing.T) {
+	for name, answer := range map[string]func(w http1.ResponseWriter){
+		"set before Respond": func(w http1.ResponseWriter) {
+			w.Trailer().Set("Sum", "7")
+			_ = w.Respond(200, []byte("body"))
+		},
+		"set before RespondText": func(w http1.ResponseWriter) {
+			w.Trailer().Set("Sum", "7")
+			_ = w.RespondText(200, "body")
+		},
+		"announced before Start": func(w http1.ResponseWriter) {
+			w.Header().Set("Trailer", "Sum")
+			_ = w.Start(200, 4)
+			_, _ = w.Write([]byte("body"))
+			w.Trailer().Set("Sum", "7")
+			_ = w.End()
+		},
+	} {
+		s := newSession(t, func(w http1.ResponseWriter, _ *http1.Request) { answer(w) })
+		s.FeedString(get)
+		assert.Regexp(t, "chunked\r\n\r\n4\r\nbody\r\n0\r\nSum: 7\r\n\r\n$", s.sent(), name)
+		s.FeedString("HEAD" + get[3:])
+		assert.Regexp(t, "Content-Length: 4\r\n\r\n$", s.sent(), name)
+		s.FeedString("GET / HTTP/1.0\r\n\r\n")
+		assert.Regexp(t, "(?s)Content-Length: 4\r\n.*\r\nbody$", s.sent(), name)
+	}
 }

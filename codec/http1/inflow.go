@@ -17,9 +17,6 @@ const (
 	// maxKept is how much of a body is kept for the program after the answer. It is more than
 	// maxDiscard, so that no connection that is kept has to wait for a reader.
 	maxKept = 2 * maxDiscard
-	// readerPatience is how long a reader that is that far behind is waited for. Nothing tells
-	// a goroutine that has answered and gone from one that will read on.
-	readerPatience = 5 * time.Second
 )
 
 type inflow struct {
@@ -137,8 +134,8 @@ func (x *exchange) settleBody() {
 	case !state.taken:
 		_ = x.body.Close()
 		return
-	case e.patience == nil:
-		e.patience, _ = x.c.Channel().Schedule(readerPatience, func() { _ = x.body.Close() }) // only a closed channel refuses
+	case e.patience == nil && e.period > 0: // nothing tells a goroutine that has answered and gone from one that will read on
+		e.patience, _ = x.c.Channel().Schedule(e.period, func() { _ = x.body.Close() }) // only a closed channel refuses
 	}
 	wasFull := e.full
 	e.full = state.full && x.receiving

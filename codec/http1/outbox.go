@@ -21,6 +21,7 @@ const maxSlice = 64 << 10
 type step struct {
 	status  int // unless zero, a head
 	length  int64
+	trailed bool // the head is of an answer that is expected to have trailers
 	header  *Header
 	data    []byte
 	file    *fileStep
@@ -222,7 +223,7 @@ func (x *exchange) switchProtocols(s *step) {
 func (x *exchange) send(s *step) {
 	whole := s.status != 0 && s.end && s.trailer == nil
 	if s.status != 0 {
-		head := wire.Response{Status: s.status, Fields: fieldsOf(s.header), Length: s.length}
+		head := wire.Response{Status: s.status, Fields: fieldsOf(s.header), Length: s.length, Trailed: s.trailed}
 		if !s.header.hasKind(fieldDate) {
 			head.Date = x.date()
 		}
@@ -265,7 +266,7 @@ func (x *exchange) performSlice(s *step) (done bool) {
 		x.chooseTransforms(s)
 	}
 	if s.status != 0 && s.file != nil && x.life < finished {
-		x.send(&step{status: s.status, length: s.length, header: s.header})
+		x.send(&step{status: s.status, length: s.length, trailed: s.trailed, header: s.header})
 		s.status = 0
 	}
 	switch {

@@ -54,6 +54,9 @@ func (s *serverConn) write(head *wire.Response, p []byte, trailer *Header) {
 	before := borrowed.memory[:0]
 	if head != nil {
 		line := responseLine{status: head.Status, length: head.Length, date: head.Date}
+		if head.Trailed && !s.asked[0].http10 && !s.asked[0].headOnly {
+			line.length = unknownLength // only chunks can be followed by trailers
+		}
 		before, _ = s.appendHead(before, line, asHeader(head.Fields), head.Last || head.Unwanted && !s.worthDiscarding())
 	}
 	before, after, _, _ := s.framer.frame(before, int64(len(p)))

@@ -28,8 +28,8 @@ const plainText = "text/plain; charset=utf-8"
 // adds Date and the framing. "Connection: close" ends an HTTP/1.1 connection afterwards.
 func (w ResponseWriter) Header() *Header { return &w.x.header }
 
-// Trailer returns the fields that End and Relay send behind the body. HTTP/1.1 can carry them
-// only if the body's length was not declared.
+// Trailer returns the fields that are sent behind the body. If the body's length is declared,
+// set them, or name them in a Trailer field, before the answer starts.
 func (w ResponseWriter) Trailer() *Header { return &w.x.more().trailer }
 
 // Respond gives the whole answer. It copies body, and never waits. An answer to

@@ -51,6 +51,8 @@ type Response struct {
 	Date []byte
 	// Length is the Content-Length to declare, or -1 for none.
 	Length int64
+	// Trailed says that trailers are expected behind the body.
+	Trailed bool
 	// Unwanted says that the program is not expected to take the rest of the request's body.
 	Unwanted bool
 	// Last says that the exchange has failed, or that the rest of its request may never come.
