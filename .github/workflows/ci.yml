@@ -32,8 +32,8 @@ jobs:
         with:
           go-version: ${{ env.GO_VERSION }}
           cache-dependency-path: "**/go.sum"
-      - run: go test -short ./core ./conformance ./codec/...
-      - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run # starts with the README's test command
 
   desktop:
     name: ${{ matrix.name }}
