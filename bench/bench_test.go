@@ -4,6 +4,7 @@ package main
 
 import (
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -89,6 +90,10 @@ func TestAPrebuiltRunSaysWhichBinaryIsMissing(t *testing.T) {
 		assert.ErrorIs(t, err, os.ErrNotExist, args)
 		assert.ErrorContains(t, err, "gyre-epoll", args)
 	}
+}
+
+func TestAServerThatCannotBeProfiledSaysSo(t *testing.T) {
+	assert.ErrorContains(t, rig.Around(nil, netip.AddrPort{}, rig.Placement{}).Profile(t.Context(), "cpu.prof"), "cannot write a profile")
 }
 
 func TestAnAbsentPeerIsNamed(t *testing.T) {

@@ -109,14 +109,13 @@ func (t *trial) profiled(ctx context.Context, r *rig.Rig, f func() error) error 
 	if t.profile == "" {
 		return f()
 	}
-	if _, err := served.Profile.Call(ctx, r.Server, t.profile); err != nil {
+	if err := r.Profile(ctx, t.profile); err != nil {
 		return err
 	}
 	if err := f(); err != nil {
 		return err
 	}
-	_, err := served.Profile.Call(ctx, r.Server, "")
-	return err
+	return r.Profile(ctx, "")
 }
 
 func speedCommand(flags *flag.FlagSet) func(context.Context, *session) error {

@@ -5,6 +5,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -213,4 +214,13 @@ func (r *Rig) Close() {
 	defer cancel()
 	_, _ = opClose.Call(ctx, r.load, child.None{})
 	r.load.Kill()
+}
+
+// Profile has the server write a CPU profile to a file, until it is called with no file.
+func (r *Rig) Profile(ctx context.Context, file string) error {
+	if r.foreign {
+		return errors.New("this server cannot write a profile: put gyre first in its place, or use perf")
+	}
+	_, err := served.Profile.Call(ctx, r.Server, file)
+	return err
 }
