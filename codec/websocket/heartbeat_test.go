@@ -65,9 +65,11 @@ func TestHeartbeatsSpareAPeerThatReadsWhatFollowedThePing(t *testing.T) {
 	e.write(noise(10_000))
 	for range 5 {
 		e.LimitOutput(1000)
-		e.Loop().Advance(period)
+		e.Loop().Advance(period - time.Second)
 	}
 	assert.NoError(t, e.Err())
+	e.Loop().Advance(2 * period)
+	assert.ErrorIs(t, e.Err(), websocket.ErrTimeout)
 }
 
 func TestHeartbeatsDoNotBlameThePeerForAPause(t *testing.T) {
