@@ -100,7 +100,7 @@ func (o *outbound) travel(ch *Channel, origin *Context, s signal) {
 			break
 		}
 		if c.out != 0 { // The handler has a gate, or is in the middle of a message.
-			if s.event() != 0 && !ch.pipeline.midMessage() {
+			if s.event() != 0 {
 				o.gatherAccepted(ch, c)
 			}
 			o.holdBack(c, s)
@@ -148,9 +148,6 @@ func (o *outbound) handleSignal(c *Context, s signal) (taken bool) {
 
 // arrive is called when a Close or a CloseWrite reaches the head.
 func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
-	if !ch.life.live() {
-		return
-	}
 	o.noteEnder(ch, origin)
 	if kind == signalClose {
 		ch.life.fire(ch, closeArrived, nil)
@@ -159,7 +156,7 @@ func (o *outbound) arrive(ch *Channel, origin *Context, kind signalKind) {
 	}
 	// If no accepted write is still on its way, the send queue takes no more from now on.
 	// Nothing can then follow a protocol's last message.
-	if ch.mail.empty() && !o.hasGates() && !ch.life.doomed() {
+	if ch.mail.empty() && !o.hasGates() {
 		o.giveUpHeld(ch)
 		ch.life.fire(ch, pipelineEmptied, nil)
 	}

@@ -70,9 +70,7 @@ func (o *outbound) removeGate(c *Context) {
 	if len(o.rare.gates) == 0 {
 		o.rare.gates = nil
 	}
-	if c.ch.life.ending() && c.ch.Active() {
-		c.ch.service.notify(c.ch)
-	}
+	c.ch.service.notify(c.ch) // A close may be waiting for the gates.
 }
 
 // holdBack puts an operation in a handler's gate.
@@ -103,11 +101,8 @@ func (o *outbound) openLater(c *Context) { c.ch.loop.post(followUp(func() { o.op
 // left to another task, so that a handler that keeps writing to itself cannot hold up the
 // loop.
 func (o *outbound) open(c *Context) {
-	if c.out&outGated == 0 {
-		return
-	}
 	g := o.gateOf(c)
-	for left := len(g.waiting); c.out&outGated != 0 && g.pauses == 0; left-- {
+	for left := len(g.waiting); g.pauses == 0; left-- {
 		if len(g.waiting) == 0 {
 			o.removeGate(c)
 			o.tidy()
@@ -178,7 +173,7 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 	default:
 		o.pass(ch, c, s.parcel.msg, parts)
 	}
-	if o.rare.drops != dropsBefore && s.accepted && s.receipt == nil {
+	if o.rare.drops != dropsBefore && s.accepted {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
 	}
 }

@@ -37,11 +37,11 @@ func (l *Loop) checkInvariants() error {
 }
 
 func (ch *Channel) checkInvariants(f *findings) {
-	state := ch.life.state()
+	state, idle := ch.life.state(), ch.sender.queueEmpty() && ch.loop.desk.holds(ch) == 0
 	f.require(ch.life.word.Load()&lifeStateBits == state.bits(), "the flags of state %v are wrong", state)
 	f.require(state.stage != stageFinished && state.stage != stageExplaining, "state %v has outlasted its service", state)
 	f.require(state.output == outputFlowing || ch.life.sealed(), "state %v is not sealed", state)
-	f.require(state.output < outputEnded || ch.sender.idle(ch), "state %v has output queued", state)
+	f.require(state.output < outputEnded || idle, "state %v has output queued", state)
 	f.require(ch.life.holds.Load() >= 0 && int32(ch.in.stops.Load()) >= 0, "more holds or pauses were released than taken")
 	f.require(ch.pipeline.outboundCalls == 0 && ch.out.flight() == nil && !ch.mail.isRunning(), "a write is still under way")
 
@@ -49,7 +49,7 @@ func (ch *Channel) checkInvariants(f *findings) {
 
 	owed := ch.service.listed || ch.loop.desk.has(ch)
 	f.require(owed || !ch.service.writes && !ch.service.notices, "it has work, and is not listed")
-	f.require(owed || ch.sender.idle(ch) || ch.sender.blocked(), "nothing will send its output")
+	f.require(owed || idle || ch.sender.blocked(), "nothing will send its output")
 	f.require(owed || ch.Active(), "nothing will finish it")
 
 	backlog := ch.checkHandlers(f) + ch.mail.backlog()

@@ -130,6 +130,7 @@ func (in *inbound) take(ch *Channel, datagram *Datagram, p []byte) {
 		in.hold(ch, datagram, p)
 	}
 }
+
 func (in *inbound) deliver(ch *Channel, datagram *Datagram, p []byte) {
 	in.batch = batchOpen
 	if lender := &ch.loop.lender; datagram != nil {

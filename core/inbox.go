@@ -123,7 +123,7 @@ func (in *inbound) deliverErrors(ch *Channel) {
 // postpone keeps an event for a handler that cannot take it now.
 func (in *inbound) postpone(to *Context, event eventSet, value any) {
 	l := letter{to: to, event: event, value: value}
-	if b, isBuffer := value.(*Buffer); event == onRead && isBuffer && b != nil {
+	if b, _ := value.(*Buffer); event == onRead && b != nil {
 		l.value, l.parcel = nil, keep(nil, [][]byte{b.data})
 	} else if event == onRead && value != nil {
 		l.value, l.parcel = nil, keep(value, nil)

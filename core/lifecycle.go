@@ -120,7 +120,7 @@ func (l *lifecycle) seal(ch *Channel) {
 		ch.loop.broadcasts.keepOwed(ch)
 	}
 	l.word.Or(lifeSealed)
-	ch.mail.wakeWriter(ch)
+	ch.mail.wakeWriter()
 }
 
 // queueClose notes that a Close or a CloseWrite is about to be put in the mailbox.
@@ -152,9 +152,6 @@ func (l *lifecycle) gateClose(ch *Channel, kind signalKind) {
 // doom stops all input and writes, ahead of an abort that the loop will carry out. It
 // reports whether this was the first call.
 func (l *lifecycle) doom(ch *Channel, cause error) bool {
-	if l.closed() {
-		return false
-	}
 	l.setCause(ch, cause) // This comes first, so that the writers that seal wakes find the cause.
 	first := l.note(lifeDoomed)
 	l.seal(ch)
@@ -206,10 +203,7 @@ func (l *lifecycle) hold(ch *Channel) {
 // release ends a hold. It runs on the loop, so that whatever the holder wrote before comes
 // ahead of the close.
 func (l *lifecycle) release(ch *Channel) {
-	holds := l.holds.Add(-1)
-	if holds > 0 {
-		return
-	}
+	l.holds.Add(-1)
 	ch.loop.group.drain.noteHolds(ch)
 	if l.state() != (lifeState{}) {
 		ch.service.notify(ch)
@@ -229,7 +223,7 @@ func (l *lifecycle) fire(ch *Channel, event lifeEvent, cause error) {
 	}
 	// The error of a write that found the peer gone is kept aside, and becomes the cause only
 	// if the channel ends for no other reason.
-	if from.output == outputBroken && cause == nil && t.actions&doTellCause != 0 {
+	if cause == nil && t.actions&doTellCause != 0 {
 		cause = l.writeError(ch)
 	}
 	if t.actions&doDropOutput != 0 {
@@ -299,7 +293,7 @@ func (l *lifecycle) advanceBeforeSending(ch *Channel) {
 	if !l.held() && !ch.in.stoppedBy(stopReadLimit|stopShare|stopResuming) && ch.family().empty() {
 		l.fire(ch, holdsEnded, nil)
 	}
-	if l.state().stage == stageFailing && ch.mail.empty() {
+	if l.state().stage == stageFailing {
 		l.fire(ch, explanationBegan, nil)
 		defer l.fire(ch, explanationEnded, nil)
 		ch.in.deliverErrors(ch)
@@ -316,17 +310,16 @@ func (l *lifecycle) advanceAfterSending(ch *Channel) {
 		ch.out.giveUpHeld(ch)
 		l.fire(ch, pipelineEmptied, nil)
 	}
-	closing := l.state().stage == stageClosing
-	if err := ch.in.readError(); err != nil && closing {
+	if err := ch.in.readError(); err != nil && l.state().stage == stageClosing {
 		l.socketFailed(ch, err)
 	}
-	if !ch.sender.idle(ch) {
+	if !ch.sender.queueEmpty() {
 		return
 	}
 	// Only further input could turn a close into a reset. If none can come, the socket can
 	// be closed now, and the kernel finishes sending by itself. A stream that was cut is to be
 	// reset, and first waits for the peer to acknowledge what did go out.
-	if closing && (ch.in.socketEnded() && !l.has(lifeCut) || ch.datagrams() || ch.child() != nil) {
+	if ch.in.socketEnded() && !l.has(lifeCut) || ch.datagrams() || ch.child() != nil {
 		l.fire(ch, peerSatisfied, nil)
 	}
 	l.fire(ch, queueEmptied, nil)

@@ -208,7 +208,7 @@ func (op *operation) run(*Loop) {
 	}
 	// A close that has reached the head waits for the mailbox to be empty, so the channel
 	// must be served again.
-	if !ch.life.takesNewWrites() && ch.Active() {
+	if !ch.life.takesNewWrites() {
 		ch.service.notify(ch)
 	}
 	*op = operation{}
@@ -272,6 +272,7 @@ func (m *mailbox) queueWrite(ch *Channel, op operation, where place) bool {
 	}
 	return queued
 }
+
 func (m *mailbox) queueCall(ch *Channel, call func()) { m.push(ch, operation{call: call}, atEnd) }
 
 // queueClose queues a Close or a CloseWrite. Writes are refused from now on, and for a
@@ -296,14 +297,14 @@ func (m *mailbox) holdsBefore(broadcasts uint64) bool {
 	box := m.box.Load()
 	box.mu.Lock()
 	defer box.mu.Unlock()
-	return box.first() != nil && box.first().broadcasts <= broadcasts
+	return box.first().broadcasts <= broadcasts
 }
 
 // leftBehind reports whether the caller is part of a queued operation that has others
 // waiting behind it. If it asks for a close, that must be queued too, because the others
 // may be writes that have been accepted.
 func (m *mailbox) leftBehind(ch *Channel) bool {
-	return m.isRunning() && !m.box.Load().running.closes && !ch.pipeline.inOutboundCall() && m.mayHoldEarlier(ch)
+	return m.isRunning() && !m.box.Load().running.closes && m.mayHoldEarlier(ch)
 }
 
 // isRunning reports whether the caller is part of a queued operation.
@@ -317,16 +318,15 @@ func (m *mailbox) writersWait() bool {
 	return box != nil && box.writersWait.Load()
 }
 
-// changeLine changes the line of writers. It then wakes the first, if that can write or must
-// find that the output has ended.
-func (m *mailbox) changeLine(ch *Channel, change func(*writerLine)) {
+// changeLine changes the line of writers. It then wakes the first, which looks whether it can write.
+func (m *mailbox) changeLine(change func(*writerLine)) {
 	box := m.open()
 	box.mu.Lock()
 	defer box.mu.Unlock()
 	change(&box.writers)
 	first := box.writers.First()
 	box.writersWait.Store(first != nil)
-	if first != nil && !ch.writersMustWait() {
+	if first != nil {
 		select {
 		case first.Value <- struct{}{}:
 		default:
@@ -334,8 +334,8 @@ func (m *mailbox) changeLine(ch *Channel, change func(*writerLine)) {
 	}
 }
 
-func (m *mailbox) wakeWriter(ch *Channel) {
+func (m *mailbox) wakeWriter() {
 	if m.box.Load() != nil {
-		m.changeLine(ch, func(*writerLine) {})
+		m.changeLine(func(*writerLine) {})
 	}
 }

@@ -108,7 +108,7 @@ func (m *meter) add(ch *Channel, bytes int64) {
 	if backlog <= config.calmBacklog {
 		return
 	}
-	if !m.unwritable() || !ch.in.throttled() && m.reached(ch) > config.readLimit {
+	if !m.unwritable() || m.reached(ch) > config.readLimit {
 		ch.sender.offerNow(ch)
 	}
 	m.post(ch)
@@ -135,7 +135,7 @@ func (m *meter) post(ch *Channel) {
 	// Output begins to wait when the kernel refuses it or a handler holds it back. It goes
 	// on waiting until the endpoint has taken all of the queue.
 	waited := m.waiting()
-	waits := backlog > 0 && (waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput())
+	waits := waited && ch.sender.blocked() || ch.sender.refused(ch) || ch.out.holdsOutput()
 	if waits != waited {
 		ch.progress.noteMoved(ch)
 		if waits {
@@ -144,9 +144,6 @@ func (m *meter) post(ch *Channel) {
 			m.flags.And(^meterWaiting)
 		}
 		budget.NoteHolder(waits)
-	}
-	if !ch.Active() {
-		return
 	}
 	if backlog > config.highWater {
 		m.flags.Or(meterUnwritable)
@@ -165,7 +162,7 @@ func (m *meter) announce(ch *Channel) {
 	if !ch.life.live() || ch.life.doomed() {
 		return
 	}
-	if m.unwritable() && !m.toldUnwritable() {
+	if m.unwritable() {
 		m.flags.Or(meterTold)
 		ch.pipeline.broadcast(onWritability)
 	}
@@ -176,7 +173,7 @@ func (m *meter) announce(ch *Channel) {
 	}
 	if m.toldUnwritable() && backlog < config.lowWater {
 		m.flags.And(^(meterUnwritable | meterTold | meterOwesRoom))
-		ch.mail.wakeWriter(ch)
+		ch.mail.wakeWriter()
 		if ch.family().hasLine() {
 			ch.service.notify(ch)
 		}
@@ -213,8 +210,6 @@ func (m *meter) admitFromAfar(ch *Channel) error {
 	}
 	ch.loop.awaitVerdict(func() { m.judge(ch) })
 	switch {
-	case ch.life.doomed():
-		return ch.Err()
 	case m.posted()-g.config.overrun >= ch.config().maxBacklog:
 		return ch.refuse(backlogError(ch))
 	case g.output.Excess() > g.config.overrun:

@@ -161,6 +161,7 @@ func TestAMemberThatIsWaitedForIsNeverSlow(t *testing.T) {
 	require.NoError(t, room.Broadcast(make([]byte, 100<<10), nil))
 	ch.Loop().Advance(1 << 40)
 	require.NoError(t, room.Broadcast("hi", nil))
+	ch.Loop().Run()
 	ch.LimitOutput(-1)
 	assert.Len(t, ch.Output(), 100<<10+2)
 }

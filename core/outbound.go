@@ -123,7 +123,7 @@ func (o *outbound) admit(ch *Channel, origin *Context, msg any, parts [][]byte, 
 	switch {
 	case !ch.life.has(lifeEndQueued):
 		ch.mail.queueWrite(ch, operation{origin: origin, parcel: kept, receipt: r}, atEnd)
-	case origin == nil && ch.life.state().stage != stageExplaining:
+	case origin == nil:
 		// Another goroutine has just asked for a close, and Channel.Write can still say so.
 		kept.release()
 		return false, ch.life.refusal(ch)
@@ -165,7 +165,7 @@ func (o *outbound) takesAdmitted(ch *Channel) bool {
 func (o *outbound) encode(c *Context, msg any, parts [][]byte) {
 	ch := c.ch
 	var lent *Buffer
-	if msg == nil && len(parts) != 1 {
+	if len(parts) != 1 {
 		whole := bytepool.Join(parts)
 		o.encode(c, nil, [][]byte{whole.Data})
 		whole.Release()
@@ -217,7 +217,7 @@ func (o *outbound) callControl(c *Context, event eventSet) {
 	if event == onFlush {
 		call = outFlushing
 	}
-	if c.events&event == 0 || call != 0 && c.out&outEncoding != 0 {
+	if c.events&event == 0 || c.out&outEncoding != 0 {
 		return
 	}
 	c.out |= call
@@ -263,7 +263,7 @@ func (o *outbound) reject(ch *Channel, by *Context, err error) {
 	switch {
 	case o.flight() != nil:
 		o.flight().fail(err)
-	case by != nil && ch.life.sealed() && errors.Is(err, net.ErrClosed):
+	case ch.life.sealed() && errors.Is(err, net.ErrClosed):
 		// The handler has ended its output, as TLS does. Earlier messages may still be on
 		// their way beyond it, and their futures must succeed. So the news of the loss
 		// follows them to the head.
@@ -294,18 +294,18 @@ func (o *outbound) rejectAnswer(ch *Channel, err error) {
 // decided whether the channel goes on.
 func (o *outbound) report(ch *Channel, origin *Context, err error) {
 	deliver := func() {
-		live := ch.life.live()
 		ch.pipeline.fire(origin, onError, err)
-		if live && !ch.life.live() && ch.Err() != nil {
+		if ch.Err() != nil {
 			o.noteHole(ch)
 		}
 	}
-	if ch.pipeline.takes(onError) && (ch.pipeline.inOutboundCall() || ch.pipeline.isRunning(onError)) {
+	if ch.pipeline.inOutboundCall() || ch.pipeline.isRunning(onError) {
 		ch.mail.push(ch, operation{call: deliver}, atFront)
 	} else {
 		deliver()
 	}
 }
+
 func (o *outbound) flushHandlers(ch *Channel, origin *Context) {
 	for c := ch.pipeline.nextOutbound(origin, onFlush); c != nil; c = ch.pipeline.nextOutbound(c, onFlush) {
 		o.callControl(c, onFlush)
@@ -315,7 +315,7 @@ func (o *outbound) flushHandlers(ch *Channel, origin *Context) {
 // flushBehind flushes the handlers from the tail up to c, so that what they have
 // buffered comes ahead of a close that starts at c.
 func (o *outbound) flushBehind(ch *Channel, c *Context) {
-	for at := ch.pipeline.nextOutbound(nil, onFlush); at != nil && ch.pipeline.isBehind(at, c); at = ch.pipeline.nextOutbound(at, onFlush) {
+	for at := ch.pipeline.nextOutbound(nil, onFlush); ch.pipeline.isBehind(at, c); at = ch.pipeline.nextOutbound(at, onFlush) {
 		o.callControl(at, onFlush)
 	}
 }

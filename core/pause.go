@@ -81,7 +81,7 @@ func (in *inbound) syncReading(ch *Channel) {
 	// A closing stream goes on reading and discards the input, since it could not see the
 	// peer's FIN otherwise.
 	discards := !ch.life.live() && !ch.datagrams()
-	want := in.stage == inputOpen && (discards || in.wanted(ch) && !in.holdsInput())
+	want := in.stage == inputOpen && (discards || in.wanted(ch))
 	if want != in.flags.has(inputReading) {
 		in.flags ^= inputReading
 		ch.endpoint.SetReading(want)
@@ -129,11 +129,9 @@ func (in *inbound) pause(ch *Channel) {
 }
 
 func (in *inbound) unpause(ch *Channel) {
-	left := stops(in.stops.Add(uint32(stopPaused))) // As a number, stopPaused is minus one pause.
-	if left&stopPaused == 0 && ch.Active() {
-		in.listenAgain(ch)
-		in.restart(ch, 0)
-	}
+	in.stops.Add(uint32(stopPaused)) // As a number, stopPaused is minus one pause.
+	in.listenAgain(ch)
+	in.restart(ch, 0)
 }
 
 // Paused reports whether handlers should hold inbound messages back: the channel is paused,
@@ -197,7 +195,7 @@ func (in *inbound) fenceBehind(gated *Context) {
 // extendFence stops the input of a new handler, if it has been added behind a gate that
 // holds a close. before is its neighbour on the socket's side.
 func (in *inbound) extendFence(before, added *Context) {
-	if before.in.has(inFenced) || added.next != nil && added.next.in.has(inFenced) && before.out&outGated != 0 {
+	if before.in.has(inFenced) || added.next != nil && added.next.in.has(inFenced) {
 		added.in |= inFenced
 	}
 }

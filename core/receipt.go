@@ -85,7 +85,7 @@ func (o *outbound) endMarks(ch *Channel, position int64, err error) {
 			return
 		}
 		r.marks--
-		if r.marks == 0 || err != nil {
+		if r.marks == 0 {
 			r.complete(struct{}{}, err)
 		}
 		if o.rare.marks.Len() >= freeMarks {
@@ -130,7 +130,7 @@ func (d *deferredMark) finish(err error) {
 		err = ch.life.refusal(ch) // The handler's write has come too late, and was dropped.
 	}
 	r.failIf(err)
-	if r != nil && err == nil {
+	if r != nil {
 		ch.out.travel(ch, d.at, signal{kind: signalMark, receipt: r})
 	}
 }

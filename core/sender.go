@@ -25,9 +25,6 @@ type sender struct{ queue sendqueue.Queue }
 
 func (s *sender) queueEmpty() bool { return s.queue.Empty() }
 
-// idle reports whether the kernel has taken everything.
-func (s *sender) idle(ch *Channel) bool { return s.queue.Empty() && ch.loop.desk.holds(ch) == 0 }
-
 // blocked reports whether the endpoint has taken only part of a send, and has yet to call Link.Sent.
 func (s *sender) blocked() bool { return s.queue.Pinned() }
 
@@ -148,7 +145,7 @@ func (s *sender) offerNow(ch *Channel) {
 func (s *sender) noteSent(ch *Channel, n int, err error) {
 	s.queue.Pin(false)
 	s.sent(ch, n, err)
-	if !s.queue.Empty() || !atRest(ch) {
+	if !atRest(ch) {
 		ch.service.list(ch)
 	}
 }

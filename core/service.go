@@ -116,6 +116,7 @@ func (s *service) list(ch *Channel) {
 		ch.loop.due.add(ch)
 	}
 }
+
 func (s *service) serveListed(ch *Channel) {
 	s.listed = false
 	s.serve(ch)

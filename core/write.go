@@ -38,12 +38,11 @@ func (ch *Channel) WriteContext(ctx context.Context, msg any) error {
 }
 
 func (ch *Channel) submit(msg any, r *receipt) error {
-	onLoop := ch.loop.InEventLoop()
-	if ch.life.sealed() && (!onLoop || ch.life.state().stage != stageExplaining) {
+	if ch.life.sealed() && ch.life.state().stage != stageExplaining {
 		return ch.life.refusal(ch)
 	}
 	msg, bytes := normalize(msg)
-	if onLoop {
+	if ch.loop.InEventLoop() {
 		return ch.out.write(ch, nil, msg, [][]byte{bytes}, r)
 	}
 	if err := ch.meter.admitFromAfar(ch); err != nil {
@@ -73,7 +72,7 @@ func (c *Context) Write(msg any) {
 		panicOffLoop("Write")
 	}
 	var bytes []byte
-	if b, ok := msg.(*Buffer); ok && b != nil && b.shared == nil {
+	if b, _ := msg.(*Buffer); b != nil && b.shared == nil {
 		msg, bytes = nil, b.data
 	} else {
 		msg, bytes = normalize(msg)
@@ -185,8 +184,8 @@ func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
 	// The Go channel is not pooled, because testing/synctest ends a program that uses one
 	// outside the bubble that made it.
 	w := &waitingWriter{Value: make(chan struct{}, 1)}
-	ch.mail.changeLine(ch, func(line *writerLine) { line.PushBack(w) })
-	defer ch.mail.changeLine(ch, func(line *writerLine) { line.Remove(w) })
+	ch.mail.changeLine(func(line *writerLine) { line.PushBack(w) })
+	defer ch.mail.changeLine(func(line *writerLine) { line.Remove(w) })
 	for {
 		select {
 		case <-w.Value:
