@@ -260,10 +260,15 @@ func (s *simulation) end() {
 	err := <-result
 	// Shutdown reports a channel that it had to abort with output unsent, for whichever limit.
 	gaveUp := mayStall && errors.Is(err, core.ErrStalled) || s.tight && (errors.Is(err, core.ErrOverBudget) || errors.Is(err, core.ErrBacklogFull))
-	if !forced && !gaveUp {
+	<-s.group.Terminated().Done()
+	// It also reports the writes that a channel which has failed leaves in a gate. TLS has gates too.
+	leftInGate := err != nil && strings.Contains(err.Error(), "holding writes back") && slices.ContainsFunc(s.conns, func(c *conn) bool {
+		ch := c.channel.Load()
+		return ch != nil && ch.Err() != nil && (c.gated.Load() || s.secure != nil)
+	})
+	if !forced && !gaveUp && !leftInGate {
 		assert.NoError(s.t, err, "shutdown")
 	}
-	<-s.group.Terminated().Done()
 	s.kernel.change(func() { s.kernel.over = true })
 	s.handshakes.Wait()
 	synctest.Wait()
