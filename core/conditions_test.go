@@ -535,3 +535,27 @@ func TestTheReadLimitIsPassedOnlyByWhatTheKernelRefuses(t *testing.T) {
 		require.False(t, ch.OverReadLimit())
 	}
 }
+
+func TestACloseInTheMiddleOfAMessageWaitsForItsEnd(t *testing.T) {
+	ch := looptest.NewChannel(t, encoder(func(c *core.Context, _ any) error {
+		c.Write("[")
+		c.Close()
+		c.Write("]")
+		return nil
+	}))
+	require.NoError(t, ch.Write("x"))
+	assert.Equal(t, "[]", string(ch.Output()))
+}
+
+func TestACloseThatReachesAGateFollowsEveryAcceptedWrite(t *testing.T) {
+	gate, last := &journal{}, &journal{}
+	ch := looptest.NewChannel(t, gate, &closeHook{onClose: func(c *core.Context) {
+		elsewhere(func() { assert.NoError(t, c.Channel().Write("accepted")) })
+		c.Close()
+	}}, last)
+	resume := gate.c.PauseWrites()
+	last.c.Close()
+	ch.Loop().Run()
+	resume()
+	assert.Equal(t, "accepted", string(ch.Output()))
+}

@@ -55,7 +55,7 @@ func (o *outbound) passWithReceipt(ch *Channel, origin *Context, msg any, parts 
 // placeMark is called when a mark has reached the head.
 func (o *outbound) placeMark(ch *Channel, r *receipt) {
 	rare := o.more()
-	if !ch.Active() || rare.dropped || rare.holed {
+	if !ch.Active() || rare.dropped {
 		r.fail(ch.life.refusal(ch))
 		return
 	}

@@ -109,7 +109,9 @@ func TestIdleChannelsAreCheap(t *testing.T) {
 			require.NoError(t, roundTrip(connect(t, addr), []byte("x")))
 			descriptors, heap := openDescriptors(), liveHeap()
 			for range channels {
-				require.NoError(t, roundTrip(connect(t, addr), make([]byte, 20<<10)))
+				peer := connect(t, addr)
+				require.NoError(t, roundTrip(peer, make([]byte, 20<<10)))
+				require.NoError(t, roundTrip(peer, []byte("small")))
 			}
 			// Both figures include the peer's, and a listener's own vary by a few.
 			assert.InDelta(t, channels*(2+wakers[name]), openDescriptors()-descriptors, 2)
