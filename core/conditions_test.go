@@ -559,3 +559,17 @@ func TestACloseThatReachesAGateFollowsEveryAcceptedWrite(t *testing.T) {
 	resume()
 	assert.Equal(t, "accepted", string(ch.Output()))
 }
+
+func TestBytesThatAHandlerHadBufferedDoNotFollowThoseDroppedAtAGate(t *testing.T) {
+	gate, writer := &journal{}, &journal{}
+	loop, _ := newLoggedLoop(t)
+	refuser := core.OnWrite(func(*core.Context, float64) error { return io.ErrNoProgress })
+	ch := loop.NewChannel(with(&batching{}, refuser, gate, writer, &batching{}))
+	resume := gate.c.PauseWrites()
+	for _, msg := range []any{"before", 1.5, "dropped"} {
+		writer.c.Write(msg)
+	}
+	core.Post(loop, func() { assert.NoError(t, ch.Write("buffered")) })
+	resume()
+	assert.Equal(t, "[before]", string(ch.Output()))
+}

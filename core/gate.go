@@ -166,6 +166,7 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 	defer o.setFlight(outer)
 	switch {
 	case !o.takesAdmitted(ch):
+		o.endAtHole(c)
 		o.noteDropped(ch)
 	case c.state != contextRemoved && c.events&onWrite != 0:
 		ch.service.noteWrites(ch)
@@ -175,6 +176,19 @@ func (o *outbound) replayWrite(c *Context, s signal) {
 	}
 	if o.rare.drops != dropsBefore && s.accepted {
 		ch.life.setCause(ch, errGateStayedShut) // No write is dropped in silence.
+	}
+}
+
+// endAtHole ends the output where a handler's gate drops a write. What lies between the gate and
+// the head is older, and is flushed first. What later handlers have buffered is newer than the
+// write, and must not follow.
+func (o *outbound) endAtHole(c *Context) {
+	if ch := c.ch; ch.life.headOpen() {
+		if c.state != contextRemoved {
+			o.callControl(c, onFlush)
+		}
+		o.flushHandlers(ch, c)
+		ch.life.fire(ch, holeReached, nil)
 	}
 }
 

@@ -57,6 +57,7 @@ const (
 	explanationBegan                   // OnError is about to hear the cause of a failure
 	explanationEnded                   // OnError has returned from that
 	pipelineEmptied                    // every accepted write has reached the send queue
+	holeReached                        // a write behind a lost one has been dropped, so nothing may follow it
 	queueEmptied                       // the kernel has taken all the output
 	peerSatisfied                      // closing the socket can no longer destroy output
 	inputFinished                      // the peer's FIN has passed every handler
@@ -129,6 +130,7 @@ var lifeRules = []lifeRule{
 
 	{pipelineEmptied, whileLive, only(outputSealed), 0, outputEnding, 0},
 	{pipelineEmptied, only(stageClosing), only(outputSealed), 0, outputEnding, 0},
+	{holeReached, whileConnected, [2]outputStage{outputFlowing, outputSealed}, 0, outputEnding, doSeal},
 	{queueEmptied, whileConnected, only(outputEnding), 0, outputEnded, doSendFIN},
 	{peerSatisfied, only(stageClosing), [2]outputStage{outputEnding, outputEnded}, stageClosed, outputEnded, doCloseSocket},
 
