@@ -92,6 +92,10 @@ func TestAPrebuiltRunSaysWhichBinaryIsMissing(t *testing.T) {
 	}
 }
 
+func TestAServerThatIsNotTheBenchsOwnHasNoOtherBuild(t *testing.T) {
+	assert.ErrorContains(t, serversInto(new([]string))("web@old"), "web cannot be taken from another build")
+}
+
 func TestAServerThatCannotBeProfiledSaysSo(t *testing.T) {
 	assert.ErrorContains(t, rig.Around(nil, netip.AddrPort{}, rig.Placement{}).Profile(t.Context(), "cpu.prof"), "cannot write a profile")
 }

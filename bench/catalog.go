@@ -79,6 +79,9 @@ func serversInto(servers *[]string) func(string) error {
 				return err
 			}
 			for _, name := range names {
+				if build != "" && launchers[name].start != nil {
+					return fmt.Errorf("%s cannot be taken from another build", name)
+				}
 				*servers = append(*servers, strings.TrimSuffix(name+"@"+build, "@"))
 			}
 		}
