@@ -256,6 +256,7 @@ type closeWatcher struct{ h *handshake }
 func (w closeWatcher) OnAdded(c *core.Context) { w.h.watcher = c }
 
 func (w closeWatcher) OnClose(c *core.Context) {
+	c.EndWrites() // Otherwise another goroutine's write could be accepted just after the look below.
 	written, sent := c.Progress()
 	if h := w.h; c.Channel().Backlog() == written-sent {
 		h.s.stop(errAbandoned)
