@@ -159,13 +159,14 @@ func pauseBlamesNobody(x *trial) {
 	near.closesWith(handler.ErrReadTimeout)
 }
 
-// fairly requires that an attempt ends with no blame on the peer. If a busy machine held
-// the peer up for a third of the period, the blame may be right, so it tries again with
-// twice the period.
+// fairly requires that an attempt ends with no blame on the peer. If a busy machine and the
+// peer's kernel may have hidden it for a third of the period, the blame may be right, so it
+// tries again with twice the period.
 func (x *trial) fairly(attempt func(period time.Duration) (longestGap time.Duration, blame error)) {
+	const ackDelay = 100 * time.Millisecond // a kernel may hold an acknowledgement back that long
 	for period := x.scaled(6 * glance); ; period *= 2 {
 		longestGap, blame := attempt(period)
-		if blame == nil || longestGap < period/3 || period > x.scaled(patience/4) {
+		if blame == nil || longestGap+ackDelay < period/3 || period > x.scaled(patience/4) {
 			require.NoError(x, blame, "expected no blame for a peer that never paused for over %v of the %v allowed", longestGap, period)
 			return
 		}
