@@ -120,7 +120,7 @@ func (l *lifecycle) seal(ch *Channel) {
 		ch.loop.broadcasts.keepOwed(ch)
 	}
 	l.word.Or(lifeSealed)
-	ch.mail.wakeWriter()
+	ch.mail.wakeWriter(ch)
 }
 
 // queueClose notes that a Close or a CloseWrite is about to be put in the mailbox.

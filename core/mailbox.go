@@ -318,15 +318,16 @@ func (m *mailbox) writersWait() bool {
 	return box != nil && box.writersWait.Load()
 }
 
-// changeLine changes the line of writers. It then wakes the first, which looks whether it can write.
-func (m *mailbox) changeLine(change func(*writerLine)) {
+// changeLine changes the line of writers. It then wakes the first, if that can write or must
+// find that the output has ended.
+func (m *mailbox) changeLine(ch *Channel, change func(*writerLine)) {
 	box := m.open()
 	box.mu.Lock()
 	defer box.mu.Unlock()
 	change(&box.writers)
 	first := box.writers.First()
 	box.writersWait.Store(first != nil)
-	if first != nil {
+	if first != nil && !ch.writersMustWait() {
 		select {
 		case first.Value <- struct{}{}:
 		default:
@@ -334,8 +335,8 @@ func (m *mailbox) changeLine(change func(*writerLine)) {
 	}
 }
 
-func (m *mailbox) wakeWriter() {
+func (m *mailbox) wakeWriter(ch *Channel) {
 	if m.box.Load() != nil {
-		m.changeLine(func(*writerLine) {})
+		m.changeLine(ch, func(*writerLine) {})
 	}
 }

@@ -173,7 +173,7 @@ func (m *meter) announce(ch *Channel) {
 	}
 	if m.toldUnwritable() && backlog < config.lowWater {
 		m.flags.And(^(meterUnwritable | meterTold | meterOwesRoom))
-		ch.mail.wakeWriter()
+		ch.mail.wakeWriter(ch)
 		if ch.family().hasLine() {
 			ch.service.notify(ch)
 		}

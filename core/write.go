@@ -184,8 +184,8 @@ func (ch *Channel) inTurn(ctx context.Context, write func() error) error {
 	// The Go channel is not pooled, because testing/synctest ends a program that uses one
 	// outside the bubble that made it.
 	w := &waitingWriter{Value: make(chan struct{}, 1)}
-	ch.mail.changeLine(func(line *writerLine) { line.PushBack(w) })
-	defer ch.mail.changeLine(func(line *writerLine) { line.Remove(w) })
+	ch.mail.changeLine(ch, func(line *writerLine) { line.PushBack(w) })
+	defer ch.mail.changeLine(ch, func(line *writerLine) { line.Remove(w) })
 	for {
 		select {
 		case <-w.Value:
