@@ -4,24 +4,6 @@
 //
 // A slow client does not hold up the others. The server stops reading from a client
 // that does not read its echoes, and drops a member that falls behind the room.
-//
-// # One room on several machines
-//
-// A balancer needs no sticky sessions. Each speaker's messages keep their order, but two
-// speakers' may be interleaved differently on two processes. Redis keeps no history, so
-// a message arrives at most once:
-//
-//   - If Redis is down, restarts or hangs, messages between processes are lost until each
-//     has subscribed again and a second has passed since its last failed call. Members stay
-//     connected, hear those of their own process and are not told. The process logs a warning.
-//   - If a process falls behind Redis's client-output-buffer-limit for pubsub, Redis drops
-//     its subscription with what was waiting, and it subscribes again.
-//   - A process that drains loses nothing that its members have said. They get close code
-//     1001, and miss what is said until they have reconnected.
-//   - A process that is killed also loses the messages that it had yet to publish.
-//
-// If members must miss nothing, number the messages in a log, such as a Redis stream, and
-// have a client ask for those after its last.
 package main
 
 import (
